@@ -1,0 +1,170 @@
+"""What an adapter reports beside the trees. Nothing downstream asks which library it was."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from debias.nodes.trees import Array, Trees, require
+
+MAX_FEATURES = 2**30
+MAX_OUTPUTS = 100_000
+
+# Text, numbers and booleans, except that scikit-learn takes any object.
+Label: TypeAlias = Any
+Link: TypeAlias = Literal[
+    "identity", "sigmoid", "softmax", "exp", "softplus", "signed_square", "step", "sorted"
+]
+# How scores become labels. The rules differ only on an exact draw, which averaging makes common.
+Decision: TypeAlias = Literal[
+    "none",
+    "largest_score",  # the first class wins a draw
+    "largest_margin",  # the first class wins a draw
+    "margin_not_negative",  # as above, but the second of two classes wins a draw
+    "each_score",  # multi-label: every score above one half
+]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """How the source turns what it is given into numbers."""
+
+    n_features: int
+    precision: Literal["float32", "float64"]
+    names: tuple[str, ...] | None = None
+    names_lose_spaces: bool = False  # the model spells "unit price" as "unit_price"
+    integer_arrays_are_float32: bool = False
+    allows_nan: bool = True
+    allows_infinity: bool = True
+    missing_value: float | None = None  # a number that also means missing
+    sparse_absent: Literal["zero", "missing", "refused"] = "zero"
+
+    # A label's code is its position in its table.
+    label_tables: tuple[tuple[Label, ...], ...] = ()
+    labelled_features: tuple[int, ...] | None = ()  # each table's feature; None if not recorded
+    tables_follow_frame: bool = False  # the source deals them to categorical columns, in order
+    arrays_hold_labels: bool = False  # otherwise arrays hold codes, and only frames hold labels
+    unknown_label: Literal["missing", "refused"] = "missing"
+    codes_round_toward_zero: bool = False  # -0.5 is category 0, not an unlisted one
+
+    def __post_init__(self) -> None:
+        require(
+            0 < self.n_features <= MAX_FEATURES,
+            f"it claims {self.n_features:,} features, and the limit is {MAX_FEATURES:,}",
+        )
+        require(
+            self.names is None or len(self.names) == self.n_features,
+            f"it has {self.n_features} features but another number of feature names",
+        )
+        require(
+            self.labelled_features is None
+            or (
+                len(self.labelled_features) == len(self.label_tables)
+                and all(0 <= feature < self.n_features for feature in self.labelled_features)
+            ),
+            "its category labels do not match its features",
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    """How leaves become predictions: link(link_scale * (base + sum of leaves) / divisor)."""
+
+    role: Literal["regressor", "classifier", "ranker", "booster"]
+    base: tuple[float, ...]
+    methods: tuple[str, ...] = ("predict",)  # the source's prediction methods
+    combine: Literal["sum", "weighted_median"] = "sum"
+    divisor: float = 1.0
+    link: Link = "identity"
+    link_scale: float = 1.0
+    precision: Literal["float32", "float64"] = "float64"
+    classes: tuple[Array, ...] = ()  # one array a target
+    decision: Decision = "none"
+    margin_keyword: Literal["output_margin", "raw_score"] | None = None
+    margin_is_undivided: bool = False
+    predicts_class_index: bool = False  # a booster whose predict gives the class, as a float
+
+    def __post_init__(self) -> None:
+        require(0 < self.n_outputs <= MAX_OUTPUTS, f"it claims {self.n_outputs:,} outputs")
+        require(np.isfinite(self.base).all(), "its base score is not finite")
+        require(0 < self.divisor < np.inf, "its trees have no total weight")
+        require(np.isfinite(self.link_scale), "its link has no finite scale")
+        n_classes = sum(len(classes) for classes in self.classes)
+        require(
+            self.decision in ("none", "each_score")
+            or n_classes == self.n_outputs
+            or (n_classes, self.n_outputs, len(self.classes)) == (2, 1, 1),
+            f"it has {n_classes} classes but {self.n_outputs} outputs",
+        )
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.base)
+
+
+@dataclass(frozen=True)
+class Training:
+    """What is known about how the thresholds and counts came about."""
+
+    family: Literal["tree", "forest", "boosted"]
+    counts_are_rows: bool  # otherwise they are weighted, and only show that a leaf had a row
+    counts_zero_weights: bool = False  # rows of zero weight were binned and counted too
+    node_midpoints: bool = False  # midpoints of a node's own rows, not of global bins
+    rounded_midpoints: bool = False  # stored at the inputs' precision, so perhaps on a value
+    smallest_gap: float = 0.0  # training never parts values that are closer
+    doubt: str = ""  # why some thresholds are not known to be midpoints
+    gaps_refusal: str = ""  # why gaps would break a guarantee of this model
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the model came from: for people, and for writing it back."""
+
+    library: str
+    name: str  # the class, or the kind of file
+    version: str = ""
+    objective: str = ""
+    n_iterations: int = 1  # rounds, or trees of a forest, in use
+    n_iterations_stored: int = 1
+    details: dict[str, Any] = field(default_factory=dict)  # JSON that only its adapter reads
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ensemble:
+    """A whole model, independent of its library."""
+
+    trees: Trees
+    inputs: Inputs
+    outputs: Outputs
+    training: Training
+    origin: Origin
+
+    def __post_init__(self) -> None:
+        trees, n_features = self.trees, self.inputs.n_features
+        largest = max(trees.feature.max(), trees.linear_feature.max(initial=0))
+        require(
+            largest < n_features,
+            f"it has {n_features} features, so its feature index {largest} is out of range",
+        )
+        require(
+            int(trees.tree_output.max()) + trees.leaf_width <= self.outputs.n_outputs,
+            f"a tree adds to an output beyond its {self.outputs.n_outputs}",
+        )
+        require(
+            self.outputs.combine == "sum" or self.outputs.n_outputs == 1,
+            "it takes the median of several outputs",
+        )
+
+
+@dataclass(frozen=True)
+class Source:
+    """Live links to the source model. They are optional, and never saved."""
+
+    # The library's own scores for rows in a form that it accepts: probabilities for a
+    # classifier, predictions otherwise. Raises ImportError if the library is not installed.
+    scores: Callable[[Any], Any] | None = None
+    # For each tree, the indices of the training rows that it was fitted on.
+    tree_rows: Callable[[], list[Array]] | None = None
+    # A fitted estimator whose prediction, through the inverse link, replaces the base score.
+    start_model: Any = None

@@ -1,0 +1,227 @@
+"""The node arrays: every tree of a model, immutable and validated.
+
+Kernels index these arrays without bounds checks, so nothing reaches them unchecked.
+"""
+
+from dataclasses import dataclass, field, fields
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from debias.errors import InvalidModelError
+
+Array: TypeAlias = NDArray[Any]
+
+MAX_NODES = 2**30
+MAX_DEPTH = 50_000
+# Under MissingRule.NAN_AND_ZERO, a value this close to zero is zero.
+ZERO_BAND = float(np.float32(1e-35))
+
+
+class Placement(IntEnum):
+    """Where training put a threshold, as far as the model shows."""
+
+    NONE = 0  # a leaf, a categorical split, or a split of missing from present
+    MIDPOINT = 1
+    OBSERVED = 2  # on a training value
+    RANDOM = 3
+    UNKNOWN = 4
+
+
+class MissingRule(IntEnum):
+    """Which values follow `missing_goes_left`."""
+
+    NAN = 0
+    NAN_AND_ZERO = 1
+    NAN_AS_ZERO = 2  # NaN follows it too, but training saw NaN as the number 0
+
+
+def column(dtype: type, ndim: int = 1) -> Any:
+    """Declare one array of a frozen dataclass, for `freeze`."""
+    return field(metadata={"dtype": np.dtype(dtype), "ndim": ndim})
+
+
+def freeze(arrays: Any) -> None:
+    """Check each declared array's type, and make it read-only."""
+    for declared in fields(arrays):
+        array, expected = getattr(arrays, declared.name), declared.metadata
+        require(
+            array.dtype == expected["dtype"] and array.ndim == expected["ndim"],
+            f"'{declared.name}' is not a {expected['ndim']}-dimensional {expected['dtype']} array",
+        )
+        array = np.ascontiguousarray(array)
+        array.flags.writeable = False
+        object.__setattr__(arrays, declared.name, array)
+
+
+def require(condition: object, fault: str) -> None:
+    """Refuse an inconsistent model."""
+    if not condition:
+        raise InvalidModelError(
+            f"The model is damaged: {fault}. Save it again from the library that trained it."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trees:
+    """Trees end to end, each numbered breadth-first, so a right child is its left child plus 1."""
+
+    # One entry a tree. `tree_start` ends with the number of nodes.
+    tree_start: Array = column(np.int32)
+    tree_output: Array = column(np.int32)  # the first output that the tree's leaves add to
+    tree_weight: Array = column(np.float64)  # for a weighted median; sums have it in `value`
+
+    # One entry a node.
+    left: Array = column(np.int32)  # -1 at a leaf
+    feature: Array = column(np.int32)
+    threshold: Array = column(np.float64)
+    equal_goes_left: Array = column(np.bool_)
+    missing_goes_left: Array = column(np.bool_)
+    missing_rule: Array = column(np.uint8)
+    placement: Array = column(np.uint8)
+    centre: Array = column(np.float64)  # the midpoint, if it is one; NaN where it cannot be
+    count: Array = column(np.float64)  # training rows or weight at a leaf; NaN if not stored
+    value: Array = column(np.float64, ndim=2)  # (nodes, leaf width), zero at splits
+    is_categorical: Array = column(np.bool_)
+
+    # (node, code) pairs in order: these codes go left, and any other number goes right.
+    category_node: Array = column(np.int32)
+    category_code: Array = column(np.int32)
+
+    # Terms of linear leaves, in node order; feature -1 is the constant. They replace `value`
+    # unless one of their features is missing.
+    linear_node: Array = column(np.int32)
+    linear_feature: Array = column(np.int32)
+    linear_coefficient: Array = column(np.float64)
+
+    def __post_init__(self) -> None:
+        freeze(self)
+        self._check_lengths()
+        self._check_shape()
+        self._check_contents()
+        self._check_lists()
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.tree_output)
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.left)
+
+    @property
+    def leaf_width(self) -> int:
+        return int(self.value.shape[1])
+
+    @cached_property
+    def is_leaf(self) -> Array:
+        return self.left < 0
+
+    @cached_property
+    def is_numeric(self) -> Array:
+        numeric: Array = ~self.is_leaf & ~self.is_categorical
+        return numeric
+
+    @cached_property
+    def tree_of(self) -> Array:
+        """The tree that each node belongs to."""
+        return np.repeat(np.arange(self.n_trees, dtype=np.int32), np.diff(self.tree_start))
+
+    @cached_property
+    def parent(self) -> Array:
+        """Each node's parent; -1 at a root."""
+        parent = np.full(self.n_nodes, -1, np.int32)
+        splits = np.flatnonzero(~self.is_leaf)
+        parent[self.left[splits]] = parent[self.left[splits] + 1] = splits
+        return parent
+
+    @cached_property
+    def native_cut(self) -> Array:
+        """The largest value that the source sends left; NaN where it sends none."""
+        with np.errstate(over="ignore"):
+            below = np.where(
+                self.threshold > -np.inf, np.nextafter(self.threshold, -np.inf), np.nan
+            )
+        return np.where(self.equal_goes_left, self.threshold, below)
+
+    def categories_of(self, node: int) -> Array:
+        """The codes that go left at a categorical split."""
+        start, stop = np.searchsorted(self.category_node, np.int32([node, node + 1]))
+        return self.category_code[start:stop]
+
+    def _check_lengths(self) -> None:
+        require(self.n_trees > 0, "it holds no tree")
+        require(self.n_nodes <= MAX_NODES, f"it has more than {MAX_NODES:,} nodes")
+        require(
+            len(self.tree_start) - 1 == self.n_trees == len(self.tree_weight),
+            "its per-tree arrays differ in length",
+        )
+        for declared in fields(self):
+            if not declared.name.startswith(("tree_", "category_", "linear_")):
+                length = len(getattr(self, declared.name))
+                require(length == self.n_nodes, f"'{declared.name}' lacks an entry for each node")
+        require(self.leaf_width > 0, "its leaves hold no value")
+
+    def _check_shape(self) -> None:
+        start = self.tree_start.astype(np.int64)
+        require(
+            start[0] == 0 and start[-1] == self.n_nodes and (np.diff(start) > 0).all(),
+            "its trees do not cover its nodes",
+        )
+        # Breadth-first numbering fixes every child index, which rules out cycles and strays.
+        splits = np.flatnonzero(~self.is_leaf)
+        tree = self.tree_of[splits]
+        first_split = np.searchsorted(splits, start)
+        expected = start[tree] + 1 + 2 * (np.arange(len(splits)) - first_split[tree])
+        require(
+            (2 * np.diff(first_split) + 1 == np.diff(start)).all()
+            and (self.left[splits] == expected).all()
+            and (expected > splits).all(),
+            "its nodes do not form breadth-first trees",
+        )
+        last = start[1:] - 1
+        for _ in range(MAX_DEPTH + 1):
+            last = self.parent[last]
+            last = last[last >= 0]
+            if not len(last):
+                return
+        require(False, f"a tree is more than {MAX_DEPTH:,} levels deep")
+
+    def _check_contents(self) -> None:
+        require((self.feature >= 0).all(), "a split has a negative feature index")
+        require((self.tree_output >= 0).all(), "a tree has a negative output index")
+        require(not np.isnan(self.threshold).any(), "a threshold is NaN")
+        require(not np.isinf(self.centre).any(), "a midpoint is infinite")
+        require(np.isfinite(self.value).all(), "a leaf value is not finite")
+        require(not self.value[~self.is_leaf].any(), "a split holds a leaf value")
+        require(not (self.is_categorical & self.is_leaf).any(), "a leaf holds categories")
+        require(
+            np.isfinite(self.tree_weight).all() and (self.tree_weight >= 0).all(),
+            "a tree's weight is negative or not finite",
+        )
+        require((self.placement <= max(Placement)).all(), "a threshold's placement is unknown")
+        require((self.missing_rule <= max(MissingRule)).all(), "a missing-value rule is unknown")
+
+    def _check_lists(self) -> None:
+        def points_at(nodes: Array, allowed: Array) -> bool:
+            in_range = ((nodes >= 0) & (nodes < self.n_nodes)).all()
+            return bool(in_range and allowed[nodes].all() and (np.diff(nodes) >= 0).all())
+
+        require(
+            len(self.category_node) == len(self.category_code)
+            and points_at(self.category_node, self.is_categorical)
+            and (self.category_code >= 0).all()
+            and ((np.diff(self.category_code) > 0) | (np.diff(self.category_node) > 0)).all(),
+            "its category lists are inconsistent",
+        )
+        require(
+            len(self.linear_node) == len(self.linear_feature) == len(self.linear_coefficient)
+            and points_at(self.linear_node, self.is_leaf)
+            and (self.linear_feature >= -1).all()
+            and np.isfinite(self.linear_coefficient).all()
+            and (self.leaf_width == 1 or not len(self.linear_node)),
+            "its linear leaves are inconsistent",
+        )
