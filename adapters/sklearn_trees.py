@@ -1,0 +1,90 @@
+"""One scikit-learn `tree_`, and the input rules that its estimators share."""
+
+from typing import Any
+
+import numpy as np
+
+from debias.adapters.reading import set_bits
+from debias.errors import UnsupportedModelError
+from debias.nodes import Array, Inputs, Label, Placement, RawTree
+
+# The splitter never parts two values that are this close.
+FEATURE_THRESHOLD = 1e-7
+
+_LEAF, _NUMERIC, _BITSET, _HASHED = -1, 0, 1, 2
+
+
+def read_tree(member: Any, value: Array, tables: dict[int, tuple[Label, ...]]) -> RawTree:
+    """The structure of a fitted tree estimator, with `value` at its leaves."""
+    nodes = member.tree_.__getstate__()["nodes"]
+    return RawTree(
+        left=nodes["left_child"],
+        right=nodes["right_child"],
+        feature=nodes["feature"],
+        threshold=nodes["threshold"],
+        value=value,
+        missing_goes_left=nodes["missing_go_to_left"],
+        placement={"best": Placement.MIDPOINT, "random": Placement.RANDOM}.get(
+            member.splitter, Placement.UNKNOWN
+        ),
+        count=nodes["n_node_samples"],
+        categories=_categories(nodes, tables) if "split_kind" in nodes.dtype.names else {},
+    )
+
+
+def _categories(nodes: Array, tables: dict[int, tuple[Label, ...]]) -> dict[int, Array]:
+    categories = {}
+    for node in np.flatnonzero(~np.isin(nodes["split_kind"], (_LEAF, _NUMERIC))).tolist():
+        kind, words = nodes["split_kind"][node], nodes["left_cat_bitset"][node]
+        if kind == _BITSET:
+            categories[node] = set_bits(words)
+        elif kind == _HASHED:
+            codes = np.arange(len(tables[nodes["feature"][node]]), dtype=np.uint32)
+            categories[node] = np.flatnonzero(_lowbias32(codes ^ words[0]) & 1)
+        else:
+            raise UnsupportedModelError(
+                f"The tree has a split of kind {kind}, which this debias does not know. "
+                "Upgrade debias."
+            )
+    return categories
+
+
+def _lowbias32(x: Array) -> Array:
+    """The integer hash (by Chris Wellons) whose last bit sides a random categorical split."""
+    for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1)):
+        x = (x ^ (x >> np.uint32(shift))) * np.uint32(factor)
+    return x
+
+
+def label_tables(model: Any) -> dict[int, tuple[Label, ...]]:
+    """The labels of each categorical feature, in the order of their codes."""
+    is_categorical = getattr(model, "is_categorical_", None)
+    if is_categorical is None:
+        return {}
+    steps = model._preprocessor.named_transformers_
+    encoder = steps["encoder" if "encoder" in steps else "categorical"]
+    # NaN, which differs from itself, comes last and gets no code.
+    return {
+        int(feature): tuple(label for label in labels.tolist() if label == label)
+        for feature, labels in zip(np.flatnonzero(is_categorical), encoder.categories_, strict=True)
+    }
+
+
+def read_inputs(model: Any, **rules: Any) -> Inputs:
+    """What an estimator accepts. `rules` hold where its family differs from a plain tree."""
+    names = getattr(model, "feature_names_in_", None)
+    tables = label_tables(model)
+    plain_tree = {
+        "precision": "float32",
+        "allows_infinity": False,
+        "allows_nan": bool(model.__sklearn_tags__().input_tags.allow_nan),
+        "sparse_absent": "refused" if tables else "zero",
+    }
+    return Inputs(
+        n_features=int(model.n_features_in_),
+        names=None if names is None else tuple(map(str, names)),
+        label_tables=tuple(tables.values()),
+        labelled_features=tuple(tables),
+        arrays_hold_labels=True,
+        **(plain_tree | rules),
+    )
