@@ -1,0 +1,186 @@
+"""Gaps: the zones that the training rows show."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from debias.errors import DataError, DebiasError
+from debias.inputs import Reader
+from debias.kernel import Kernel
+from debias.kernel.extremes import climb, climb_table
+from debias.nodes import Array, Ensemble, Source, Trees
+from debias.zones import ZoneKind, Zones, routings
+
+_FLOAT32_ROUNDING = 2.0**-24
+# Bits of a row's group in one tree: it meets a tie; it is outside the bootstrap sample.
+_TIED, _UNSAMPLED = np.uint8(1), np.uint8(2)
+
+
+class GapFinder:
+    """Reads training rows in batches, and keeps for each node only an extreme value and a count.
+
+    Rows are kept apart in groups, because which ones a tree was fitted on shows only at the end.
+    Finders that read different parts of the rows can be merged.
+    """
+
+    def __init__(self, ensemble: Ensemble, ties: Zones, source: Source | None = None) -> None:
+        """`source` gives each tree's bootstrap sample. Leave it out if row order is lost."""
+        if ensemble.training.gaps_refusal:
+            raise DebiasError(
+                f"X_train cannot be used: {ensemble.training.gaps_refusal}. "
+                "Wrap the model without it, or train with the 'basic' method."
+            )
+        trees = ensemble.trees
+        self.ensemble, self.ties, self.n_rows = ensemble, ties, 0
+        self._reader = Reader(ensemble)
+        columns = self._reader.column_of(trees.feature)
+        self._native = Kernel(trees, columns, *routings(trees, ties, "native"))
+        self._tied = None
+        if ensemble.training.node_midpoints and ties.kind.any():
+            self._tied = Kernel(trees, columns, *routings(trees, ties, "branches"))
+        self._samples = _as_bits(source.tree_rows()) if source and source.tree_rows else None
+        self._table = climb_table(trees, columns)
+
+        n_groups = 4 if self._samples is not None else 2 if self._tied else 1
+        # At a left child, the largest value that its parent sent there. At a right child, the
+        # smallest, negated. NaN until a present value comes.
+        self.extremes = np.full((n_groups, trees.n_nodes), np.nan)
+        self.counts = np.zeros((n_groups, trees.n_nodes), np.int64)
+
+    def update(self, X: Any) -> None:
+        """Read the next batch."""
+        rows = self._reader.read(X)
+        for span in rows.spans(self._native.visit_rows):
+            self._update(rows.block(span))
+
+    def _update(self, rows: Array) -> None:
+        leaves = self._native.visits(rows).ends
+        groups = np.zeros(leaves.shape, np.uint8)
+        if self._tied:
+            groups |= (self._tied.visits(rows).ends != leaves) * _TIED
+        if self._samples is not None:
+            groups |= ~_bits_at(self._samples, self.n_rows, len(rows)) * _UNSAMPLED
+        climb(
+            self._table,
+            self.ensemble.trees.tree_start,
+            rows,
+            leaves,
+            groups,
+            self.extremes,
+            self.counts,
+        )
+        self.n_rows += len(rows)
+
+    def merge(self, extremes: Array, counts: Array, n_rows: int) -> None:
+        """Add what another finder for the same model has read."""
+        np.fmax(self.extremes, extremes, out=self.extremes)
+        self.counts += counts
+        self.n_rows += n_rows
+
+    def finish(self, *, check: bool) -> Zones:
+        if not self.n_rows:
+            raise DataError(
+                "X_train holds no rows. Pass the rows that the model was fitted on; "
+                "an iterator of batches can be read only once."
+            )
+        if check:
+            self._check()
+        used = self._fitted_groups()[:, self.ensemble.trees.tree_of]
+        extremes = np.fmax.reduce(np.where(used, self.extremes, np.nan))
+        return _zones(
+            self.ensemble,
+            self.ties,
+            extremes,
+            _reached(self.ensemble.trees, (self.counts * used).any(axis=0)),
+        )
+
+    def _fitted_groups(self) -> Array:
+        """For each group and tree, whether the tree may have been fitted on those rows."""
+        trees = self.ensemble.trees
+        group = np.arange(len(self.counts))
+
+        def reproduces_counts(chosen: Array) -> Array:
+            differs = trees.is_leaf & (self.counts[chosen].sum(axis=0) != trees.count)
+            return ~np.logical_or.reduceat(differs, trees.tree_start[:-1])
+
+        sampled = group & _UNSAMPLED == 0
+        # A small tree can match by chance, so the samples count only if all trees match.
+        if self._samples is not None and reproduces_counts(sampled).all():
+            return np.repeat(sampled[:, None], trees.n_trees, axis=1)
+        # A tree that saw an unknown subset did not see a row that lies on one of its midpoints.
+        used: Array = (group & _TIED == 0)[:, None] | reproduces_counts(group >= 0)
+        return used
+
+    def _check(self) -> None:
+        trees, training = self.ensemble.trees, self.ensemble.training
+        found = self.counts.sum(axis=0)
+        needed = trees.count if training.counts_are_rows else trees.count > 0
+        short = np.flatnonzero(trees.is_leaf & (found < needed))
+        if not len(short):
+            return
+        leaf = short[0]
+        stored = f"{trees.count[leaf]:,.0f}" if training.counts_are_rows else "some"
+        weights = "with" if training.counts_zero_weights else "without"
+        raise DataError(
+            f"X_train is not what the model was fitted on: {len(short):,} of "
+            f"{trees.is_leaf.sum():,} leaves get too few of its {self.n_rows:,} rows. One in tree "
+            f"{trees.tree_of[leaf]} gets {found[leaf]:,} and was fitted on {stored}. Pass all the "
+            f"fitted rows ({weights} those of zero weight), with the same columns and at full "
+            "precision. check_train=False (--no-check-train) skips this check, but gaps from "
+            "other rows can make the model worse."
+        )
+
+
+def _as_bits(samples: list[Array]) -> Array:
+    size = max(int(sample.max()) for sample in samples) + 1
+    return np.array([np.packbits(np.bincount(sample, minlength=size) > 0) for sample in samples])
+
+
+def _bits_at(bits: Array, start: int, length: int) -> Array:
+    """Bits beyond the end are false."""
+    window = np.zeros((len(bits), length // 8 + 2), np.uint8)
+    stored = bits[:, start // 8 :][:, : window.shape[1]]
+    window[:, : stored.shape[1]] = stored
+    return np.unpackbits(window, axis=1)[:, start % 8 :][:, :length].view(np.bool_)
+
+
+def _reached(trees: Trees, leaf_has_rows: Array) -> Array:
+    is_reached, nodes = leaf_has_rows.copy(), np.flatnonzero(leaf_has_rows)
+    while len(nodes):
+        parents = trees.parent[nodes]
+        nodes = np.unique(parents[(parents >= 0) & ~is_reached[parents]])
+        is_reached[nodes] = True
+    return is_reached
+
+
+def _zones(ensemble: Ensemble, ties: Zones, extremes: Array, is_reached: Array) -> Zones:
+    trees = ensemble.trees
+    left = np.maximum(trees.left, 0)
+    right = np.minimum(left + 1, trees.n_nodes - 1)
+    low, high = extremes[left], -extremes[right]
+    # Only rows that failed the check can miss a side. Such a split keeps its tie.
+    is_known = trees.is_numeric & is_reached[left] & is_reached[right]
+
+    with np.errstate(all="ignore"):
+        # A value within float32 rounding of an end counts as that end.
+        width = high - low
+        below = low + _FLOAT32_ROUNDING * np.maximum(abs(low), np.minimum(width, abs(high)))
+        above = high - _FLOAT32_ROUNDING * np.maximum(abs(high), np.minimum(width, abs(low)))
+        above = np.nextafter(above, -np.inf)
+        is_gap = is_known & np.isfinite(width) & (below < above)
+    is_one_sided = is_known & (np.isnan(low) != np.isnan(high))
+    plain_cut = np.where(is_one_sided, np.where(np.isnan(high), np.inf, np.nan), trees.native_cut)
+
+    cases = [is_gap, is_known]
+    kind = np.select(
+        [is_gap, is_one_sided, is_known], [ZoneKind.GAP, ZoneKind.ONE_SIDED, 0], ties.kind
+    )
+    return replace(
+        ties,
+        kind=kind.astype(np.uint8),
+        left_up_to=np.select(cases, [below, plain_cut], ties.left_up_to),
+        right_above=np.select(cases, [above, plain_cut], ties.right_above),
+        low=np.where(is_gap, low, np.nan),
+        high=np.where(is_gap, high, np.nan),
+    )

@@ -1,0 +1,125 @@
+"""pandas, polars and Arrow frames: columns matched by name, and turned into numbers."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from debias.errors import DataError
+from debias.inputs.labels import LabelTable, is_missing
+from debias.nodes import Array
+
+Frame = nw.DataFrame[Any]
+Series = nw.Series[Any]
+
+
+def as_frame(X: Any) -> Frame | None:
+    """X as a narwhals frame, or None if it is no frame."""
+    if type(X).__name__ == "RecordBatch":
+        import pyarrow
+
+        X = pyarrow.Table.from_batches([X])
+    try:
+        frame = nw.from_native(X, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise DataError(f"The frame repeats a column name. Rename one. {error}") from error
+    if isinstance(frame, nw.LazyFrame):
+        raise DataError("The frame is lazy, and rows are needed. Collect or compute it first.")
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def match_names(
+    found: Sequence[Any],
+    names: Sequence[str] | None,
+    n_features: int,
+    *,
+    names_lose_spaces: bool = False,
+    where: str = "the frame",
+) -> list[int]:
+    """The position among `found` of each feature. Columns that the model lacks are left out."""
+    spelled = [str(name).replace(" ", "_") if names_lose_spaces else str(name) for name in found]
+    is_numbered = list(found) == list(range(len(found)))
+    if names is None or (is_numbered and not set(names) <= set(spelled)):
+        if len(found) != n_features:
+            raise DataError(
+                f"The model takes {n_features} columns, and {where} has {len(found)}. They cannot "
+                "be matched by name, so pass exactly the training columns, in their order."
+            )
+        return list(range(n_features))
+
+    position = {name: index for index, name in enumerate(spelled)}
+    if absent := [name for name in names if name not in position]:
+        others = f" (and {len(absent) - 1} more)" if len(absent) > 1 else ""
+        similar = get_close_matches(absent[0], sorted(position.keys() - set(names)), n=1)
+        raise DataError(
+            f"Column {absent[0]!r}{others} is missing from {where}. The model needs {n_features} "
+            f"columns; add it or rename {repr(similar[0]) if similar else 'an existing one'}."
+        )
+    needed = set(names)
+    for index, name in enumerate(spelled):
+        if name in needed and position[name] != index:
+            raise DataError(
+                f"Columns {found[index]!r} and {found[position[name]]!r} of {where} both match "
+                f"the model's {name!r}. Drop or rename one."
+            )
+    return [position[name] for name in names]
+
+
+def is_categorical(series: Series) -> bool:
+    return series.dtype in (nw.Categorical, nw.Enum)
+
+
+def is_text(series: Series) -> bool:
+    return series.dtype == nw.String and series.null_count() < len(series)
+
+
+def series_to_codes(series: Series, table: LabelTable) -> Array:
+    name = repr(series.name)
+    # Arrow has one kind of null, and scikit-learn takes None for a label and NaN for missing.
+    if not (is_categorical(series) or series.dtype == nw.String) or None in table.labels:
+        return table.encode(series.to_numpy(), name)
+    import pyarrow
+
+    try:
+        array = series.to_arrow()
+    except pyarrow.ArrowException:  # labels of mixed types
+        return table.encode(series.to_numpy(), name)
+    parts = [np.empty(0)]
+    for chunk in array.chunks if isinstance(array, pyarrow.ChunkedArray) else [array]:
+        encoded = chunk.dictionary_encode()
+        indices = encoded.indices.cast(pyarrow.int64()).fill_null(-1).to_numpy()
+        parts.append(table.recode(indices, encoded.dictionary.to_pylist(), name))
+    return np.concatenate(parts)
+
+
+def series_to_numbers(series: Series) -> Array:
+    dtype = series.dtype
+    if dtype.is_temporal() or dtype.is_nested():
+        raise DataError(
+            f"Column {series.name!r} has type {dtype}, and the model takes numbers. "
+            "Convert it as you did for training."
+        )
+    # Arrow's own cast of decimals can be a step off, which moves ties. Python's is exact.
+    if dtype == nw.Decimal or is_categorical(series):
+        return to_numbers(np.array(series.to_list(), object), repr(series.name))
+    return to_numbers(series.to_numpy(), repr(series.name))
+
+
+def to_numbers(values: Array, column: str) -> Array:
+    """A numeric array stays as it is. Any other is parsed, with missing values as NaN."""
+    if values.dtype.kind in "fiub":
+        return values
+    if values.dtype.kind not in "OUT":
+        raise DataError(f"Column {column} has type {values.dtype}. Pass real numbers.")
+    numbers = np.empty(len(values))
+    for row, value in enumerate(values.tolist()):
+        try:
+            numbers[row] = np.nan if is_missing(value) else float(value)
+        except (TypeError, ValueError, OverflowError):
+            raise DataError(
+                f"Column {column} holds {value!r} in row {row}, and the model takes a number "
+                "there. Encode the column as you did for training."
+            ) from None
+    return numbers

@@ -1,0 +1,64 @@
+"""Category labels to codes, by the model's own table and never by the frame's."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from debias.errors import DataError
+from debias.nodes import Array, Label
+
+
+def is_missing(value: Any) -> bool:
+    # pandas' NA refuses to be compared, so it is known by name.
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+class LabelTable:
+    def __init__(self, labels: Sequence[Label], *, refuses_unknown: bool) -> None:
+        self.labels = labels
+        self._refuses_unknown = refuses_unknown
+        self._codes: dict[Any, int] = {label: code for code, label in enumerate(labels)}
+        self._has_text = any(isinstance(label, str) for label in labels)
+        # A text file cannot tell the label "7" from the label 7, so either finds the other.
+        self._codes_by_number: dict[float, int] = {}
+        with suppress(ValueError, TypeError):
+            numbers = {float(label): code for code, label in enumerate(labels)}
+            if len(numbers) == len(labels):
+                self._codes_by_number = numbers
+
+    def encode(self, values: Array, column: str) -> Array:
+        if values.dtype == object:
+            seen = {value: self.code(value, column) for value in set(values.tolist())}
+            return np.array([seen.get(value, np.nan) for value in values.tolist()], np.float64)
+        distinct, which = np.unique(values, return_inverse=True)
+        return self.recode(which, distinct.tolist(), column)
+
+    def recode(self, indices: Array, labels: Sequence[Any], column: str) -> Array:
+        """`indices` point into `labels`, or are -1 for missing. Unused labels do not matter."""
+        codes = np.full(len(labels) + 1, np.nan)
+        is_used = np.bincount(indices + 1, minlength=len(codes))[1:] > 0
+        for index in np.flatnonzero(is_used):
+            codes[index] = self.code(labels[index], column)
+        recoded: Array = codes[indices]
+        return recoded
+
+    def code(self, value: Any, column: str) -> float:
+        if value in self._codes:
+            return self._codes[value]
+        if is_missing(value):
+            return np.nan
+        is_comparable = isinstance(value, str) == self._has_text
+        if not is_comparable and self._codes_by_number:
+            with suppress(ValueError, TypeError):
+                number, is_comparable = float(value), True
+                if number in self._codes_by_number:
+                    return self._codes_by_number[number]
+        if is_comparable and not self._refuses_unknown:
+            return np.nan
+        shown = ", ".join(map(repr, self.labels[:5])) + (", ..." if len(self.labels) > 5 else "")
+        raise DataError(
+            f"Column {column} holds {value!r}, but the model's categories there are {shown}. "
+            "Pass one of those labels, or a missing value."
+        )

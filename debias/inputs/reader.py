@@ -1,0 +1,243 @@
+"""Reads any accepted input in blocks, so that working memory does not grow with the rows."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from debias.adapters import xgboost_dmatrix
+from debias.errors import DataError
+from debias.inputs import frames
+from debias.inputs.labels import LabelTable
+from debias.nodes import Array, Ensemble
+
+_BLOCK_CELLS = 2**21
+# In a wider model, blocks hold only the features that the trees use.
+_WIDE = 1024
+
+
+@dataclass(slots=True)
+class Rows:
+    """One input. `block` gives a span of it as C-ordered float64, with NaN for missing."""
+
+    n_rows: int
+    width: int
+    block: Callable[[slice], Array]
+    base_margin: Array | None = None
+
+    def spans(self, max_rows: int) -> list[slice]:
+        size = max(1, min(max_rows, _BLOCK_CELLS // self.width))
+        return [slice(start, start + size) for start in range(0, self.n_rows, size)]
+
+
+def batches_of(X: Any) -> Iterator[Any]:
+    """X itself if it is one table, or else its items."""
+    if isinstance(X, list | tuple):
+        is_one_table = not X or not _is_table(X[0], depth=2)
+    else:
+        is_one_table = _is_table(X) or isinstance(X, str) or not isinstance(X, Iterable)
+    return iter([X] if is_one_table else X)
+
+
+def _is_table(X: Any, depth: int | None = None) -> bool:
+    if isinstance(X, list | tuple):
+        return bool(X) and isinstance(X[0], list | tuple | np.ndarray)
+    if hasattr(X, "shape"):
+        return depth in (None, len(X.shape))
+    return xgboost_dmatrix.is_dmatrix(X) or frames.as_frame(X) is not None
+
+
+def _is_sparse(X: Any) -> bool:
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(X))
+
+
+class Reader:
+    def __init__(self, ensemble: Ensemble, *, all_columns: bool = False) -> None:
+        trees = ensemble.trees
+        self.inputs = inputs = ensemble.inputs
+        self._is_float32 = inputs.precision == "float32"
+        self._features: Array | None = None
+        if inputs.n_features > _WIDE and not all_columns:
+            self._features = np.union1d(trees.feature, np.maximum(trees.linear_feature, 0))
+        self.width = inputs.n_features if self._features is None else len(self._features)
+        self._categorical = np.unique(trees.feature[trees.is_categorical]).tolist()
+        self._tables = [
+            LabelTable(labels, refuses_unknown=inputs.unknown_label == "refused")
+            for labels in inputs.label_tables
+        ]
+        self._table_of = dict(zip(inputs.labelled_features or (), self._tables, strict=False))
+
+    def column_of(self, features: Array) -> Array:
+        """Where these features, which the trees use, lie in a block."""
+        return features if self._features is None else np.searchsorted(self._features, features)
+
+    def read(self, X: Any) -> Rows:
+        if not isinstance(X, np.ndarray):
+            if _is_sparse(X):
+                return self._read_sparse(X)
+            if xgboost_dmatrix.is_dmatrix(X):
+                return self._read_dmatrix(xgboost_dmatrix.unpack(X))
+            if (frame := frames.as_frame(X)) is not None:
+                return self._read_frame(frame)
+            X = self._to_array(X)
+        elif type(X) is not np.ndarray:
+            X = np.where(X.mask, np.nan, X.data) if np.ma.is_masked(X) else np.asarray(X)  # type: ignore[attr-defined]
+
+        self._check_shape(X.shape)
+        if X.dtype.kind not in "fiub" or (self._tables and self.inputs.arrays_hold_labels):
+            return self._from_columns(len(X), lambda feature: self._array_column(X, feature))
+        is_float32 = self._is_float32 or self._rounds_integers(X.dtype)
+        kept = slice(None) if self._features is None else self._features
+        return Rows(len(X), self.width, lambda span: self._finish(X[span, kept], span, is_float32))
+
+    def _rounds_integers(self, dtype: np.dtype[Any]) -> bool:
+        return self.inputs.integer_arrays_are_float32 and dtype.kind != "f"
+
+    def _to_array(self, X: Any) -> Array:
+        try:
+            array = np.asarray(X)
+            # NumPy would turn the numbers beside a string into strings.
+            array = np.asarray(X, object) if array.dtype.kind == "U" else array
+        except ValueError as error:
+            raise DataError(
+                f"The rows differ in length. Give each of them {self.inputs.n_features} values."
+            ) from error
+        return array.reshape(0, self.inputs.n_features) if array.shape == (0,) else array
+
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        n_features = self.inputs.n_features
+        if len(shape) != 2:
+            raise DataError(
+                f"X has shape {shape}, and the model takes a table of shape (rows, {n_features}). "
+                "Reshape your data: pass one row as [row]."
+            )
+        if shape[1] != n_features:
+            raise DataError(
+                f"X has {shape[1]} features, but the model is expecting {n_features} features as "
+                "input. Pass the training columns, in their order."
+            )
+
+    def _name(self, feature: int) -> str:
+        return repr(self.inputs.names[feature]) if self.inputs.names else str(feature)
+
+    def _array_column(self, X: Array, feature: int) -> Array:
+        values, table = X[:, feature], self._table_of.get(feature)
+        if table and (self.inputs.arrays_hold_labels or any(isinstance(v, str) for v in values)):
+            return table.encode(values, self._name(feature))
+        return frames.to_numbers(values, self._name(feature))
+
+    def _read_frame(self, frame: frames.Frame) -> Rows:
+        inputs, found = self.inputs, frame.columns
+        positions = frames.match_names(
+            found, inputs.names, inputs.n_features, names_lose_spaces=inputs.names_lose_spaces
+        )
+        series = [frame.get_column(found[position]) for position in positions]
+        table_of = self._tables_for(series) if inputs.tables_follow_frame else self._table_of
+
+        def column(feature: int) -> Array:
+            if feature in table_of:
+                return frames.series_to_codes(series[feature], table_of[feature])
+            if feature in self._categorical and (
+                frames.is_categorical(series[feature]) or frames.is_text(series[feature])
+            ):
+                raise DataError(
+                    f"Column {self._name(feature)} holds labels, but the model stores no whole "
+                    "table of them. Pass the integer codes that it was trained on."
+                )
+            return frames.series_to_numbers(series[feature])
+
+        return self._from_columns(len(frame), column)
+
+    def _tables_for(self, series: list[frames.Series]) -> dict[int, LabelTable]:
+        """The model has label tables, but did not record whose they are."""
+        if not self._tables:
+            return {}
+        features = [i for i, column in enumerate(series) if frames.is_categorical(column)]
+        if len(features) != len(self._tables):
+            if self.inputs.labelled_features is not None:
+                return self._table_of
+            features = sorted({*features, *(i for i, s in enumerate(series) if frames.is_text(s))})
+        if len(features) != len(self._tables):
+            raise DataError(
+                f"The model was trained on {len(self._tables)} categorical columns without "
+                f"recording which, and the frame has {len(features)} that are categorical or text. "
+                "Give the same columns a categorical type, or pass an array of codes."
+            )
+        return dict(zip(features, self._tables, strict=True))
+
+    def _from_columns(self, n_rows: int, column: Callable[[int], Array]) -> Rows:
+        features = range(self.width) if self._features is None else self._features.tolist()
+        columns = [column(feature) for feature in features]
+
+        def block(span: slice) -> Array:
+            by_column = np.array([values[span] for values in columns], np.float64)
+            return self._finish(by_column.T, span, self._is_float32)
+
+        return Rows(n_rows, self.width, block)
+
+    def _read_sparse(self, X: Any) -> Rows:
+        if self.inputs.sparse_absent == "refused":
+            raise DataError(
+                "X is sparse, and the source model takes only dense data. Pass X.toarray()."
+            )
+        self._check_shape(X.shape)
+        X = X.tocsr()
+        is_float32 = self._is_float32 or self._rounds_integers(X.dtype)
+        return Rows(
+            X.shape[0],
+            self.width,
+            lambda span: self._finish(self._dense(X[span]), span, is_float32),
+        )
+
+    def _dense(self, part: Any) -> Array:
+        part = part if self._features is None else part[:, self._features]
+        if self.inputs.sparse_absent == "zero":
+            return np.asarray(part.toarray())
+        dense, entries = np.full(part.shape, np.nan), part.tocoo()
+        dense[entries.row, entries.col] = entries.data
+        return dense
+
+    def _read_dmatrix(self, matrix: xgboost_dmatrix.Unpacked) -> Rows:
+        if self.inputs.sparse_absent != "missing":
+            raise DataError("X is a DMatrix, but the model is not XGBoost's. Pass the data itself.")
+        X = matrix.values
+        order = frames.match_names(
+            matrix.names or range(X.shape[1]), self.inputs.names, self.inputs.n_features
+        )
+        X = X[:, order]
+        for feature, table in self._table_of.items():
+            if labels := matrix.labels.get(order[feature]):
+                cells = X.indices == feature
+                X.data[cells] = table.recode(X.data[cells].astype(int), labels, self._name(feature))
+        rows = self._read_sparse(X)
+        rows.base_margin = matrix.base_margin
+        return rows
+
+    def _finish(self, values: Array, span: slice, is_float32: bool) -> Array:
+        inputs = self.inputs
+        if is_float32 and values.dtype != np.float32:
+            with np.errstate(over="ignore"):
+                values = values.astype(np.float32)
+        block = np.array(values, np.float64, order="C")
+        if inputs.missing_value is not None:
+            block[block == inputs.missing_value] = np.nan
+        if not (inputs.allows_nan and inputs.allows_infinity) and not np.isfinite(block).all():
+            self._check_finite(block, span.start)
+        if inputs.codes_round_toward_zero and self._categorical:
+            columns = self.column_of(np.array(self._categorical))
+            block[:, columns] = np.trunc(block[:, columns])
+        return block
+
+    def _check_finite(self, block: Array, first_row: int) -> None:
+        refused = np.isnan(block) & (not self.inputs.allows_nan)
+        refused |= np.isinf(block) & (not self.inputs.allows_infinity)
+        if refused.any():
+            row, column = np.argwhere(refused)[0]
+            feature = column if self._features is None else self._features[column]
+            found = "NaN" if np.isnan(block[row, column]) else "infinity (or too much for float32)"
+            raise DataError(
+                f"Column {self._name(feature)} holds {found} in row {first_row + row}, which the "
+                "source model does not accept. Impute or drop it, as you did for training."
+            )

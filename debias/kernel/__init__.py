@@ -1,0 +1,6 @@
+"""Compiled evaluation of the node arrays. It has two outputs: summed scores, and visits."""
+
+from debias.kernel.driver import Kernel
+from debias.kernel.visits import Visits
+
+__all__ = ["Kernel", "Visits"]

@@ -1,0 +1,128 @@
+"""The tables that kernels read. They are derived from the node arrays, and never stored.
+
+Kernels compare ranks, not values. A *lane* is a feature with the sorted cuts that any node makes
+on it. A value's rank is one more than the number of cuts below it, and 0 if it is missing.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from debias.nodes import Array, MissingRule, Trees
+from debias.zones import Routing
+
+EVERY_RANK = np.iinfo(np.uint32).max
+
+LANE = np.dtype(
+    [
+        ("column", np.uint32),
+        ("first_cut", np.uint32),
+        ("search_size", np.uint32),  # a power of two; the cuts are padded to it with infinity
+        ("zero_is_missing", np.uint32),
+    ]
+)
+SPLIT = np.dtype(
+    [
+        ("left_up_to", np.float64),
+        ("right_above", np.float64),
+        ("low", np.float64),
+        ("high", np.float64),
+        ("column", np.uint32),
+        ("first_code", np.uint32),
+        ("n_codes", np.uint32),
+        ("is_categorical", np.bool_),
+        ("missing_goes_left", np.bool_),
+    ],
+    align=True,
+)
+
+
+def _node_type(n_lanes: int) -> np.dtype[np.void]:
+    """With t = rank - shift, unsigned: left if t < n_left, stay for `n_stay` more, else right.
+
+    A shift of 1 wraps a missing value round to the far right. Leaves and categorical splits stay
+    for every rank, so a walk needs no flags: it ends wherever it stops moving.
+    """
+    index = np.uint16 if n_lanes <= 2**16 else np.uint32
+    fields = [("n_left", np.uint32), ("n_stay", np.uint32), ("left", np.uint32)]
+    return np.dtype([*fields, ("lane", index), ("shift", index)])
+
+
+class Layout(NamedTuple):
+    lanes: Array  # LANE
+    cuts: Array
+    nodes: Array  # `left` is 0 at a leaf
+    splits: Array  # SPLIT, for the nodes where a walk stays; empty if all of those are plain ties
+    codes: Array
+    values: Array
+    roots: Array  # ends with the number of nodes
+    outputs: Array
+
+
+class Ranks(NamedTuple):
+    """Each node's place in its lane: ranks above `left_up_to`, up to `right_above`, stay."""
+
+    lane: Array
+    left_up_to: Array
+    right_above: Array
+
+
+def rank_cuts(
+    trees: Trees, columns: Array, stay_above: Array, stay_up_to: Array
+) -> tuple[Array, Array, Ranks]:
+    """The lanes, their cuts, and each node's bounds as ranks."""
+    splits = np.flatnonzero(~trees.is_leaf)
+    keys = 2 * columns[splits].astype(np.int64)
+    keys += trees.missing_rule[splits] == MissingRule.NAN_AND_ZERO
+    order = np.argsort(keys, kind="stable")
+    lane_keys, starts = np.unique(keys[order], return_index=True)
+
+    lanes = np.zeros(len(lane_keys), LANE)
+    lanes["column"], lanes["zero_is_missing"] = np.divmod(lane_keys, 2)
+    ranks = Ranks(*np.zeros((3, trees.n_nodes), np.uint32))
+    all_cuts = [np.empty(0)]
+    for lane, nodes in enumerate(np.split(splits[order], starts)[1:]):
+        numeric = nodes[trees.is_numeric[nodes]]
+        bounds = np.concatenate(
+            [stay_above[numeric], stay_up_to[numeric], _code_bounds(trees, nodes)]
+        )
+        cuts, position = np.unique(bounds, return_inverse=True)
+        rank = np.where(np.isnan(bounds), 0, position + 1)[: 2 * len(numeric)]
+        ranks.lane[nodes] = lane
+        ranks.left_up_to[numeric], ranks.right_above[numeric] = rank.reshape(2, -1)
+
+        cuts = cuts[~np.isnan(cuts)]
+        lanes["search_size"][lane] = size = 1 << len(cuts).bit_length()
+        all_cuts.append(np.append(cuts, np.full(size - len(cuts), np.inf)))
+    lanes["first_cut"] = np.cumsum(lanes["search_size"]) - lanes["search_size"]
+    return lanes, np.concatenate(all_cuts), ranks
+
+
+def _code_bounds(trees: Trees, nodes: Array) -> Array:
+    """Cuts that give each listed category a rank of its own."""
+    listed = [trees.categories_of(node) for node in nodes[trees.is_categorical[nodes]]]
+    codes = np.unique(np.concatenate([[], *listed]))
+    return np.nextafter(np.concatenate([codes, codes + 1]), -np.inf)
+
+
+def walk_nodes(trees: Trees, ranks: Ranks) -> Array:
+    nodes = np.zeros(trees.n_nodes, _node_type(int(ranks.lane.max()) + 1))
+    shift = trees.is_numeric & ~trees.missing_goes_left
+    nodes["n_left"] = np.where(trees.is_numeric, ranks.left_up_to + 1 - shift, 0)
+    nodes["n_stay"] = np.where(trees.is_numeric, ranks.right_above - ranks.left_up_to, EVERY_RANK)
+    nodes["left"] = np.maximum(trees.left, 0)
+    nodes["lane"] = ranks.lane
+    nodes["shift"] = shift
+    return nodes
+
+
+def split_rules(trees: Trees, columns: Array, routing: Routing) -> Array:
+    splits = np.zeros(trees.n_nodes, SPLIT)
+    for name, values in routing._asdict().items():
+        splits[name] = values
+    splits["column"] = columns
+    splits["n_codes"] = np.bincount(trees.category_node, minlength=trees.n_nodes)
+    splits["first_code"] = np.cumsum(splits["n_codes"]) - splits["n_codes"]
+    splits["is_categorical"] = trees.is_categorical
+    splits["missing_goes_left"] = trees.missing_goes_left
+    return splits

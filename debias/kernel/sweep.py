@@ -1,0 +1,186 @@
+"""The sweep: for small trees, visit every split once and move all rows with vector instructions.
+
+A row's position in a tree is one byte, and so is each rank, so one instruction serves 32 or 64
+rows. That beats the walk although most rows are not at the split being visited.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import int8, uint64
+
+from debias.kernel.compiling import leaf_helper
+from debias.kernel.layout import Layout, Ranks
+from debias.kernel.ranking import copy_to_rows, rank_lane
+from debias.nodes import Array, Trees
+
+MAX_TREE_NODES = 255
+MAX_COLUMNS = 8192
+BLOCK_ROWS = 2048
+STRIDE = BLOCK_ROWS + 64  # off a power of two, or the columns would share cache sets
+PADDING = 128  # rows are padded to a multiple of this, so that no loop has a scalar tail
+_WINDOW = 255
+
+# A numeric column holds a window of one lane's ranks: rank - start, clamped to a signed byte.
+# A categorical one holds, for eight splits, a bit that says whether the row goes right.
+COLUMN = np.dtype(
+    [("start", np.int32), ("missing", np.int32), ("table", np.int32)]  # table is -1 if numeric
+)
+_PLAIN, _ZONE, _CATEGORICAL = 0, 1, 2
+STEP = np.dtype(
+    [
+        ("low_column", np.uint16),
+        ("high_column", np.uint16),
+        ("low", np.int8),  # left up to here; or the bit of a categorical split
+        ("high", np.int8),  # right above here
+        ("position", np.int8),
+        ("left", np.int8),
+        ("kind", np.uint8),
+    ],
+    align=True,
+)
+
+
+class Sweep(NamedTuple):
+    columns: Array  # COLUMN, lane by lane
+    first_column: Array  # of each lane
+    tables: Array  # bits by rank, for categorical columns
+    steps: Array  # STEP, tree by tree and breadth-first
+    first_step: Array  # of each tree
+    can_stay: Array  # for each tree, whether it has a zone
+
+
+def plan_sweep(trees: Trees, layout: Layout, ranks: Ranks) -> Sweep | None:
+    """The sweep's tables, or None if the model does not suit it."""
+    splits = np.flatnonzero(~trees.is_leaf)
+    if np.diff(trees.tree_start).max() > MAX_TREE_NODES or not len(splits):
+        return None
+    roots = trees.tree_start[trees.tree_of[splits]]
+    is_numeric = trees.is_numeric[splits]
+    numeric, categorical = splits[is_numeric], splits[~is_numeric]
+    if len(categorical) > 8 * MAX_COLUMNS:
+        return None
+
+    # Name each column by (lane, is categorical, window or group of eight, missing goes right).
+    bounds = np.stack([ranks.left_up_to[numeric], ranks.right_above[numeric]]).astype(np.int64)
+    window, within = np.divmod(bounds, _WINDOW)
+    lane = ranks.lane.astype(np.int64)
+    numeric_keys = lane[numeric] << 32 | window << 1 | ~trees.missing_goes_left[numeric]
+    turn, listings = _distinct_listings(trees, ranks, categorical)
+    categorical_keys = lane[categorical] << 32 | 1 << 31 | turn // 8 << 1
+    keys, column_of = np.unique(np.append(numeric_keys, categorical_keys), return_inverse=True)
+    if len(keys) > MAX_COLUMNS:
+        return None
+
+    steps = np.zeros(len(splits), STEP)
+    steps["position"] = (splits - roots).astype(int8)
+    steps["left"] = (trees.left[splits] - roots).astype(int8)
+    steps["kind"] = np.where(ranks.left_up_to == ranks.right_above, _PLAIN, _ZONE)[splits]
+    steps["kind"][~is_numeric] = _CATEGORICAL
+    for side, (column, bound) in enumerate((("low_column", "low"), ("high_column", "high"))):
+        steps[column][is_numeric] = column_of[: bounds.size].reshape(2, -1)[side]
+        steps[bound][is_numeric] = within[side] - 128
+    steps["low_column"][~is_numeric] = column_of[bounds.size :]
+    steps["low"][~is_numeric] = (1 << turn % 8).astype(int8)
+
+    columns = np.zeros(len(keys), COLUMN)
+    columns["start"] = (keys >> 1 & 2**30 - 1) * _WINDOW
+    columns["missing"] = np.where(keys & 1, 255, 0)
+    sizes = np.where(keys >> 31 & 1, layout.lanes["search_size"][keys >> 32] + 1, 0).astype(int)
+    if sizes.sum() > 2**26:
+        return None
+    columns["table"] = np.where(sizes, np.cumsum(sizes) - sizes, -1)
+    tables = np.full(sizes.sum(), 0xFF, np.uint8)
+    for index in listings:
+        node, column = categorical[index], column_of[bounds.size + index]
+        going_left = _ranks_going_left(trees, layout, ranks.lane[node], node)
+        tables[columns["table"][column] + going_left] &= ~np.uint8(1 << turn[index] % 8)
+
+    can_stay = np.zeros(trees.n_trees, np.bool_)
+    can_stay[trees.tree_of[splits[steps["kind"] == _ZONE]]] = True
+    return Sweep(
+        columns,
+        np.searchsorted(keys >> 32, np.arange(len(layout.lanes) + 1)),
+        tables,
+        steps,
+        np.searchsorted(splits, trees.tree_start),
+        can_stay,
+    )
+
+
+def _distinct_listings(trees: Trees, ranks: Ranks, nodes: Array) -> tuple[Array, list[int]]:
+    """Number each lane's distinct categorical splits, and pick one node for each."""
+    seen: dict[int, dict[tuple[bytes, bool], int]] = {}
+    turns, firsts = [], []
+    for index, node in enumerate(nodes):
+        in_lane = seen.setdefault(ranks.lane[node], {})
+        listing = trees.categories_of(node).tobytes(), trees.missing_goes_left[node]
+        if listing not in in_lane:
+            in_lane[listing] = len(in_lane)
+            firsts.append(index)
+        turns.append(in_lane[listing])
+    return np.array(turns, np.int64), firsts
+
+
+def _ranks_going_left(trees: Trees, layout: Layout, lane: int, node: int) -> Array:
+    start, size = layout.lanes[lane][["first_cut", "search_size"]].tolist()
+    cuts, codes = layout.cuts[start : start + size], trees.categories_of(node).astype(np.float64)
+    # A feature can have numeric splits too, whose cuts may divide a category into several ranks.
+    firsts = np.searchsorted(cuts, codes) + 1
+    counts = np.searchsorted(cuts, np.nextafter(codes + 1, -np.inf)) + 2 - firsts
+    listed = np.repeat(firsts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+    return np.append(listed, 0) if trees.missing_goes_left[node] else listed
+
+
+class Scratch(NamedTuple):
+    values: Array
+    lane_ranks: Array
+    ranks: Array  # row by row, for the walk; empty if no tree has a zone
+    columns: Array
+    positions: Array
+
+
+@leaf_helper
+def fill_columns(layout: Layout, sweep: Sweep, X: Array, scratch: Scratch) -> None:
+    n_rows, ranks = len(X), scratch.lane_ranks
+    for lane in range(len(layout.lanes)):
+        rank_lane(layout, lane, X, scratch.values, ranks)
+        if len(scratch.ranks):
+            copy_to_rows(ranks, n_rows, lane, len(layout.lanes), scratch.ranks)
+        for index in range(sweep.first_column[lane], sweep.first_column[lane + 1]):
+            column, out = sweep.columns[index], scratch.columns[index]
+            start, missing = column["start"], column["missing"]
+            if column["table"] >= 0:
+                table = sweep.tables[column["table"] :]
+                for row in range(uint64(n_rows)):
+                    out[row] = table[ranks[row]]
+            else:
+                for row in range(uint64(n_rows)):
+                    clamped = min(max(np.int32(ranks[row] - start), np.int32(0)), np.int32(255))
+                    out[row] = (clamped if ranks[row] else missing) - 128
+
+
+@leaf_helper
+def sweep_tree(sweep: Sweep, tree: int, n_rows: int, columns: Array, positions: Array) -> None:
+    """Leave in `positions` the node, counted from the root, where each row stays."""
+    padded = uint64((n_rows + PADDING - 1) // PADDING * PADDING)
+    for row in range(padded):
+        positions[row] = 0
+    for index in range(sweep.first_step[tree], sweep.first_step[tree + 1]):
+        step = sweep.steps[uint64(index)]
+        here, left, right = step["position"], step["left"], int8(step["left"] + 1)
+        low, high = step["low"], step["high"]
+        lows, highs = columns[step["low_column"]], columns[step["high_column"]]
+        if step["kind"] == _PLAIN:
+            for row in range(padded):
+                at, to = positions[row], right if lows[row] > low else left
+                positions[row] = to if at == here else at
+        elif step["kind"] == _ZONE:
+            for row in range(padded):
+                at, beyond = positions[row], right if highs[row] > high else here
+                to = beyond if lows[row] > low else left
+                positions[row] = to if at == here else at
+        else:
+            for row in range(padded):
+                at, to = positions[row], right if int8(lows[row] & low) else left
+                positions[row] = to if at == here else at
