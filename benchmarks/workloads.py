@@ -1,0 +1,39 @@
+"""The models and rows that the benchmarks time."""
+
+import numpy as np
+
+N_TRAINING_ROWS = 10_000
+
+
+def make_rows(n_rows, seed):
+    """Twenty features: nine of whole numbers, eight of rounded decimals, three continuous."""
+    rng = np.random.default_rng(seed)
+    levels = (2, 5, 7, 12, 24, 50, 70, 100, 200)
+    whole = [rng.integers(0, n, n_rows) for n in levels]
+    tenths = [rng.normal(0, scale, n_rows).round(1) for scale in (0.5, 1, 2, 3)]
+    hundredths = [rng.uniform(0, top, n_rows).round(2) for top in (0.5, 1, 1.5, 2)]
+    X = np.column_stack([*whole, *tenths, *hundredths, rng.normal(size=(n_rows, 3))])
+    scaled = X / np.array([*levels, 2, 4, 8, 12, 0.5, 1, 1.5, 2, 4, 4, 4])
+    signal = np.sin(3 * scaled).sum(axis=1) + (scaled[:, :10] * scaled[:, 10:]).sum(axis=1)
+    return X, signal + rng.normal(0, 0.5, n_rows)
+
+
+def fit_forest(X, y):
+    from sklearn.ensemble import RandomForestRegressor
+
+    return RandomForestRegressor(100, random_state=0, n_jobs=-1).fit(X, y).set_params(n_jobs=1)
+
+
+def fit_xgboost(X, y):
+    from xgboost import XGBRegressor
+
+    return XGBRegressor(n_estimators=300, max_depth=6, n_jobs=1).fit(X, y)
+
+
+def fit_lightgbm(X, y):
+    from lightgbm import LGBMRegressor
+
+    return LGBMRegressor(n_estimators=300, num_leaves=63, n_jobs=1, verbose=-1).fit(X, y)
+
+
+MODELS = {"forest": fit_forest, "xgboost": fit_xgboost, "lightgbm": fit_lightgbm}

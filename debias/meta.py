@@ -1,0 +1,117 @@
+"""Meta-estimators that fit a model and then patch it, for cross-validation and searches."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
+from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from debias.errors import DataError
+from debias.inputs import as_frame
+from debias.nodes import Array
+from debias.zones import Method, Thresholds
+
+
+def _estimator_has(method: str) -> Callable[[Any], Any]:
+    decorator: Callable[[Any], Any] = available_if(
+        lambda self: hasattr(getattr(self, "patched_", self.estimator), method)
+    )
+    return decorator
+
+
+class Debiased(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        method: Method = "branches",
+        gaps: bool = True,
+        thresholds: Thresholds = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.method = method
+        self.gaps = gaps
+        self.thresholds = thresholds
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
+        """Fit a clone of the estimator, passing on any `fit_params`, and patch it."""
+        from debias.wrapping import wrap  # which, through composites, imports this module
+
+        if sample_weight is not None:
+            fit_params["sample_weight"] = sample_weight
+        self.estimator_ = clone(self.estimator).fit(X, y, **fit_params)
+        self.patched_ = wrap(
+            self.estimator_,
+            _weighted_rows(X, sample_weight) if self.gaps else None,
+            method=self.method,
+            thresholds=self.thresholds,
+            n_jobs=self.n_jobs,
+            check_train=False,  # these are the fitted rows, whatever the library's way of counting
+        )
+        for attribute in ("n_features_in_", "feature_names_in_", "classes_"):
+            vars(self).pop(attribute, None)
+            if hasattr(self.patched_, attribute):
+                setattr(self, attribute, getattr(self.patched_, attribute))
+        return self
+
+    def predict(self, X: Any) -> Array:
+        return self._call("predict", X)
+
+    def _call(self, method: str, X: Any) -> Array:
+        check_is_fitted(self, "patched_")
+        shape = getattr(X, "shape", ())
+        n_features = getattr(self, "n_features_in_", None)
+        # Tools built on scikit-learn look for this sentence.
+        if as_frame(X) is None and len(shape) == 2 and n_features not in (None, shape[1]):
+            raise DataError(
+                f"X has {shape[1]} features, but {type(self).__name__} is expecting {n_features} "
+                "features as input. Pass the training columns, in their order."
+            )
+        result: Array = getattr(self.patched_, method)(X)
+        return result
+
+    def __sklearn_tags__(self) -> Any:
+        tags, inner = super().__sklearn_tags__(), deepcopy(get_tags(self.estimator))
+        tags.input_tags, tags.target_tags = inner.input_tags, inner.target_tags
+        tags.classifier_tags = tags.classifier_tags and (
+            inner.classifier_tags or tags.classifier_tags
+        )
+        tags.regressor_tags = tags.regressor_tags and (inner.regressor_tags or tags.regressor_tags)
+        return tags
+
+
+def _weighted_rows(X: Any, sample_weight: Any) -> Any:
+    """The model learnt nothing from rows of zero weight, so they must not narrow a gap."""
+    if np.ndim(sample_weight) == 0 or (weights := np.asarray(sample_weight)).all():
+        return [X] if hasattr(X, "shape") else X
+    return _safe_indexing(X.tocsr() if hasattr(X, "tocsr") else X, np.flatnonzero(weights))
+
+
+class DebiasedRegressor(RegressorMixin, Debiased):  # type: ignore[misc]
+    """Fit a clone of a tree regressor, and patch it with its training rows.
+
+    `gaps=False` corrects ties alone. The other options are those of `debias.wrap`. After `fit`,
+    `estimator_` is the plain fitted clone and `patched_` is the patched model.
+    """
+
+
+class DebiasedClassifier(ClassifierMixin, Debiased):  # type: ignore[misc]
+    """Fit a clone of a tree classifier, and patch it. See `DebiasedRegressor`."""
+
+    @_estimator_has("predict_proba")
+    def predict_proba(self, X: Any) -> Array:
+        return self._call("predict_proba", X)
+
+    @_estimator_has("predict_log_proba")
+    def predict_log_proba(self, X: Any) -> Array:
+        return self._call("predict_log_proba", X)
+
+    @_estimator_has("decision_function")
+    def decision_function(self, X: Any) -> Array:
+        return self._call("decision_function", X)
