@@ -15,7 +15,7 @@ from debias.nodes import Ensemble, Source
 MAX_FILE_BYTES = 2**33
 
 _BOM = b"\xef\xbb\xbf"
-# A pickle of protocol 2 or later, or one that joblib compressed with zlib, gzip, bz2, xz, lzma or lz4.
+# A pickle of protocol 2 or later, or joblib's zlib, gzip, bz2, xz, lzma or lz4.
 _PICKLE_STARTS = (
     *(bytes([0x80, protocol]) for protocol in (2, 3, 4, 5)),
     *(b"\x78" + level for level in (b"\x01", b"\x5e", b"\x9c", b"\xda")),

@@ -1,4 +1,4 @@
-"""A `treelite.Model`, its checkpoints, and the legacy XGBoost binaries that treelite still opens."""
+"""A `treelite.Model`, its checkpoints, and the legacy XGBoost binaries that it still opens."""
 
 import subprocess
 import sys

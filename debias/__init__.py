@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from debias.auditing import AuditReport, audit
     from debias.errors import (
         DataError,
         DebiasError,
@@ -16,11 +17,13 @@ if TYPE_CHECKING:
         ParityError,
         UnsupportedModelError,
     )
+    from debias.exporting import export
     from debias.meta import DebiasedClassifier, DebiasedRegressor
     from debias.patched import PatchedModel
     from debias.wrapping import load, wrap
 
 __all__ = [
+    "AuditReport",
     "DataError",
     "DebiasError",
     "DebiasWarning",
@@ -30,12 +33,15 @@ __all__ = [
     "ParityError",
     "PatchedModel",
     "UnsupportedModelError",
+    "audit",
+    "export",
     "load",
     "wrap",
 ]
 __version__ = "0.1.0"
 
 _HOMES = {
+    "AuditReport": "auditing",
     "DataError": "errors",
     "DebiasError": "errors",
     "DebiasWarning": "errors",
@@ -45,6 +51,8 @@ _HOMES = {
     "ParityError": "errors",
     "PatchedModel": "patched",
     "UnsupportedModelError": "errors",
+    "audit": "auditing",
+    "export": "exporting",
     "load": "wrapping",
     "wrap": "wrapping",
 }

@@ -14,7 +14,7 @@ from sklearn.utils import check_array
 from debias import adapters
 from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError
 from debias.meta import Debiased
-from debias.patched import PatchedModel
+from debias.patched import PatchedModel, PatchedTrees
 from debias.patched_composite import PatchedComposite, select_columns
 
 if TYPE_CHECKING:
@@ -109,13 +109,21 @@ def _estimators_within(value: Any, seen: set[int] | None = None) -> Iterator[Any
         yield from _estimators_within(child, seen)
 
 
+def patched_parts(model: PatchedComposite) -> list[PatchedTrees]:
+    """Every patched tree model inside a composite."""
+    return [part for part in _estimators_within(model.estimator_) if isinstance(part, PatchedTrees)]
+
+
 def plan_composite(
     model: Any, with_gaps: bool, plan: Callable[[Any, bool], "Job | None"]
 ) -> "Job | None":
     name = type(model).__name__
     try:
         if isinstance(model, PatchedComposite):
-            return plan(model.estimator_, with_gaps)
+            job = plan(model.estimator_, with_gaps)
+            assert isinstance(job, CompositeJob)
+            job.source = model._source_model
+            return job
         if isinstance(model, Debiased):
             return plan(vars(model)["patched_"], with_gaps)
         parts = _parts(model)
@@ -141,6 +149,7 @@ def plan_composite(
 class CompositeJob:
     def __init__(self, model: Any, jobs: list[tuple[Part, "Job"]], with_gaps: bool) -> None:
         self.model, self.jobs, self.with_gaps = model, jobs, with_gaps
+        self.source = model
 
     def feed(self, X: Any) -> None:
         X = select_columns(self.model, X)
@@ -158,6 +167,8 @@ class CompositeJob:
         replacements = {}
         for part, job in self.jobs:
             patched = job.finish(notices)
-            is_composite = isinstance(patched, PatchedComposite)
-            replacements[id(part.model)] = patched.estimator_ if is_composite else patched
-        return PatchedComposite(copy.deepcopy(self.model, replacements), patched.method, self.model)
+            bare = patched.estimator_ if isinstance(patched, PatchedComposite) else patched
+            replacements[id(part.model)] = bare
+        return PatchedComposite(
+            copy.deepcopy(self.model, replacements), patched.method, self.source
+        )

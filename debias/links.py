@@ -71,7 +71,7 @@ def labels(outputs: Outputs, sums: Array) -> Array:
 
 
 def start_margins(outputs: Outputs, predictions: Array) -> Array:
-    """The inverse link, for the predictions or probabilities of a model that boosting began from."""
+    """The inverse link, for the output of the model that boosting began from."""
     predictions = np.asarray(predictions, np.float64).reshape(len(predictions), -1)
     if outputs.link == "identity":
         return predictions

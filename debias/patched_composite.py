@@ -125,7 +125,8 @@ class PatchedComposite(PatchedModel, FrozenManners):
         raise DebiasError(
             f"A .debias file holds only trees, and this {type(self.estimator_).__name__} holds "
             "other estimators too. Pickle the patched model, or wrap and save the tree model "
-            "inside it (for a Pipeline: debias.wrap(pipeline[-1], pipeline[:-1].transform(X_train)))."
+            "inside it (for a Pipeline: "
+            "debias.wrap(pipeline[-1], pipeline[:-1].transform(X_train)))."
         )
 
     def __sklearn_clone__(self) -> Self:

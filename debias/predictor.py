@@ -134,7 +134,8 @@ def _check_margin(base_margin: Any, shape: tuple[int, ...]) -> Array:
     margin = np.asarray(base_margin, np.float32)
     if margin.shape not in (shape, (shape[0] * shape[1],)):
         raise DataError(
-            f"base_margin has shape {margin.shape}. Pass one value for each row and output: {shape}."
+            f"base_margin has shape {margin.shape}. "
+            f"Pass one value for each row and output: {shape}."
         )
     return margin.reshape(shape)
 

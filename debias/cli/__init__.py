@@ -1,1 +1,47 @@
+"""The `debias` command. Its modules import the library only when they run, so --help is quick."""
 
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import debias
+from debias.cli.command import command
+from debias.cli.commands import audit, inspect, patch, score
+
+app = typer.Typer(
+    help="Remove the arbitrary side of every split from a fitted tree model.",
+    epilog="Exit codes: 0 done, 1 an audit limit was exceeded, 2 bad usage or input, "
+    "3 parity failed, 4 an internal error.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for function in (inspect.inspect, score.score, audit.audit, patch.patch):
+    app.command()(command(function))
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"debias {debias.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit code."""
+    try:
+        app(arguments, prog_name="debias")
+    except SystemExit as done:
+        return int(done.code or 0)
+    return 0

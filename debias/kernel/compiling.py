@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -37,3 +38,24 @@ def leaf_helper(function: _Function) -> _Function:
     """A helper that allocates nothing, so it can skip the reference counting of its arrays."""
     options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
     return cast(_Function, numba.njit(**options)(function))
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    announce: Callable[[], None] | None = None
+
+    def on_start(self, _: Any) -> None:
+        announce, self.announce = self.announce, None
+        if announce:
+            announce()
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+_ANNOUNCER = _Announcer()
+event.register("numba:compile", _ANNOUNCER)
+
+
+def announce_compiling(announce: Callable[[], None]) -> None:
+    """Call `announce` once, when a kernel is next compiled and not found in the cache."""
+    _ANNOUNCER.announce = announce

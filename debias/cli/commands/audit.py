@@ -1,0 +1,8 @@
+"""`debias audit`."""
+
+from debias.cli.data import DataFlags
+from debias.cli.model import ModelFlags, ModelPath
+
+
+def audit(model: ModelPath, *, flags: ModelFlags, data_flags: DataFlags) -> None:
+    raise NotImplementedError

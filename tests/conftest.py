@@ -1,0 +1,71 @@
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+# The suite runs in several processes, and its models are too small to gain from more threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session")
+def needs():
+    """needs(condition, reason) skips a test that this machine cannot run. CI may skip none."""
+
+    def check(condition, reason):
+        if not condition:
+            (pytest.fail if os.environ.get("DEBIAS_REQUIRE_ALL") else pytest.skip)(reason)
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def shared_data(needs):
+    """The folder of public tables and published models, which is not part of the repository."""
+    folder = Path(os.environ.get("DEBIAS_DATA", ROOT.parent / "shared" / "data"))
+    needs(folder.is_dir(), "The public tables and models are absent; set DEBIAS_DATA.")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def table(shared_data):
+    """table("reg_laser") gives (X, y) as pandas objects."""
+    import pandas as pd
+
+    def read(name):
+        frame = pd.read_csv(shared_data / "tables" / f"{name}.csv", float_precision="round_trip")
+        return frame.drop(columns="target"), frame["target"]
+
+    return read
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capfd):
+    """cli("inspect", path) runs the command in this process."""
+    from debias.cli import main
+
+    def run(*arguments):
+        capfd.readouterr()
+        code = main([str(argument) for argument in arguments])
+        return Outcome(code, *capfd.readouterr())
+
+    return run
