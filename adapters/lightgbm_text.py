@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from debias.adapters.reading import iterations_to_use, parsing, set_bits
+from debias.adapters.writing import EXPORT_MARK, leave_export_alone
 from debias.errors import InvalidModelError, UnsupportedModelError
 from debias.nodes import (
     ZERO_BAND,
@@ -45,6 +46,16 @@ _OBJECTIVES: dict[Link, tuple[str, ...]] = {
 }
 _LINKS = {name: link for link, names in _OBJECTIVES.items() for name in names}
 _MISSING_RULES = np.array([MissingRule.NAN_AS_ZERO, MissingRule.NAN_AND_ZERO, MissingRule.NAN])
+_CARRIED_OVER = (
+    "version",
+    "num_class",
+    "label_index",
+    "objective",
+    "average_output",
+    "feature_names",
+    "monotone_constraints",
+    "feature_infos",
+)
 
 
 def parse(text: str, *, name: str, n_iterations: int | None, best: int | None = None) -> Ensemble:
@@ -75,7 +86,14 @@ def parse(text: str, *, name: str, n_iterations: int | None, best: int | None = 
         for index, block in enumerate(blocks[: used * n_outputs]):
             require(block.startswith(f"{index}\n"), f"tree {index} is missing")
             trees.append(_read_tree(_fields(block), index % n_outputs, has_forced_bins))
+        if EXPORT_MARK in settings:
+            leave_export_alone(trees)
 
+        # What the writer needs beside the trees.
+        details = {
+            "header": {key: header[key] for key in _CARRIED_OVER if key in header},
+            "parameters": settings,
+        }
         is_forest = "average_output" in header
         objective = header.get("objective", "custom")
         return Ensemble(
@@ -91,7 +109,9 @@ def parse(text: str, *, name: str, n_iterations: int | None, best: int | None = 
                 else "LightGBM cuts just beside zero, wherever the neighbouring values lie",
                 gaps_refusal=_gaps_refusal(settings),
             ),
-            Origin("LightGBM", name, f"format {header['version']}", objective, used, stored),
+            Origin(
+                "LightGBM", name, f"format {header['version']}", objective, used, stored, details
+            ),
         )
 
 
@@ -204,7 +224,7 @@ def _read_tree(fields: dict[str, str], output: int, has_forced_bins: bool) -> Ra
     in_band = abs(stored) <= ZERO_BAND
     threshold = np.where(in_band, np.where(stored < 0, -ZERO_BAND, ZERO_BAND), stored)
     placement = np.where(in_band | has_forced_bins, Placement.UNKNOWN, Placement.MIDPOINT)
-    counts = np.array(fields.get("leaf_count", "").split() or [np.nan] * n_leaves, np.float64)
+    counts = np.array(fields.get("leaf_count", "").split() or ["nan"] * n_leaves, np.float64)
     return RawTree(
         left=children("left_child"),
         right=children("right_child"),

@@ -7,6 +7,7 @@ import numpy as np
 
 from debias.adapters import ubjson
 from debias.adapters.reading import iterations_to_use, parsing
+from debias.adapters.writing import EXPORT_MARK, leave_export_alone
 from debias.adapters.xgboost_signs import place_thresholds
 from debias.errors import UnsupportedModelError
 from debias.nodes import (
@@ -91,6 +92,9 @@ def parse(
         ]
         objective = learner["objective"]["name"]
         doubt = place_thresholds(trees, documents, tree_method, objective)
+        if EXPORT_MARK in learner.get("attributes", {}):
+            leave_export_alone(trees)
+        details = _details(learner, model, round_starts[: used + 1])
         is_forest = used == 1 and len(trees) > len({tree.output for tree in trees})
         return Ensemble(
             assemble(trees),
@@ -103,8 +107,22 @@ def parse(
                 rounded_midpoints=True,
                 doubt=doubt,
             ),
-            Origin("XGBoost", name, ".".join(map(str, version)), objective, used, stored),
+            Origin("XGBoost", name, ".".join(map(str, version)), objective, used, stored, details),
         )
+
+
+def _details(learner: Any, model: Any, round_starts: list[int]) -> dict[str, Any]:
+    """What the writer needs beside the trees, under XGBoost's own keys."""
+    details = {
+        "attributes": learner.get("attributes", {}),
+        "feature_types": learner.get("feature_types", []),
+        "learner_model_param": learner["learner_model_param"],
+        "objective": learner["objective"],
+        "iteration_indptr": round_starts,
+        "cats": model.get("cats"),
+    }
+    plain: dict[str, Any] = json.loads(json.dumps(details, default=np.ndarray.tolist))
+    return plain
 
 
 def _outputs(learner: Any, version: tuple[int, ...]) -> Outputs:

@@ -25,13 +25,17 @@ def place_thresholds(
         None if objective in _REFITTED_LEAVES else _leaves_are_shrunk(tree, document)
         for tree, document in zip(trees, documents, strict=True)
     ]
-    defaults = np.concatenate([tree.missing_goes_left[tree.left >= 0] for tree in trees])
+    defaults = np.concatenate([np.asarray(t.missing_goes_left)[t.left >= 0] for t in trees])
     if tree_method != "auto":
         is_exact = tree_method == "exact"
     elif any(tree.categories or tree.value.ndim > 1 for tree in trees):
         is_exact = False
+    elif any(shrunk):
+        is_exact = bool(defaults.any())
     else:
-        is_exact = defaults.any() if any(shrunk) else defaults.all() and _is_no_accident(trees)
+        # Trees without gains were written by a converter, whose defaults show no habit.
+        has_gains = any(np.any(document.get("loss_changes", 0)) for document in documents)
+        is_exact = has_gains and bool(defaults.all()) and _is_no_accident(trees)
 
     is_certain = tree_method != "auto" or not defaults.any()
     for tree, is_shrunk in zip(trees, shrunk, strict=True):

@@ -1,0 +1,68 @@
+"""What every writer is given, and how a reader knows a writer's work."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from debias.errors import UnsupportedModelError, warn
+from debias.nodes import Array, Ensemble, Placement, RawTree, Trees
+
+# Every export holds this key, in a place that its library keeps when it saves the model again.
+EXPORT_MARK = "exported_by_debias"
+
+
+class PlainModel(NamedTuple):
+    """A model without zones. At a numeric split, x <= threshold goes left."""
+
+    ensemble: Ensemble
+    source_tree: Array  # for each tree, the source's tree; a twin follows its tree and repeats it
+    method: str
+
+
+class Answers(NamedTuple):
+    """What a runtime says about some rows."""
+
+    scores: Array  # one column an output, after the link
+    labels: Array | None = None  # one column a target, if the file decides them
+
+
+Runtime: TypeAlias = Callable[[Array], Answers]
+
+
+def leave_export_alone(trees: Sequence[RawTree]) -> None:
+    """An export cuts at the edges of zones, where a second tie could hold a fitted row."""
+    for tree in trees:
+        tree.placement = Placement.NONE
+    warn("This model is an export of debias, so it is corrected already and gets no ties.")
+
+
+def cannot_express(target: str, what: str, remedy: str) -> UnsupportedModelError:
+    return UnsupportedModelError(f"{target} cannot express {what}. {remedy}")
+
+
+def tree_spans(trees: Trees) -> Iterator[slice]:
+    """Each tree's nodes."""
+    starts = trees.tree_start.tolist()
+    return map(slice, starts, starts[1:])
+
+
+def float32_at_most(values: Array) -> Array:
+    """The largest float32 that is not above each value."""
+    with np.errstate(over="ignore"):
+        nearest = values.astype(np.float32)
+        return np.where(nearest > values, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+
+
+def description(model: PlainModel) -> dict[str, Any]:
+    """What a format without a place for names and labels keeps as metadata."""
+    inputs, outputs = model.ensemble.inputs, model.ensemble.outputs
+    entries = {
+        EXPORT_MARK: model.method,
+        "objective": model.ensemble.origin.objective,
+        "feature_names": inputs.names,
+        "categories": inputs.label_tables,
+        "categorical_features": inputs.labelled_features,
+        "classes": [labels.tolist() for labels in outputs.classes],
+    }
+    return {key: value for key, value in entries.items() if value}
