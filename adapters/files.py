@@ -98,7 +98,7 @@ def _mlflow_model_file(folder: Path) -> Path:
         names = [
             flavors[flavor][key] for flavor, key in _MLFLOW_FILE_KEYS.items() if flavor in flavors
         ]
-        files = [(folder / name).resolve() for name in names]
+        files: list[Path] = [(folder / name).resolve() for name in names]
     except (yaml.YAMLError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise InvalidModelError(
             f"{manifest} is not a whole MLflow manifest. Log or copy the model again."

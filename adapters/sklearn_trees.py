@@ -74,7 +74,7 @@ def read_inputs(model: Any, **rules: Any) -> Inputs:
     """What an estimator accepts. `rules` hold where its family differs from a plain tree."""
     names = getattr(model, "feature_names_in_", None)
     tables = label_tables(model)
-    plain_tree = {
+    plain_tree: dict[str, Any] = {
         "precision": "float32",
         "allows_infinity": False,
         "allows_nan": bool(model.__sklearn_tags__().input_tags.allow_nan),

@@ -43,7 +43,7 @@ def _source_has(method: str) -> Callable[[Any], Any]:
 class PatchedEstimator(PatchedTrees, FrozenManners):
     def __sklearn_clone__(self) -> Self:
         clone = object.__new__(type(self))
-        vars(clone).update(vars(self))
+        clone.__dict__.update(self.__dict__)
         return clone
 
     def __sklearn_tags__(self) -> Any:

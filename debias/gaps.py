@@ -35,10 +35,10 @@ class GapFinder:
         self.ensemble, self.ties, self.n_rows = ensemble, ties, 0
         self._reader = Reader(ensemble)
         columns = self._reader.column_of(trees.feature)
-        self._native = Kernel(trees, columns, *routings(trees, ties, "native"))
+        self._native = Kernel(trees, columns, routings(trees, ties, "native")[0])
         self._tied = None
         if ensemble.training.node_midpoints and ties.kind.any():
-            self._tied = Kernel(trees, columns, *routings(trees, ties, "branches"))
+            self._tied = Kernel(trees, columns, routings(trees, ties, "branches")[0])
         self._samples = _as_bits(source.tree_rows()) if source and source.tree_rows else None
         self._table = climb_table(trees, columns)
 

@@ -55,7 +55,8 @@ class Debiased(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
             check_train=False,  # these are the fitted rows, whatever the library's way of counting
         )
         for attribute in ("n_features_in_", "feature_names_in_", "classes_"):
-            vars(self).pop(attribute, None)
+            if hasattr(self, attribute):  # from an earlier fit
+                delattr(self, attribute)
             if hasattr(self.patched_, attribute):
                 setattr(self, attribute, getattr(self.patched_, attribute))
         return self
@@ -65,7 +66,7 @@ class Debiased(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _call(self, method: str, X: Any) -> Array:
         check_is_fitted(self, "patched_")
-        shape = getattr(X, "shape", ())
+        shape: tuple[int, ...] = getattr(X, "shape", ())
         n_features = getattr(self, "n_features_in_", None)
         # Tools built on scikit-learn look for this sentence.
         if as_frame(X) is None and len(shape) == 2 and n_features not in (None, shape[1]):

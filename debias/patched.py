@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from debias.nodes import Array, Source
 from debias.patch import Patch
 from debias.predictor import Predictor
 from debias.zones import Method
+
+if TYPE_CHECKING:
+    from debias.explanation import Explanation
 
 
 class PatchedModel:
@@ -33,6 +36,12 @@ class PatchedModel:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .debias file, which `debias.load` opens without pickle or the source library."""
         raise NotImplementedError
+
+    def explain(self, row: Any) -> "Explanation":
+        """The zones that one row meets: each tree and split, its leaves, and their weights."""
+        from debias.explanation import explain
+
+        return explain(self, row)
 
     # Only for type checkers, since the other methods depend on the source.
     predict_proba: Any

@@ -46,7 +46,7 @@ def select_columns(model: Any, X: Any) -> Any:
         frame = frame[:, match_names(found, names, len(names))]
         frame = frame.rename(dict(zip(frame.columns, names, strict=True)))
     # scikit-learn's transformers know pandas and polars, but not all of them know Arrow.
-    if frame.implementation == nw.Implementation.PYARROW and nw.dependencies.get_pandas():
+    if frame.implementation.is_pyarrow() and nw.dependencies.get_pandas():
         return frame.to_pandas()
     return frame.to_native()
 

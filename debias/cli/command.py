@@ -31,14 +31,16 @@ class ExitCode(IntEnum):
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """Prepare a function for Typer. A dataclass parameter stands for the flags in its fields."""
     parameters = inspect.signature(function).parameters
-    groups = {name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)
+    }
     flags = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @wraps(function)
     def run(**given: Any) -> None:
         with _plain_messages():
             for name, group in groups.items():
-                given[name] = group(**{flag: given.pop(flag) for flag in flags[name]})  # type: ignore[operator]
+                given[name] = group(**{flag: given.pop(flag) for flag in flags[name]})
             function(**given)
 
     flat = [

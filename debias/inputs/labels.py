@@ -39,7 +39,7 @@ class LabelTable:
         """`indices` point into `labels`, or are -1 for missing. Unused labels do not matter."""
         codes = np.full(len(labels) + 1, np.nan)
         is_used = np.bincount(indices + 1, minlength=len(codes))[1:] > 0
-        for index in np.flatnonzero(is_used):
+        for index in np.flatnonzero(is_used).tolist():
             codes[index] = self.code(labels[index], column)
         recoded: Array = codes[indices]
         return recoded

@@ -102,7 +102,8 @@ def _code_bounds(trees: Trees, nodes: Array) -> Array:
     """Cuts that give each listed category a rank of its own."""
     listed = [trees.categories_of(node) for node in nodes[trees.is_categorical[nodes]]]
     codes = np.unique(np.concatenate([[], *listed]))
-    return np.nextafter(np.concatenate([codes, codes + 1]), -np.inf)
+    bounds: Array = np.nextafter(np.concatenate([codes, codes + 1]), -np.inf)
+    return bounds
 
 
 def walk_nodes(trees: Trees, ranks: Ranks) -> Array:

@@ -143,7 +143,7 @@ def _breadth_first(left: Array, right: Array, tree_of: Array, roots: Array, size
         if (repeated := repeated | (visitor[children] != turn)).any():
             require(False, f"tree {tree[repeated.argmax()]} has a cycle or a node with two parents")
         levels.append(children)
-    order = np.concatenate(levels)
+    order: Array = np.concatenate(levels)
     return order[np.argsort(tree_of[order], kind="stable")]
 
 

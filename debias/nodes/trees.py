@@ -149,7 +149,7 @@ class Trees:
 
     def categories_of(self, node: int) -> Array:
         """The codes that go left at a categorical split."""
-        start, stop = np.searchsorted(self.category_node, np.int32([node, node + 1]))
+        start, stop = np.searchsorted(self.category_node, np.array([node, node + 1], np.int32))
         return self.category_code[start:stop]
 
     def _check_lengths(self) -> None:
