@@ -1,8 +1,156 @@
 """`debias score`."""
 
-from debias.cli.data import DataFlags
-from debias.cli.model import ModelFlags, ModelPath
+import sys
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+import debias
+from debias.cli.data import DataFlags, DataPaths
+from debias.cli.model import ModelFlags, ModelPath, open_patched
+from debias.errors import DebiasError
+from debias.terminal import say
+
+if TYPE_CHECKING:
+    from debias.scoring.batch import Tally
+    from debias.scoring.destination import Destination
+    from debias.scoring.engines import Engine
+    from debias.tables import DataFile, TableReader, Writer
 
 
-def score(model: ModelPath, *, flags: ModelFlags, data_flags: DataFlags) -> None:
-    raise NotImplementedError
+@dataclass(frozen=True)
+class OutputFlags:
+    output: Annotated[
+        str,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="A .csv, .tsv, .csv.gz, .tsv.gz or .parquet file; a folder, which gets one part "
+            "for each input file; or - for standard output.",
+        ),
+    ]
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="Copy this column to the output. Repeatable."),
+    ] = None
+    with_original: Annotated[
+        bool, typer.Option("--with-original", help="Add the unpatched scores, as original_<name>.")
+    ] = False
+    format: Annotated[
+        Literal["csv", "tsv", "parquet"] | None,
+        typer.Option(help="For standard output (csv by default) and folders (as the input)."),
+    ] = None
+    raw_text: Annotated[
+        bool,
+        typer.Option("--raw-text", help="Put no ' before text that a spreadsheet would run."),
+    ] = False
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace OUT if it exists, unless it is an input.")
+    ] = False
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with a folder that was left unfinished.")
+    ] = False
+
+
+def score(
+    model: ModelPath,
+    data: DataPaths,
+    *,
+    out: OutputFlags,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Score on this Dask cluster.")
+    ] = None,
+    flags: ModelFlags,
+    data_flags: DataFlags,
+) -> None:
+    """Write the patched model's predictions, one row for each row of DATA."""
+    from debias.scoring.batch import Scorer
+    from debias.scoring.destination import check_destination, choose_destination
+    from debias.scoring.engines import dask_engine, local_engine
+    from debias.scoring.features import request_for
+    from debias.scoring.folder import PartsFolder
+    from debias.scoring.parts import describe_files, plan_parts, score_parts
+    from debias.tables import TableReader, list_files
+
+    options, train = data_flags.to_options(), flags.train or []
+    if "-" in data and "-" in train:
+        raise DebiasError("DATA and --train are both '-', and standard input can be read once.")
+    files, train_files = list_files(data), list_files(train)
+    destination = choose_destination(out.output, out.format, files)
+    check_destination(
+        destination,
+        [*_model_files(model), *(file.path for file in files + train_files if file.path)],
+        [path for path in map(Path, data + train) if path.is_dir()],
+        overwrite=out.overwrite,
+        resume=out.resume,
+    )
+
+    keep = list(dict.fromkeys(out.keep or ()))
+    patched = open_patched(model, flags, data_flags)
+    scorer = Scorer(patched, keep, out.with_original, 1 if scheduler else flags.n_jobs)
+    request = request_for(patched, keep)
+    with dask_engine(scorer, scheduler) if scheduler else local_engine(scorer) as engine:
+        if destination.kind == "folder":
+            plan = {
+                "debias": debias.__version__,
+                "model": describe_files(_as_data_files(_model_files(model))),
+                "train": describe_files(train_files),
+                "data": describe_files(files, engine),
+                "options": _deciding_options(out, flags, data_flags, destination),
+            }
+            folder = PartsFolder(destination.path)
+            parts = plan_parts(files, folder, destination.format, request, options, out.raw_text)
+            tally = score_parts(parts, folder, plan, engine, resume=out.resume)
+        else:
+            tally = _score_to_one(TableReader(request, options), files, destination, out, engine)
+    say(
+        f"Scored {tally.rows:,} row{'s' * (tally.rows != 1)}: {tally.rows_changed:,} changed, "
+        f"largest change {tally.largest_change:.6g}."
+    )
+
+
+def _score_to_one(
+    reader: "TableReader",
+    files: list["DataFile"],
+    destination: "Destination",
+    out: OutputFlags,
+    engine: "Engine",
+) -> "Tally":
+    from debias.scoring.progress import show_progress
+    from debias.scoring.stream import score_stream
+    from debias.tables import open_writer, stream_writer
+
+    is_stream = destination.kind == "stream"
+    opening: AbstractContextManager[Writer] = (
+        stream_writer(sys.stdout.buffer, destination.format, raw_text=out.raw_text)
+        if is_stream
+        else open_writer(destination.path, raw_text=out.raw_text)
+    )
+    # Rows on standard output may reach the same terminal, where a redrawn line would garble them.
+    with opening as writer, show_progress(files, redraws=not is_stream) as progress:
+        tally = score_stream(reader.read(files), engine, writer, progress.add_batch)
+    sys.stdout.flush()
+    return tally
+
+
+def _model_files(model: Path) -> list[Path]:
+    return sorted(filter(Path.is_file, model.rglob("*"))) if model.is_dir() else [model]
+
+
+def _as_data_files(paths: list[Path]) -> list["DataFile"]:
+    from debias.tables import list_files
+
+    return list_files([str(path) for path in paths])
+
+
+def _deciding_options(
+    out: OutputFlags, flags: ModelFlags, data_flags: DataFlags, destination: "Destination"
+) -> dict[str, Any]:
+    """The options that decide what is written. The others may change when a run is resumed."""
+    given = asdict(out) | asdict(flags) | asdict(data_flags) | {"format": destination.format}
+    free = {"output", "overwrite", "resume", "train", "n_jobs", "allow_pickle", "check_train"}
+    return {name: value for name, value in given.items() if name not in free}

@@ -1,0 +1,68 @@
+"""Where the work runs: in a thread of this process, or on Dask's workers."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Protocol
+
+from debias.errors import DebiasError, missing_package
+from debias.scoring.batch import Scorer
+
+_CONNECT_SECONDS = 10
+
+
+class Pending(Protocol):
+    def result(self) -> Any: ...
+
+
+class Engine(NamedTuple):
+    submit: Callable[..., Pending]
+    scorer: Any  # pass it to `submit`, and the task gets the Scorer
+    n_tasks: int  # how many to have under way
+    is_remote: bool
+
+
+@contextmanager
+def local_engine(scorer: Scorer) -> Iterator[Engine]:
+    pool = ThreadPoolExecutor(1, "debias-score")
+    try:
+        yield Engine(pool.submit, scorer, 2, is_remote=False)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def dask_engine(scorer: Scorer, address: str) -> Iterator[Engine]:
+    try:
+        import distributed
+    except ImportError as error:
+        raise missing_package("distributed", "dask", "--scheduler") from error
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise DebiasError(
+            f"No Dask scheduler answers at {address}. Start one with `dask scheduler`, "
+            "and pass the address that it prints."
+        ) from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+        except TimeoutError as error:
+            raise DebiasError(
+                f"The scheduler at {address} has no worker. Start one with `dask worker {address}`."
+            ) from error
+
+        def submit(function: Callable[..., Any], *arguments: Any) -> Pending:
+            pending: Pending = client.submit(function, *arguments, pure=False)
+            return pending
+
+        # Unlike scattered data, the result of a task is made again if its worker dies.
+        shared = submit(pickle.loads, pickle.dumps(scorer))
+        try:
+            yield Engine(submit, shared, 2 * sum(client.nthreads().values()), is_remote=True)
+        except (distributed.KilledWorker, distributed.client.FutureCancelledError) as error:
+            raise DebiasError(
+                f"The cluster at {address} gave up ({error}). Check the logs of its scheduler and "
+                "workers, then run the command again."
+            ) from error

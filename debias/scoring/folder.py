@@ -1,0 +1,167 @@
+"""A folder of parts, built under a hidden name so that a killed run can go on from there."""
+
+import json
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from debias.atomic import whole_file
+from debias.errors import DebiasError
+from debias.scoring.batch import Tally
+from debias.tables.files import hash_file
+
+# Spark, Dask and Arrow pass over a file whose name begins with an underscore.
+MANIFEST = "_manifest.json"
+_PLAN = "_plan.json"
+_CHANGES = {
+    "debias": "the version of debias",
+    "model": "the model",
+    "train": "the --train data",
+    "data": "the data",
+    "options": "an option",
+}
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """The proof that a part is whole."""
+
+    file: str
+    sha256: str
+    tally: Tally
+
+    def to_json(self) -> dict[str, Any]:
+        return {"file": self.file, "sha256": self.sha256, **asdict(self.tally)}
+
+
+class PartsFolder:
+    def __init__(self, path: Path) -> None:
+        self._name, self._path = path, path.resolve()
+        self.staging = self._path.with_name(f".{self._path.name}.partial")
+        self._replaced = self._path.with_name(f".{self._path.name}.replaced")
+
+    def check(self, *, resume: bool, overwrite: bool) -> None:
+        """Refuse, before any work is done, to lose an earlier result or anyone else's files."""
+        if not self._path.parent.is_dir():
+            raise DebiasError(f"Cannot write {self._name}: create {self._name.parent} first.")
+        if (self.staging / _PLAN).exists() and not (resume or overwrite):
+            raise DebiasError(
+                f"An unfinished run for {self._name} is in {self.staging}. "
+                "Pass --resume to go on with it, or --overwrite to start again."
+            )
+        if not self._path.exists():
+            return
+        if not self._path.is_dir():
+            raise DebiasError(f"{self._name} exists and is no folder. Choose another name.")
+        if not (found := {path.name for path in self._path.iterdir()}):
+            return
+        parts = _read(self._path / MANIFEST).get("parts", [])
+        if strangers := found - {MANIFEST, *(part["file"] for part in parts)}:
+            raise DebiasError(
+                f"{self._name} holds {min(strangers)!r}, which debias did not write. "
+                "Choose a new or empty folder."
+            )
+        if not (overwrite or (resume and not self.staging.exists())):
+            raise DebiasError(f"{self._name} exists. Choose another name, or pass --overwrite.")
+
+    def finished(self, plan: dict[str, Any]) -> Tally | None:
+        """The tally of an earlier run of this plan that left nothing to do."""
+        if self.staging.exists() or not (manifest := _read(self._path / MANIFEST)):
+            return None
+        self._check_same(plan, manifest)
+        if not all(_is_intact(self._path, part) for part in manifest["parts"]):
+            raise DebiasError(
+                f"A part of {self._name} was changed or removed after the run. "
+                "Start again with --overwrite in place of --resume."
+            )
+        return _tally(manifest)
+
+    def begin(self, plan: dict[str, Any], *, resume: bool) -> None:
+        if resume and (earlier := _read(self.staging / _PLAN) or _read(self.staging / MANIFEST)):
+            self._check_same(plan, earlier)
+            return
+        if self.staging.exists():
+            shutil.rmtree(self.staging)
+        self.staging.mkdir()
+        _write(self.staging / _PLAN, plan)
+
+    def _check_same(self, plan: dict[str, Any], earlier: dict[str, Any]) -> None:
+        for key, value in json.loads(json.dumps(plan)).items():
+            if value != (before := earlier.get(key)):
+                raise DebiasError(
+                    f"Cannot resume {self._name}: {_CHANGES[key]} has changed"
+                    f"{_first_difference(value, before)}. Restore it, or start again with "
+                    "--overwrite in place of --resume."
+                )
+
+    def receipt_of(self, file: str) -> Receipt | None:
+        """The receipt of a part that an earlier run finished."""
+        entry = _read(self.staging / f"_{file}.json")
+        if not entry or not _is_intact(self.staging, entry):
+            return None
+        return Receipt(file, entry["sha256"], _tally(entry))
+
+    def record(self, receipt: Receipt) -> None:
+        if not (self.staging / receipt.file).exists():
+            raise DebiasError(
+                f"A worker wrote {receipt.file}, but it is not in {self.staging} here. For a "
+                "folder of parts, all machines must share its path; otherwise write one file."
+            )
+        _write(self.staging / f"_{receipt.file}.json", receipt.to_json())
+
+    def publish(self, plan: dict[str, Any], receipts: list[Receipt]) -> Tally:
+        total = sum((receipt.tally for receipt in receipts), Tally())
+        parts = [receipt.to_json() for receipt in receipts]
+        _write(self.staging / MANIFEST, plan | asdict(total) | {"parts": parts})
+        wanted = {MANIFEST, *(receipt.file for receipt in receipts)}
+        for path in self.staging.iterdir():
+            if path.name not in wanted:
+                path.unlink()
+        # A folder cannot replace another in one step, so the old one steps aside first.
+        shutil.rmtree(self._replaced, ignore_errors=True)
+        if self._path.exists():
+            self._path.rename(self._replaced)
+        self.staging.rename(self._path)
+        shutil.rmtree(self._replaced, ignore_errors=True)
+        return total
+
+    def abandon(self) -> bool:
+        """After a failure: remove the hidden folder, unless it has parts to resume from."""
+        if any(self.staging.glob("part-*")):
+            return False
+        shutil.rmtree(self.staging, ignore_errors=True)
+        return True
+
+
+def _tally(entry: dict[str, Any]) -> Tally:
+    return Tally(entry["rows"], entry["rows_changed"], entry["largest_change"])
+
+
+def _is_intact(folder: Path, entry: dict[str, Any]) -> bool:
+    part = folder / entry["file"]
+    return part.is_file() and bool(hash_file(part) == entry["sha256"])
+
+
+def _first_difference(now: Any, before: Any) -> str:
+    if isinstance(now, dict) and isinstance(before, dict):
+        names = [f"--{key.replace('_', '-')}" for key in now if now[key] != before.get(key)]
+    elif isinstance(now, list) and isinstance(before, list):
+        names = [item["file"] for item in now + before if (item in now) != (item in before)]
+    else:
+        names = []
+    return f" ({names[0]})" if names else ""
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """Nothing, if the file is absent or is not one of ours."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    return content if isinstance(content, dict) and content.keys() & {"debias", "sha256"} else {}
+
+
+def _write(path: Path, content: dict[str, Any]) -> None:
+    with whole_file(path) as partial:
+        partial.write_text(json.dumps(content, indent=1) + "\n", "utf-8")

@@ -1,0 +1,178 @@
+"""CSV and TSV files. Arrow parses a block at a time, and leaves every cell as text."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from debias.errors import DataError
+from debias.tables import decoding
+from debias.tables.cells import shown
+from debias.tables.decoding import Block, count_lines, read_blocks
+from debias.tables.layout import find_layout, split_lines
+from debias.tables.opening import Opened
+from debias.tables.request import Cells, Notify, ReadOptions, Request
+
+
+class DelimitedFile:
+    def __init__(
+        self, opened: Opened, name: str, request: Request, options: ReadOptions, notify: Notify
+    ) -> None:
+        self._name, self._notify, self._bytes_read = name, notify, opened.bytes_read
+        self._keeps_blank_rows = options.keep_blank_rows
+        self._n_blank_rows = 0
+        self._blocks = read_blocks(opened, name, options.encoding, notify)
+        start = ""
+        for block in self._blocks:
+            start += block.text
+            if start.count("\n") > 20 or len(start) > 2**22:
+                break
+        layout = find_layout(start, name, request, options, notify)
+        if layout is None and start.strip():
+            raise DataError(f"{name} has no header and no value. Check that it is the table.")
+
+        self.header = layout.header if layout else []
+        self.has_header = bool(layout and layout.has_header)
+        self.delimiter = layout.delimiter if layout else ","
+        self.implied = set()
+        if layout:
+            # Without a header, an empty last column may as well be a feature that is missing.
+            if layout.has_header or len(layout.header) > len(request.features):
+                self.implied = {layout.header[i] for i in layout.unused}
+            offset = sum(map(len, islice(split_lines(start), layout.n_lines)))
+            self._blocks = chain([Block(start[offset:], layout.n_lines + 1)], self._blocks)
+        # In a table of one column, an empty line is how some programs write a missing value.
+        self._empty_line_is_row = len(self.header) == 1
+
+    def batches(self, positions: Sequence[int]) -> Iterator[Cells]:
+        for block, table in self._tables():
+            rows = self._rows_to_keep(table)
+            table = table.select(positions)
+            table = table if len(rows) == len(table) else table.take(rows)
+            yield Cells(
+                [column.combine_chunks() for column in table.columns],
+                partial(self._place, block, rows),
+                self._bytes_read(),
+            )
+        if self._n_blank_rows:
+            self._notify(
+                f"{self._name}: skipped {self._n_blank_rows:,} row{'s' * (self._n_blank_rows > 1)} "
+                "with only empty cells. To score such rows as missing, pass --keep-blank-rows."
+            )
+
+    def _tables(self) -> Iterator[tuple[Block, pa.Table]]:
+        unfinished = None
+        for block in self._blocks:
+            if unfinished:
+                block = unfinished._replace(text=unfinished.text + block.text)
+            if (table := self._parse(block)) is not None:
+                unfinished = None
+                yield block, table
+            elif len((unfinished := block).text) > decoding.MAX_ROW_CHARACTERS:
+                break
+        if unfinished:
+            raise self._bad_quote(unfinished) or DataError(
+                f"{self._name}: a quote after line {unfinished.first_line} is never closed."
+            )
+
+    def _parse(self, block: Block) -> pa.Table | None:
+        """None if the block ends inside quotes, which Arrow would close in silence."""
+        names = [str(position) for position in range(len(self.header))]
+        # A row with one cell too many. Arrow reports it as such only if all quotes are closed.
+        end = "\0" + self.delimiter * len(names)
+        is_ended = block.text.endswith(("\n", "\r")) or not block.text
+        data = block.text.encode() + (end if is_ended else f"\n{end}").encode()
+        uneven: list[Any] = []
+
+        def note(row: Any) -> str:
+            if row.text.replace(self.delimiter, "").strip():
+                uneven.append(row)
+            return "skip" if len(uneven) < 2 else "error"
+
+        table = None
+        with suppress(pa.ArrowInvalid):
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(
+                    column_names=names, use_threads=False, block_size=len(data) + 1
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.delimiter,
+                    newlines_in_values=True,
+                    ignore_empty_lines=not self._empty_line_is_row,
+                    invalid_row_handler=note,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+                ),
+            )
+        if uneven and not uneven[0].text.endswith(end):
+            raise self._uneven(block, uneven[0])
+        if table is None or not uneven or uneven[0].text != end:
+            return None
+        # Two stray quotes would swallow the rows between them.
+        may_span_lines = '"' in block.text and len(table) < count_lines(block.text) + (not is_ended)
+        if may_span_lines and (error := self._bad_quote(block)):
+            raise error
+        return table
+
+    def _rows_to_keep(self, table: pa.Table) -> np.ndarray[Any, Any]:
+        is_blank = np.full(len(table), not self._keeps_blank_rows)
+        for column in table.columns:
+            if not is_blank.any():
+                break
+            is_blank &= pc.equal(pc.ascii_trim_whitespace(column), "").to_numpy()
+        self._n_blank_rows += int(is_blank.sum())
+        return np.flatnonzero(~is_blank)
+
+    def _records(self, block: Block) -> Iterator[tuple[int, list[str]]]:
+        """Each row with its line, which Arrow does not count. Slow, so only for messages."""
+        reader = csv.reader(split_lines(block.text), delimiter=self.delimiter)
+        line = block.first_line
+        with suppress(csv.Error):
+            for cells in reader:
+                yield line, cells or [""] * self._empty_line_is_row
+                line = block.first_line + reader.line_num
+
+    def _place(self, block: Block, rows: np.ndarray[Any, Any], row: int) -> str:
+        lines = (line for line, cells in self._records(block) if len(cells) == len(self.header))
+        line = next(islice(lines, rows[row], None), None)
+        return f"line {line}" if line else f"after line {block.first_line}"
+
+    def _uneven(self, block: Block, row: Any) -> DataError:
+        line = next(
+            (
+                line
+                for line, cells in self._records(block)
+                if len(cells) != len(self.header) and "".join(cells).strip()
+            ),
+            block.first_line,
+        )
+        return DataError(
+            f"{self._name}, line {line}: {shown(row.text)} has {row.actual_columns} "
+            f"cell{'s' * (row.actual_columns > 1)}, and the table has {row.expected_columns} "
+            f"columns. Correct or remove the line, put quotes around cells that hold "
+            f"{self.delimiter!r}, or pass --delimiter."
+        )
+
+    def _bad_quote(self, block: Block) -> DataError | None:
+        """The error for a quote that runs past its line and does not close at the end of a cell."""
+        reader = csv.reader(split_lines(block.text), delimiter=self.delimiter, strict=True)
+        while True:
+            n_lines_before = reader.line_num
+            try:
+                if next(reader, None) is None:
+                    return None
+            except csv.Error as error:
+                if reader.line_num > n_lines_before + 1 or "end of data" in str(error):
+                    return DataError(
+                        f"{self._name}, line {block.first_line + n_lines_before}: a quote opens "
+                        "here and is not closed at the end of a cell. Close it, or remove it."
+                    )

@@ -1,0 +1,132 @@
+"""From DATA arguments to files: globs, folders and their partitions, and standard input."""
+
+import glob
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+from debias.errors import DataError, DebiasError, warn
+
+_DATA_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".parquet", ".parq", ".pq", ""}
+_COMPRESSED_SUFFIXES = {".gz", ".bz2", ".xz"}
+# Such a folder also holds files whose rows were deleted or replaced.
+_TRANSACTION_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.avro": "Iceberg"}
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True)
+class DataFile:
+    name: str
+    path: Path | None  # None is standard input
+    size: int | None  # None for a pipe, which can be read only once
+
+    @property
+    def partitions(self) -> dict[str, str | None]:
+        """The columns that folders named like `region=north` give to every row."""
+        pairs = (folder.partition("=") for folder in Path(self.name).parent.parts)
+        return {
+            unquote(key): None if value == _NULL_PARTITION else unquote(value)
+            for key, equals, value in pairs
+            if key and equals
+        }
+
+    def sha256(self) -> str | None:
+        return None if self.path is None or self.size is None else hash_file(self.path)
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def list_files(paths: Sequence[str]) -> list[DataFile]:
+    """The files behind DATA arguments, in reading order."""
+    if list(paths).count("-") > 1:
+        raise DataError("'-' is given twice, and standard input can be read only once.")
+    return [file for path in paths for file in _expand(str(path))]
+
+
+def _expand(argument: str) -> Iterator[DataFile]:
+    if argument == "-":
+        yield DataFile("standard input", None, None)
+        return
+    for match in _matches(argument):
+        for path in _files_in(match) if match.is_dir() else [match]:
+            yield DataFile(
+                str(path), path.absolute(), path.stat().st_size if path.is_file() else None
+            )
+
+
+def _matches(argument: str) -> list[Path]:
+    if argument and Path(argument).exists():
+        return [Path(argument)]
+    found = map(Path, glob.glob(argument, recursive=True))  # noqa: PTH207 (patterns may be absolute)
+    # `**` matches a folder and also its files, which must not be read twice.
+    matches = [
+        path
+        for path in found
+        if not path.name.startswith("_") and not ("**" in argument and path.is_dir())
+    ]
+    if not matches:
+        remedy = "Copy or mount it first" if "://" in argument else "Check the path"
+        raise DataError(f"No local file or folder matches {argument!r}. {remedy}.")
+    return sorted(matches, key=_natural_order)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    files = sorted(_walk(folder), key=_natural_order)
+    data = [path for path in files if _is_data(path)]
+    if not data:
+        raise DataError(f"The folder {folder} holds no CSV, TSV or Parquet file. Check the path.")
+    if others := [path for path in files if not _is_data(path)]:
+        warn(
+            f"Left out {others[0]}{f' and {len(others) - 1} more' * (len(others) > 1)}: not named "
+            "as CSV, TSV or Parquet. To read such files, name them or give a glob."
+        )
+    return data
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for pattern, kind in _TRANSACTION_LOGS.items():
+        if any(folder.glob(pattern)):
+            raise DataError(
+                f"{folder} is a {kind} table, whose files may hold deleted rows. "
+                "Export it as Parquet, or score it with debias.spark."
+            )
+    for path in folder.iterdir():
+        # Spark and Hadoop begin the names of their own records with _ or a dot.
+        if path.name.startswith((".", "_")) and not (path.is_dir() and "=" in path.name):
+            continue
+        yield from _walk(path) if path.is_dir() else [path]
+
+
+def _is_data(path: Path) -> bool:
+    plain = path.with_suffix("") if path.suffix.lower() in _COMPRESSED_SUFFIXES else path
+    return plain.suffix.lower() in _DATA_SUFFIXES
+
+
+def _natural_order(path: Path) -> tuple[list[str | int], str]:
+    """part.2 comes before part.10."""
+    pieces = re.split("([0-9]+)", str(path))
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], str(path)
+
+
+def check_replaceable(output: Path, inputs: Iterable[Path], *, overwrite: bool) -> None:
+    """Refuse an output that is or holds an input, or that exists and may not be replaced."""
+    if not output.exists():
+        return
+    with suppress(OSError):  # standard input may be closed
+        if os.path.samestat(os.fstat(0), output.stat()) and output.is_file():
+            raise DebiasError(f"{output} is also standard input. Choose another output.")
+    for path in inputs:
+        if path.exists() and any(map(output.samefile, [path, *path.resolve().parents])):
+            raise DebiasError(
+                f"Writing {output} would replace the input {path}. Choose another output."
+            )
+    if not overwrite:
+        raise DebiasError(f"{output} exists. Choose another name, or pass --overwrite.")

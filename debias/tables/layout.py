@@ -1,0 +1,159 @@
+"""Where the table in a text file begins, what separates its cells, and whether it has a header."""
+
+import csv
+import io
+from collections import Counter
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from debias.errors import DataError
+from debias.tables.matching import fold, listed
+from debias.tables.request import Notify, ReadOptions, Request
+from debias.tables.spellings import Spellings
+
+# Commas come last, since they also occur inside numbers and text.
+_DELIMITERS = "\t;|,"
+_SAMPLE_LINES = 200
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    header: list[str]  # the columns' numbers, where the file names none
+    has_header: bool
+    n_lines: int  # above the first row of data
+    unused: frozenset[int]  # columns with no name and no content, as a trailing delimiter makes
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    first_line: int
+    last_line: int
+
+
+def split_lines(text: str) -> io.StringIO:
+    """Unlike `str.splitlines`, this ends a line only where a CSV file does."""
+    return io.StringIO(text, newline="")
+
+
+def find_layout(
+    text: str, name: str, request: Request, options: ReadOptions, notify: Notify
+) -> Layout | None:
+    """`text` is the start of the file. None means that it holds no cell."""
+    lines = list(islice(split_lines(text), _SAMPLE_LINES + text[: 2**16].count("\n\n")))
+    samples = {mark: _sample(lines, mark) for mark in options.delimiter or _DELIMITERS}
+    if not all(samples.values()):
+        return None
+    is_searched = request.is_named and options.header is not False
+    if is_searched and (found := _header_by_names(samples, request)):
+        return _layout(*found, has_header=True)
+
+    delimiter = next((mark for mark, rows in samples.items() if _is_table(rows)), None)
+    delimiter = delimiter or max(samples, key=lambda mark: _width(samples[mark]))
+    judge = _Judge(request, Spellings(options.missing), _width(samples[delimiter]))
+    rows = samples[delimiter]
+    n_titles = next((i for i, row in enumerate(rows) if not judge.is_title(row.cells)), 0)
+    first = rows[n_titles]
+    has_header = judge.is_header(first.cells) if options.header is None else options.header
+    if has_header is None:
+        raise DataError(
+            f"{name}, line {first.first_line}: {listed(first.cells)} could be a header or a row "
+            "of data. Pass --header or --no-header."
+        )
+    if not has_header and n_titles:
+        notify(f"{name}: the text above line {first.first_line} is skipped as a title.")
+    if not has_header and is_searched:
+        notify(
+            f"{name} has no header, so its columns are taken in the model's order. "
+            "Pass --no-header to confirm it."
+        )
+    return _layout(delimiter, rows[n_titles:], has_header=has_header)
+
+
+def _layout(delimiter: str, rows: list[_Row], *, has_header: bool) -> Layout:
+    first = rows[0]
+    last = len(first.cells) - 1
+    is_empty = all(not "".join(row.cells[last:]).strip() for row in rows)
+    unused = frozenset([last] if is_empty else [])
+    if has_header:
+        return Layout(delimiter, first.cells, True, first.last_line, unused)
+    numbers = [str(position + 1) for position in range(len(first.cells))]
+    return Layout(delimiter, numbers, False, first.first_line - 1, unused)
+
+
+def _sample(lines: list[str], delimiter: str) -> list[_Row]:
+    """The first rows that hold something."""
+    rows, reader, line = [], csv.reader(lines, delimiter=delimiter), 1
+    with suppress(csv.Error):  # a cell beyond the module's limit; the rows before it will do
+        for cells in reader:
+            if "".join(cells).strip():
+                rows.append(_Row(cells, line, reader.line_num))
+            line = reader.line_num + 1
+    return rows
+
+
+def _header_by_names(
+    samples: dict[str, list[_Row]], request: Request
+) -> tuple[str, list[_Row]] | None:
+    """The delimiter, and the rows from the one that names most of the model's features."""
+    names = {fold(column.name) for column in request.features}
+    # A name such as "1" may turn up in any row of data, unless all the others are beside it.
+    words = {name for name in names if not Spellings().is_number(name)}
+    best, found = (0, 0), None
+    for delimiter, rows in samples.items():
+        for index, row in enumerate(rows):
+            named = names.intersection(map(fold, row.cells))
+            is_header = named & words or (named == names and index == 0)
+            score = (len(named), len(row.cells))
+            if is_header and score > best:
+                best, found = score, (delimiter, rows[index:])
+            if named == names:
+                break
+    return found
+
+
+def _width(rows: list[_Row]) -> int:
+    # On a draw the later rows win, since titles come first.
+    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+
+
+def _is_table(rows: list[_Row]) -> bool:
+    width = _width(rows)
+    first = next(i for i, row in enumerate(rows) if len(row.cells) == width)
+    # Under a one-word header, "1,5" is a number and not two cells.
+    return (
+        width > 1 and sum(len(row.cells) == width for row in rows[first:]) > len(rows[first:]) / 2
+    )
+
+
+class _Judge:
+    """Tells titles, headers and data apart where the model's names do not."""
+
+    def __init__(self, request: Request, spellings: Spellings, width: int) -> None:
+        self._spellings, self._width = spellings, width
+        self._labels = {label for column in request.features for label in column.labels}
+        self._n_features = len(request.features)
+
+    def _is_value(self, cell: str) -> bool:
+        spellings = self._spellings
+        return spellings.is_number(cell) or spellings.is_missing(cell) or cell in self._labels
+
+    def is_title(self, cells: list[str]) -> bool:
+        filled = [cell for cell in cells if cell.strip()]
+        if len(cells) != self._width:
+            return not self._is_value(filled[0])
+        # A spreadsheet pads its title to the width of the table.
+        is_padded = not "".join(cells[max(self._width // 2, 1) :]).strip()
+        return self._width > 1 and is_padded and not any(map(self._is_value, filled))
+
+    def is_header(self, cells: list[str]) -> bool | None:
+        """None where it could be either."""
+        filled = [cell.strip() for cell in cells if cell.strip()]
+        # pandas numbers the columns of a frame that has no names.
+        counted = [cell for cell in filled if self._is_value(cell)]
+        if len(counted) > 1 and counted == [str(number) for number in range(len(counted))]:
+            return None
+        if not counted:
+            return True
+        n_values = sum(map(self._is_value, cells))
+        return False if n_values >= self._n_features else None

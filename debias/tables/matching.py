@@ -1,0 +1,136 @@
+"""Which of a file's columns are the wanted ones."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from difflib import get_close_matches
+
+from debias.errors import DataError
+from debias.tables.request import Notify, Request
+
+_MAX_LISTED = 8
+
+
+def fold(name: str) -> str:
+    """A name without what spreadsheets, databases and NumPy's `# ` change in it."""
+    return re.sub(r'^#\s|[\s_"]', "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(repr(name[:40]) for name in names[:_MAX_LISTED]) + more
+
+
+def match(names: Sequence[str], found: Sequence[str], where: str) -> dict[str, int]:
+    """The position among `found` of each name that is there. The closest spelling wins."""
+    positions: dict[str, int] = {}
+    spellings: tuple[Callable[[str], str], ...] = (str, str.strip, fold)
+    for spell in spellings:
+        taken = set(positions.values())
+        free, wanted = defaultdict(list), defaultdict(list)
+        for position, name in enumerate(found):
+            if position not in taken:
+                free[spell(name)].append(position)
+        for name in dict.fromkeys(names):
+            if name not in positions:
+                wanted[spell(name)].append(name)
+        for key in (key for key in wanted if key in free):
+            if len(free[key]) > 1 or len(wanted[key]) > 1:
+                raise DataError(
+                    f"In {where}, it is unclear which of {listed([found[i] for i in free[key]])} "
+                    f"is {listed(wanted[key])}. Rename a column, or leave one out by its number "
+                    f"with --ignore {free[key][-1] + 1}."
+                )
+            positions[wanted[key][0]] = free[key][0]
+    return positions
+
+
+class Matcher:
+    """Finds the wanted columns in one file after another."""
+
+    def __init__(self, request: Request, ignore: Sequence[str], notify: Notify) -> None:
+        self._request, self._ignore, self._notify = request, ignore, notify
+        # A model without names takes the first file's, so later files may have another order.
+        own_names = tuple(column.name for column in request.features)
+        self.feature_names = own_names if request.is_named else request.found_names
+
+    def locate(
+        self, header: Sequence[str], implied: Collection[str], where: str, *, has_header: bool
+    ) -> list[int]:
+        """The position of each wanted column.
+
+        `implied` columns, such as partitions, have no place in the table's order, so they are
+        found only by name. Without a header, `header` holds the columns' numbers.
+        """
+        ignored = {self._find(name, header, where) for name in self._ignore}
+        found = ["\0" if i in ignored else name for i, name in enumerate(header)]
+        extra = [self._find(column.name, header, where) for column in self._request.extra]
+        if self.feature_names and has_header:
+            features = self._by_name(self.feature_names, found, where)
+        else:
+            usable = [
+                i for i, name in enumerate(header) if i not in ignored and name not in implied
+            ]
+            features = self._by_position(usable, extra, header, where)
+            names = tuple(header[i] for i in features)
+            if has_header and len(set(map(fold, names))) == len(names):
+                self.feature_names = names
+
+        by_model_name = dict(zip(self.feature_names or (), features, strict=False))
+        positions = list(features)
+        for column, position in zip(self._request.extra, extra, strict=True):
+            position = by_model_name.get(column.name) if position is None else position
+            if position is None:
+                raise _absent([column.name], header, where, "Check the name")
+            positions.append(position)
+        return positions
+
+    def _find(self, name: str, header: Sequence[str], where: str) -> int | None:
+        """A column that the user gave by name, or by its number from 1."""
+        position = match([name], header, where).get(name)
+        if position is None and name.isdecimal() and 1 <= int(name) <= len(header):
+            return int(name) - 1
+        return position
+
+    def _by_name(self, names: Sequence[str], found: list[str], where: str) -> list[int]:
+        positions = match(names, found, where)
+        if absent := [name for name in names if name not in positions]:
+            others = [name for i, name in enumerate(found) if i not in positions.values()]
+            needs = "The model needs" if self._request.is_named else "The first file gave the model"
+            remedy = f"{needs} {len(names)} columns; add it or rename an existing one"
+            if not positions:
+                remedy += ", or say how the file is laid out with --delimiter or --no-header"
+            raise _absent(absent, [name for name in others if name != "\0"], where, remedy)
+        return [positions[name] for name in names]
+
+    def _by_position(
+        self, usable: list[int], extra: list[int | None], header: Sequence[str], where: str
+    ) -> list[int]:
+        n_features = len(self._request.features)
+        targets = [i for i, c in zip(extra, self._request.extra, strict=True) if c.kind == "number"]
+        usable = [i for i in usable if i not in targets]
+        if len(usable) == n_features:
+            return usable
+        cause = f"{where} has no header" if self.feature_names else "The model has no feature names"
+        if len(rest := [i for i in usable if i not in extra]) == n_features:
+            self._notify(
+                f"{cause}, so the columns that no flag names are taken as the features, in their "
+                f"order: {listed([header[i] for i in rest])}. To choose them yourself, name the "
+                "others with --ignore."
+            )
+            return rest
+        remedy = "Name each column that is no feature with --ignore, by its name or number"
+        if len(usable) < n_features:
+            remedy = "Give all the training columns in their order, or check --delimiter"
+        raise DataError(
+            f"{cause}, so columns go by position. The model takes {n_features}, and {where} has "
+            f"{len(usable)}: {listed([header[i] for i in usable])}. {remedy}."
+        )
+
+
+def _absent(names: list[str], others: Sequence[str], where: str, remedy: str) -> DataError:
+    more = f" (and {len(names) - 1} more)" if len(names) > 1 else ""
+    similar = get_close_matches(names[0], others, n=1)
+    hint = f"which has {listed(similar or others)}" if others else "which has no other columns"
+    return DataError(f"Column {names[0]!r}{more} is missing from {where}, {hint}. {remedy}.")

@@ -1,0 +1,91 @@
+"""A file's bytes, decompressed. Content decides what a file is, since pipes have no extension."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
+
+from debias.errors import DataError
+from debias.tables.files import DataFile
+
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+_OTHER_FORMATS = {
+    rb"PK\x03\x04": "an Excel workbook or a zip archive",
+    rb"\xd0\xcf\x11\xe0": "an old Excel workbook",
+    rb"\x28\xb5\x2f\xfd": "compressed with zstd",
+    rb"ARROW1": "an Arrow or Feather file",
+    rb"\x93NUMPY": "a NumPy file",
+    rb"\x80[\x02-\x05]": "a pickle",
+    rb'\s*\[?\s*\{\s*"': "JSON",
+    rb"version https://git-lfs": "a Git LFS pointer",
+}
+_START_BYTES = 256
+
+
+class Opened(NamedTuple):
+    stream: BinaryIO
+    start: bytes  # the stream's first bytes, which it will give again
+    is_direct: bool  # the stream is the file on disk, as it stands
+    bytes_read: Callable[[], int]  # of the file on disk
+
+    @property
+    def is_parquet(self) -> bool:
+        # The magic bytes alone could begin a header, but the structure after them could not.
+        return re.match(rb"PAR1[\x00-\x08\x15]", self.start) is not None
+
+
+class _Rewound(io.RawIOBase):
+    """Looks at the start of a stream that cannot seek."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self.start = self._unread = stream.read(_START_BYTES)
+        self.n_bytes, self._stream = 0, stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._unread[: len(buffer)] or self._stream.read(len(buffer))
+        self._unread = self._unread[len(data) :]
+        buffer[: len(data)] = data
+        self.n_bytes += len(data)
+        return len(data)
+
+
+@contextmanager
+def open_bytes(file: DataFile) -> Iterator[Opened]:
+    try:
+        with open(file.path or 0, "rb", closefd=file.path is not None) as source:
+            raw = plain = _Rewound(source)
+            for magic, decompress in _DECOMPRESSORS.items():
+                if re.match(magic, raw.start):
+                    plain = _Rewound(decompress(io.BufferedReader(raw)))
+            _refuse_other_formats(file, plain.start)
+            is_direct = plain is raw and file.size is not None
+            yield Opened(io.BufferedReader(plain), plain.start, is_direct, lambda: raw.n_bytes)
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        if reason := getattr(error, "strerror", None):
+            raise DataError(f"Cannot read {file.name}: {reason}.") from error
+        raise damaged(file, error) from error
+
+
+def damaged(file: DataFile, error: Exception) -> DataError:
+    return DataError(f"{file.name} is truncated or damaged ({error}). Copy or save it again.")
+
+
+def _refuse_other_formats(file: DataFile, start: bytes) -> None:
+    for magic, kind in _OTHER_FORMATS.items():
+        if re.match(magic, start):
+            raise DataError(
+                f"{file.name} is {kind}. Save the table as CSV, TSV or Parquet; "
+                "gzip, bzip2 and xz are read too."
+            )

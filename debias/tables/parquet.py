@@ -1,0 +1,69 @@
+"""Parquet files, a few pages at a time however large their row groups are."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from debias.errors import DataError
+from debias.tables.files import DataFile
+from debias.tables.opening import Opened, damaged
+from debias.tables.request import Cells
+
+BATCH_ROWS = 65_536
+_BATCH_CELLS = 2**21
+_BUFFER_BYTES = 2**16
+
+
+class ParquetFile:
+    has_header = True
+    delimiter = None
+
+    def __init__(self, opened: Opened, file: DataFile, cleanup: ExitStack) -> None:
+        self._file, source = file, str(file.path)
+        if not opened.is_direct:  # the index is at the end, which a pipe cannot seek to
+            copy = cleanup.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+            shutil.copyfileobj(opened.stream, copy)
+            copy.flush()
+            source = copy.name
+        try:
+            self._reader = pyarrow.parquet.ParquetFile(
+                cleanup.enter_context(pa.OSFile(source)),
+                buffer_size=_BUFFER_BYTES,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+            self._schema = self._reader.schema_arrow
+        except pa.ArrowException as error:
+            raise damaged(file, error) from error
+        self.header: list[str] = self._schema.names
+        # pandas stores its index as a column, but a model never saw it as one.
+        index = (self._schema.pandas_metadata or {}).get("index_columns", [])
+        self.implied = {name for name in index if isinstance(name, str)}
+
+    def batches(self, positions: Sequence[int]) -> Iterator[Cells]:
+        names = [self.header[position] for position in positions]
+        distinct = list(dict.fromkeys(names))
+        if repeated := [name for name in distinct if self.header.count(name) > 1]:
+            raise DataError(f"{self._file.name} has two columns named {repeated[0]!r}. Rename one.")
+        n_rows, done = self._reader.metadata.num_rows, 0
+        if not n_rows:
+            empty = [pa.array([], self._schema.field(name).type) for name in names]
+            yield Cells(empty, partial(_place, 0), self._file.size or 0)
+            return
+        size = max(1, min(BATCH_ROWS, _BATCH_CELLS // max(len(distinct), 1)))
+        try:
+            for batch in self._reader.iter_batches(size, columns=distinct, use_threads=False):
+                place, done = partial(_place, done), done + len(batch)
+                bytes_read = (self._file.size or 0) * done // n_rows
+                yield Cells([batch.column(name) for name in names], place, bytes_read)
+        except pa.ArrowException as error:
+            raise damaged(self._file, error) from error
+
+
+def _place(rows_before: int, row: int) -> str:
+    return f"row {rows_before + row + 1}"

@@ -1,0 +1,78 @@
+"""What a caller wants from data files, and what the user said about how they were saved."""
+
+import codecs
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import pyarrow as pa
+
+from debias.errors import DebiasError
+
+# Tells the user of a choice that was made for them.
+Notify: TypeAlias = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column to read.
+
+    "number" and "label" are a model's inputs. "either" is one whose type the model does not show,
+    so its first cells decide. "verbatim" is passed through.
+    """
+
+    name: str
+    kind: Literal["number", "label", "either", "verbatim"] = "number"
+    labels: tuple[Any, ...] = ()  # the categories that the model knows
+    allows_other_labels: bool = True
+    allows_missing: bool = True
+    largest: float = float("inf")  # the largest magnitude that the model takes
+
+
+@dataclass(frozen=True)
+class Request:
+    features: tuple[Column, ...]
+    is_named: bool  # otherwise the features can only be found by position
+    extra: tuple[Column, ...] = ()
+    found_names: tuple[str, ...] | None = None  # what an earlier file called unnamed features
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.features + self.extra
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """None leaves a choice to the file's own evidence."""
+
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    missing: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    keep_blank_rows: bool = False
+
+    def __post_init__(self) -> None:
+        delimiter = self.delimiter
+        if delimiter is not None and not (
+            len(delimiter) == 1 and delimiter.isascii() and delimiter not in '"\r\n\0'
+        ):
+            raise DebiasError(
+                f"--delimiter is {delimiter!r}. Give one ASCII character, such as ';', or 'tab'."
+            )
+        try:
+            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except LookupError:
+            raise DebiasError(
+                f"--encoding is {self.encoding!r}, which is no known text encoding. "
+                "Give a name such as utf-8, utf-16, cp1252 or shift_jis."
+            ) from None
+
+
+class Cells(NamedTuple):
+    """Some rows of the wanted columns, as the file stores them."""
+
+    columns: Sequence[pa.Array]
+    place: Callable[[int], str]  # where a row is in its file: "line 7" or "row 7"
+    bytes_read: int

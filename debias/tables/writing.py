@@ -1,0 +1,186 @@
+"""CSV, TSV and Parquet output, a batch at a time."""
+
+import csv
+import errno
+import gzip
+import io
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from debias.atomic import whole_file
+from debias.errors import DataError, DebiasError
+from debias.tables.cells import is_text
+
+Format: TypeAlias = Literal["csv", "tsv", "parquet"]
+
+_FORMATS: dict[str, Format] = {
+    ".csv": "csv",
+    ".csv.gz": "csv",
+    ".tsv": "tsv",
+    ".tsv.gz": "tsv",
+    ".parquet": "parquet",
+}
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_FORMULA = r"^(\s*[=+@-]\s*\S|[\t\r])"
+_SIGNED_NUMBER = r"^\s*[+-][.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?\s*$"
+
+
+def format_of(path: Path) -> Format | None:
+    name = path.name.lower()
+    return next((kind for ending, kind in _FORMATS.items() if name.endswith(ending)), None)
+
+
+class Writer:
+    """The first table fixes the columns."""
+
+    def __init__(self, sink: Any, kind: Format, raw_text: bool) -> None:
+        self._sink, self._kind, self._raw_text = sink, kind, raw_text
+        self._parquet: Any = None
+        self._empty: pa.Table | None = None
+        self._has_header = False
+
+    def write(self, table: pa.Table) -> None:
+        if self._kind != "parquet":
+            self._write_text(table)
+        elif len(table):
+            self._write_parquet(table)
+        elif self._empty is None:  # a file without rows may not know its types, so it waits
+            self._empty = table
+
+    def close(self) -> None:
+        if self._parquet is None and self._empty is not None:
+            self._write_parquet(self._empty)
+        if self._parquet is not None:
+            self._parquet.close()
+
+    def _write_parquet(self, table: pa.Table) -> None:
+        if self._parquet is None:
+            # Scores rarely repeat, so a dictionary of them would only cost time.
+            repeating = [
+                field.name for field in table.schema if not pa.types.is_floating(field.type)
+            ]
+            self._parquet = pyarrow.parquet.ParquetWriter(
+                self._sink, table.schema, use_dictionary=repeating
+            )
+        schema = self._parquet.schema
+        self._parquet.write_table(
+            pa.table(list(map(_conform, table.columns, schema)), schema=schema)
+        )
+
+    def _write_text(self, table: pa.Table) -> None:
+        delimiter = "\t" if self._kind == "tsv" else ","
+        columns = list(map(self._as_cells, table.columns, table.column_names))
+        if not self._has_header:
+            names = self._as_cells(pa.array(table.column_names), "").to_pylist()
+            line = io.StringIO()  # Arrow would put quotes around every name
+            csv.writer(line, delimiter=delimiter).writerow(names)
+            self._sink.write(line.getvalue().removesuffix("\r\n").encode() + b"\n")
+            self._has_header = True
+        text = pa.BufferOutputStream()
+        options = pyarrow.csv.WriteOptions(include_header=False, delimiter=delimiter)
+        pyarrow.csv.write_csv(pa.table(columns, table.column_names), text, options)
+        self._sink.write(text.getvalue())
+
+    def _as_cells(self, column: Any, name: str) -> Any:
+        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+            return column.cast(kind)
+        try:
+            text = column.cast(pa.string())
+        except pa.ArrowException as error:
+            raise DataError(
+                f"Column {name!r} has type {kind}, which {self._kind.upper()} cannot hold. "
+                "Write Parquet, or leave the column out."
+            ) from error
+        return text if self._raw_text else _defuse(text)
+
+
+def _defuse(text: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
+    would_run = pc.match_substring_regex(text, _FORMULA)
+    if not pc.any(would_run).as_py():
+        return text
+    would_run = pc.and_not(would_run, pc.match_substring_regex(text, _SIGNED_NUMBER))
+    return pc.if_else(would_run, pc.binary_join_element_wise("'", text, ""), text)
+
+
+def _conform(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
+    """A later file's column in the first file's type, if that changes no value."""
+    if column.type == field.type:
+        return column
+    with suppress(pa.ArrowException):
+        cast = column.cast(field.type)
+        if column.null_count == len(column):
+            return cast
+        if _holds_text(column.type) == _holds_text(field.type) and (
+            _holds_text(field.type) or cast.cast(column.type).equals(column)
+        ):
+            return cast
+    raise DataError(
+        f"Column {field.name!r} has type {field.type} in the first file and {column.type} in a "
+        "later one, and a Parquet file holds only one type. Write CSV or a folder of parts."
+    )
+
+
+def _holds_text(kind: pa.DataType) -> bool:
+    return is_text(kind.value_type if pa.types.is_dictionary(kind) else kind)
+
+
+@contextmanager
+def stream_writer(sink: Any, kind: Format, *, raw_text: bool = False) -> Iterator[Writer]:
+    """Write to an open binary stream. After a failure, Parquet gets no footer to pass as whole."""
+    gate = _Gate(sink)
+    writer = Writer(gate, kind, raw_text)
+    try:
+        yield writer
+    except BaseException:
+        gate.is_shut = True
+        with suppress(Exception):
+            writer.close()
+        raise
+    writer.close()
+
+
+class _Gate(io.RawIOBase):
+    """Arrow writes a Parquet footer however its writer ends, unless the bytes go nowhere."""
+
+    def __init__(self, sink: Any) -> None:
+        self._sink, self.is_shut = sink, False
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        if not self.is_shut:
+            self._sink.write(data)
+        return len(data)
+
+
+@contextmanager
+def open_writer(path: Path, *, raw_text: bool = False) -> Iterator[Writer]:
+    """Write a file in the format of its extension. It appears whole or not at all."""
+    if (kind := format_of(path)) is None:
+        raise DebiasError(
+            f"Cannot tell which format {path} should have. End it in {', '.join(_FORMATS)}."
+        )
+    try:
+        with whole_file(path) as partial, ExitStack() as stack:
+            sink: Any = stack.enter_context(partial.open("wb"))
+            if path.suffix.lower() == ".gz":
+                # With no name and no time, the same rows give the same bytes.
+                sink = stack.enter_context(gzip.GzipFile("", "wb", 6, sink, mtime=0))
+            yield stack.enter_context(stream_writer(sink, kind, raw_text=raw_text))
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise DebiasError(
+            f"Cannot write {path}: {os.strerror(error.errno)}. Make room, or write elsewhere."
+        ) from error
