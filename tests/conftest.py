@@ -46,7 +46,7 @@ def table(shared_data):
     import pandas as pd
 
     def read(name):
-        frame = pd.read_csv(shared_data / "tables" / f"{name}.csv", float_precision="round_trip")
+        frame = pd.read_csv(shared_data / "tables" / f"{name}.csv")
         return frame.drop(columns="target"), frame["target"]
 
     return read

@@ -11,12 +11,16 @@ import numpy as np
 
 from debias.nodes import Array, Ensemble, Placement, Training, Trees
 from debias.zones.arrays import ZoneKind, Zones
+from debias.zones.lattice import decimal_step, scaled_step
 
 Thresholds: TypeAlias = Literal["auto", "midpoint", "observed"]
 THRESHOLDS: tuple[Thresholds, ...] = get_args(Thresholds)
 
 _FLOAT32_ERROR = 2.0**-23
 _FLOAT64_ERROR = 2.0**-50  # a few steps, for the arithmetic of a scaler
+# The number of training values that all the ties of a continuous feature may be expected to hold.
+_MAX_RISK = 0.01
+_ROWS_IF_UNKNOWN = 10_000
 
 
 def placements(trees: Trees, thresholds: Thresholds) -> Array:
@@ -34,12 +38,13 @@ def find_ties(ensemble: Ensemble, thresholds: Thresholds) -> Zones:
     nodes = np.flatnonzero(is_midpoint & trees.is_numeric)
     nodes = nodes[np.argsort(trees.feature[nodes], kind="stable")]
 
+    n_rows = _count_rows(ensemble)
     half_width = np.full(trees.n_nodes, np.nan)
     for group in np.split(nodes, np.flatnonzero(np.diff(trees.feature[nodes])) + 1):
         if len(group):
             centres, which = np.unique(trees.centre[group], return_inverse=True)
             with np.errstate(all="ignore"):
-                widths = _half_widths(centres, ensemble.inputs.precision, ensemble.training)
+                widths = _half_widths(centres, n_rows, ensemble.inputs.precision, ensemble.training)
             half_width[group] = widths[which]
 
     has_tie = ~np.isnan(half_width)
@@ -57,28 +62,61 @@ def find_ties(ensemble: Ensemble, thresholds: Thresholds) -> Zones:
     )
 
 
-def _half_widths(centres: Array, precision: str, training: Training) -> Array:
+def _count_rows(ensemble: Ensemble) -> float:
+    """About how many rows the model was fitted on. Too many is the safe side."""
+    trees = ensemble.trees
+    counts = np.add.reduceat(np.where(trees.is_leaf, trees.count, 0), trees.tree_start[:-1])
+    if np.isnan(counts).any():
+        return _ROWS_IF_UNKNOWN
+    # A row's weight in a logistic model is at most a quarter.
+    is_weighted = not ensemble.training.counts_are_rows and ensemble.outputs.link != "identity"
+    return float(counts.max()) * (4 if is_weighted else 1)
+
+
+def _half_widths(centres: Array, n_rows: float, precision: str, training: Training) -> Array:
     """For one feature's distinct midpoints, in order. NaN means no tie at all."""
     size, last_bit = abs(centres), _last_bit(centres)
     is_float32 = precision == "float32" or _were_float32(size, last_bit)
     error = _FLOAT32_ERROR if is_float32 else _FLOAT64_ERROR
+    # A midpoint that was rounded to the inputs' precision can land on a training value.
+    is_rounded = training.rounded_midpoints or not is_float32
+    is_unsafe = training.rounded_midpoints & (size >= 2.0**23)
 
     # Near zero a midpoint carries the error of its larger neighbours. Their size is unknown, but
     # the feature's scale bounds it, and so does the last bit that survived their cancellation.
-    inherited = np.minimum(error * size.max(), np.maximum(size / 1024, 0.4 * training.smallest_gap))
-    wide = np.maximum(2 * error * size, inherited)
-    narrow = np.maximum(2 * error * size, np.minimum(inherited, 4 * last_bit))
-
+    own = error * size
+    inherited = np.minimum(own.max(), np.maximum(size / 1024, 0.4 * training.smallest_gap))
+    wide = np.maximum(2 * own, inherited)
+    narrow = np.maximum(2 * own, np.minimum(inherited, 4 * last_bit))
     # Arithmetic on whole numbers is exact, and dates and times leave no room for slack.
     is_exact = (centres % 0.5 == 0) & (wide > 2.0**-10)
-    # A midpoint that was rounded to float32 can land on a training value.
-    is_unsafe = training.rounded_midpoints & (size >= 2.0**23)
-    for width in (wide, narrow):
+
+    # One midpoint can come out of different nodes a rounding error apart. Between two global bin
+    # edges, though, there is always a training value.
+    distances, blur = np.diff(centres), narrow[:-1] + narrow[1:]
+    is_apart = distances > blur * training.node_midpoints
+    step = decimal_step(centres, narrow) or scaled_step(distances[is_apart], blur[is_apart])
+    if step:  # so no training value is nearer than that
+        width = np.minimum(np.clip(step / 64, narrow, wide), step / 2)
+        width = np.where(is_exact | (4 * own > step), 0.0, width)
+        return np.where(is_unsafe | (is_rounded & (own >= step)), np.nan, width)
+
+    # The feature may be continuous, and then two training values can lie arbitrarily close.
+    density = _density(centres[np.append(True, is_apart)], n_rows)[
+        np.cumsum(np.append(0, is_apart))
+    ]
+    for width in (wide, narrow, 0 * own):
         width = np.where(is_exact, 0.0, width)
-        if not _is_crowded(centres, width, training.node_midpoints):
+        if (density * (2 * width + is_rounded * own)).sum() <= _MAX_RISK:
             return np.where(is_unsafe, np.nan, width)
-    is_rounded = training.rounded_midpoints or (precision == "float64" and not is_float32)
-    return np.where(is_unsafe | (is_rounded & ~is_exact), np.nan, 0.0)
+    return np.full(len(centres), np.nan)
+
+
+def _density(centres: Array, n_rows: float) -> Array:
+    """Training values for each unit of the feature, if they are spread like its midpoints."""
+    spacing = np.gradient(centres) if len(centres) > 1 else np.where(centres, abs(centres), np.inf)
+    density: Array = max(n_rows / len(centres), 1) / spacing
+    return density
 
 
 def _last_bit(values: Array) -> Array:
@@ -92,14 +130,3 @@ def _were_float32(size: Array, last_bit: Array) -> bool:
     """Whether a float64 model saw float32 values: their midpoints end after about 25 bits."""
     inexact = last_bit < size * 2.0**-16
     return bool(inexact.any() and (last_bit[inexact] >= size[inexact] * 2.0**-28).mean() >= 0.75)
-
-
-def _is_crowded(centres: Array, width: Array, node_midpoints: bool) -> bool:
-    """Whether the thresholds show values so close together that a tie could hold one."""
-    if len(centres) < 2:
-        return False
-    distance = np.diff(centres) / np.maximum(width[:-1], width[1:])
-    # One midpoint can come out of different nodes a rounding error apart. Between two global bin
-    # edges, though, there is always a training value.
-    distinct = distance > (1.5 if node_midpoints else 0.0)
-    return bool((distinct & (distance <= 4)).any() or (distinct & (distance <= 16)).mean() > 0.02)
