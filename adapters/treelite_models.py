@@ -11,6 +11,7 @@ import numpy as np
 
 from debias.adapters.lightgbm_text import midpoints
 from debias.adapters.reading import iterations_to_use, parsing
+from debias.adapters.writing import EXPORT_MARK, leave_export_alone
 from debias.errors import InvalidModelError, UnsupportedModelError, missing_package
 from debias.nodes import (
     Array,
@@ -133,6 +134,8 @@ def _parse(model: Any, n_iterations: int | None) -> Ensemble:
         _read_tree(model.get_tree_accessor(i).get_field, width, int(first_output[i]))
         for i in range(min(used * per_round, model.num_tree))
     ]
+    if EXPORT_MARK in header("attributes"):
+        leave_export_alone(trees)
     trees_per_output = np.bincount([tree.output for tree in trees], minlength=per_round)
     require(
         np.ptp(trees_per_output) == 0 or not (header("average_tree_output")[0] or used < stored),
