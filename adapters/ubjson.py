@@ -1,4 +1,4 @@
-"""A decoder for UBJSON (draft 12), the binary form of an XGBoost model.
+"""UBJSON (draft 12), the binary form of an XGBoost model.
 
 It is ours because the published ones are unmaintained or default to another byte order, and
 because no length in the file may be trusted: each is checked against the bytes that remain.
@@ -16,6 +16,7 @@ _NUMBERS = {
         "iUIlLdD", ("i1", "u1", ">i2", ">i4", ">i8", ">f4", ">f8"), strict=True
     )
 }
+_MARKERS = {dtype.newbyteorder("="): bytes([marker]) for marker, dtype in _NUMBERS.items()}
 _CONSTANTS = {ord("T"): True, ord("F"): False, ord("Z"): None}
 
 
@@ -26,6 +27,33 @@ def decode(content: bytes) -> Any:
     if decoder.position != len(content):
         raise ValueError(f"unexpected data at byte {decoder.position}")
     return document
+
+
+def encode(value: Any) -> bytes:
+    """Dicts, lists, text, whole numbers and NumPy vectors, in the forms that XGBoost reads."""
+    match value:
+        case dict():
+            return b"{%b}" % b"".join(_text(key) + encode(item) for key, item in value.items())
+        case list():
+            return b"[#" + _integer(len(value)) + b"".join(map(encode, value))
+        case np.ndarray():
+            # Only a byte can be unsigned, so wider numbers go as the signed ones of their bits.
+            marker = _MARKERS.get(value.dtype) or _MARKERS[np.dtype(f"i{value.itemsize}")]
+            big_endian = value.astype(value.dtype.newbyteorder(">")).tobytes()
+            return b"[$" + marker + b"#" + _integer(len(value)) + big_endian
+        case str():
+            return b"S" + _text(value)
+        case int():
+            return _integer(value)
+    raise TypeError(f"an XGBoost document holds no {type(value).__name__}")
+
+
+def _integer(number: int) -> bytes:
+    return b"L" + number.to_bytes(8, signed=True)
+
+
+def _text(text: str) -> bytes:
+    return _integer(len(text.encode())) + text.encode()
 
 
 class _Decoder:

@@ -45,6 +45,7 @@ _OBJECTIVES: dict[Link, tuple[str, ...]] = {
     "softmax": ("multi:softprob", "multi:softmax"),
 }
 _LINKS = {name: link for link, names in _OBJECTIVES.items() for name in names}
+_LABEL_TYPES = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), start=9))
 _SORTS_QUANTILES_SINCE = (3, 4, 0)
 _STORES_WHOLE_LABELS_SINCE = (3, 4, 0)
 
@@ -253,10 +254,15 @@ def _inputs(learner: Any, model: Any, version: tuple[int, ...]) -> Inputs:
     )
 
 
+def label_values(encoded: Any) -> Array:
+    """A table's numbers, or its text as bytes. UBJSON stores unsigned numbers as signed ones."""
+    return _integers(encoded["values"]).astype(_LABEL_TYPES[encoded.get("type", 9)])
+
+
 def _labels(encoded: Any, version: tuple[int, ...]) -> tuple[Label, ...]:
     if "offsets" not in encoded:
-        return tuple(np.asarray(encoded["values"]).tolist())
-    text = _integers(encoded["values"]).astype(np.uint8).tobytes()
+        return tuple(label_values(encoded).tolist())
+    text = label_values(encoded).tobytes()
     if version < _STORES_WHOLE_LABELS_SINCE and not text.isascii():
         return ()  # cut short when they were saved, so only codes can be trusted
     offsets = _integers(encoded["offsets"])

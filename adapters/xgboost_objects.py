@@ -35,7 +35,7 @@ def read_file(content: bytes, n_iterations: int | None) -> tuple[Ensemble, Sourc
 
         return xgboost.Booster(model_file=bytearray(content))
 
-    return ensemble, Source(scores=_scores_of(load_booster, ensemble))
+    return ensemble, Source(scores=scores_of(load_booster, ensemble))
 
 
 def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
@@ -75,7 +75,7 @@ def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
         )
         outputs = _wrapper_outputs(model, outputs)
     ensemble = replace(ensemble, outputs=outputs)
-    return ensemble, Source(scores=_scores_of(lambda: booster, ensemble))
+    return ensemble, Source(scores=scores_of(lambda: booster, ensemble))
 
 
 def _wrapper_outputs(model: Any, outputs: Outputs) -> Outputs:
@@ -96,7 +96,7 @@ def _wrapper_outputs(model: Any, outputs: Outputs) -> Outputs:
     )
 
 
-def _scores_of(get_booster: Callable[[], Any], ensemble: Ensemble) -> Callable[[Any], Any]:
+def scores_of(get_booster: Callable[[], Any], ensemble: Ensemble) -> Callable[[Any], Any]:
     missing = ensemble.inputs.missing_value
 
     def scores(X: Any) -> Any:

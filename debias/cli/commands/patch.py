@@ -1,8 +1,89 @@
 """`debias patch`."""
 
-from debias.cli.data import DataFlags
-from debias.cli.model import ModelFlags, ModelPath
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from debias.atomic import whole_file
+from debias.cli.data import DataFlags, read_batches
+from debias.cli.model import ModelFlags, ModelPath, open_patched
+from debias.errors import DebiasError
+from debias.terminal import printable, say
+
+if TYPE_CHECKING:
+    from debias.patched import PatchedModel
 
 
-def patch(model: ModelPath, *, flags: ModelFlags, data_flags: DataFlags) -> None:
-    raise NotImplementedError
+def patch(
+    model: ModelPath,
+    *,
+    output: Annotated[
+        Path,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="By its extension: .debias, or an export for XGBoost (.json, .ubj), "
+            "LightGBM (.txt), ONNX Runtime (.onnx) or treelite (.tl).",
+        ),
+    ],
+    verify_on: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="DATA", help="Rows on which OUT must match the patched model. Repeatable."
+        ),
+    ] = None,
+    flags: ModelFlags,
+    data_flags: DataFlags,
+) -> None:
+    """Write the corrected model: a .debias file, or one that a stock runtime loads unchanged.
+
+    An export is verified in its runtime first, and its default method is 'operators'.
+    """
+    from debias.exporting import export
+    from debias.exporting.formats import EXTENSIONS
+    from debias.wrapping import wrap
+
+    extension = output.suffix.lower()
+    if extension not in (known := (".debias", *EXTENSIONS)):
+        raise DebiasError(
+            f"The extension of {output} names no format. End it in {', '.join(known)}."
+        )
+    _check_is_no_input(output, [model, *map(Path, [*(flags.train or ()), *(verify_on or ())])])
+
+    patched = open_patched(model, flags, data_flags)
+    batches = None
+    if verify_on:
+        batches = (batch.features for batch in read_batches(verify_on, patched, data_flags))
+    if extension == ".debias":
+        lines = _save(patched, output, batches)
+    else:
+        if flags.method is None and patched.method == "branches":
+            say("Using --method operators, because 'branches' has no compact form in a runtime.")
+            patched = wrap(patched, method="operators")
+        lines = list(export(patched, output, verify_on=batches).lines)
+    for line in lines:
+        print(printable(line))
+
+
+def _check_is_no_input(output: Path, inputs: Sequence[Path]) -> None:
+    if not output.exists():
+        return
+    for path in filter(Path.exists, inputs):
+        if output.samefile(path) or output.resolve().is_relative_to(path.resolve()):
+            raise DebiasError(f"{output} is an input of this command. Write to another file.")
+
+
+def _save(patched: "PatchedModel", output: Path, batches: Iterator[Any] | None) -> list[str]:
+    from debias.exporting.verifying import compare_with_saved
+    from debias.wrapping import load
+
+    lines = [f"Wrote {output}: {patched!r}."]
+    with whole_file(output) as partial:
+        patched.save(partial)
+        if batches is not None:
+            n_rows = compare_with_saved(patched, load(partial), batches)
+            lines.append(f"Loaded again, it gives the same scores on your {n_rows:,} rows.")
+    return lines

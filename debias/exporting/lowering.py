@@ -1,0 +1,96 @@
+"""From zones to plain trees, in which every split has one cut."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from debias.adapters.writing import PlainModel, tree_spans
+from debias.errors import DebiasError
+from debias.exporting.columns import Columns
+from debias.nodes import Array, LinearLeaf, Placement, RawTree, Trees, assemble
+from debias.patch import Patch
+from debias.zones import routings
+
+
+def check_exportable(patch: Patch) -> None:
+    if patch.method == "branches":
+        raise DebiasError(
+            "method='branches' has no compact form in any runtime. Export method='operators', "
+            "which is the same at a tie unless a path meets two, and splits a gap evenly: "
+            "debias.wrap(patched, method='operators'), or --method operators."
+        )
+
+
+def lower(patch: Patch, columns: Columns) -> PlainModel:
+    """Each tree once for each of the method's passes, unless these agree on all of its cuts."""
+    trees = patch.ensemble.trees
+    passes = [routing.left_up_to for routing in routings(trees, patch.zones, patch.method)]
+    plain_trees, source_tree = [], []
+    for tree, span in enumerate(tree_spans(trees)):
+        cuts = [cut[span] for cut in passes]
+        if np.array_equal(cuts[0], cuts[-1], equal_nan=True):
+            cuts = cuts[:1]
+        for cut in cuts:
+            plain = _plain_tree(trees, tree, span, cut, columns)
+            if patch.ensemble.outputs.combine == "sum":
+                plain = _with_leaves_times(plain, 1 / len(cuts))
+            else:
+                plain.weight /= len(cuts)
+            plain_trees.append(plain)
+            source_tree.append(tree)
+    ensemble = replace(patch.ensemble, trees=assemble(plain_trees), inputs=columns.inputs)
+    return PlainModel(ensemble, np.array(source_tree), patch.method)
+
+
+def _plain_tree(trees: Trees, tree: int, span: slice, cut: Array, columns: Columns) -> RawTree:
+    start, feature = span.start, trees.feature[span]
+    missing_goes_left = trees.missing_goes_left[span]
+    # No threshold sends every value right, so such a split changes sides and sends all left.
+    swap = np.isnan(cut) & trees.is_numeric[span]
+
+    categories = {}
+    for node in np.flatnonzero(trees.is_categorical[span]).tolist():
+        codes = trees.categories_of(start + node)
+        if (labels := columns.labels.get(feature[node])) is None:
+            categories[node] = codes
+        else:
+            # An unknown label counts as missing, so the list names the side that missing avoids.
+            swap[node] = missing_goes_left[node]
+            categories[node] = labels[np.isin(np.arange(len(labels)), codes) != swap[node]]
+
+    left = trees.left[span] - start
+    return RawTree(
+        left=np.where(trees.is_leaf[span], -1, left + swap),
+        right=left + ~swap,
+        feature=feature,
+        threshold=np.where(swap, np.inf, cut),
+        value=trees.value[span],
+        missing_goes_left=missing_goes_left ^ swap,
+        placement=Placement.NONE,
+        missing_rule=trees.missing_rule[span],
+        count=trees.count[span],
+        output=int(trees.tree_output[tree]),
+        weight=float(trees.tree_weight[tree]),
+        categories=categories,
+        linear=_linear_leaves(trees, span),
+    )
+
+
+def _linear_leaves(trees: Trees, span: slice) -> dict[int, LinearLeaf]:
+    first, last = np.searchsorted(trees.linear_node, [span.start, span.stop])
+    leaves = {}
+    for node in np.unique(trees.linear_node[first:last]).tolist():
+        terms = first + np.flatnonzero(trees.linear_node[first:last] == node)
+        features, coefficients = trees.linear_feature[terms], trees.linear_coefficient[terms]
+        leaves[node - span.start] = LinearLeaf(
+            coefficients[features < 0].sum(), features[features >= 0], coefficients[features >= 0]
+        )
+    return leaves
+
+
+def _with_leaves_times(tree: RawTree, share: float) -> RawTree:
+    linear = {
+        node: LinearLeaf(leaf.constant * share, leaf.features, leaf.coefficients * share)
+        for node, leaf in tree.linear.items()
+    }
+    return replace(tree, value=tree.value * share, linear=linear)

@@ -1,0 +1,91 @@
+"""Rows at and beside the edges of zones, each steered down to its split."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from debias.nodes import Array, Ensemble
+from debias.zones import ZoneKind, Zones
+
+_MAX_SPLITS_WITH_ZONE = 3000
+_MAX_OTHER_SPLITS = 1000
+_CELLS_A_BLOCK = 2**22
+_MAX_CELLS = 2**27  # a very wide model gets fewer rows
+
+
+class Probes:
+    """Categories come as codes. The same model always gets the same rows."""
+
+    def __init__(self, ensemble: Ensemble, zones: Zones) -> None:
+        self._trees, self._inputs, self._zones = ensemble.trees, ensemble.inputs, zones
+        self._rng = np.random.default_rng(0)
+        self._edges = self._find_edges()
+
+    def blocks(self) -> Iterator[Array]:
+        trees, width = self._trees, self._inputs.n_features
+        has_zone = self._zones.kind != ZoneKind.NONE
+        with_zone = self._rng.permutation(np.flatnonzero(has_zone))
+        others = self._rng.permutation(np.flatnonzero(~has_zone & ~trees.is_leaf))
+        splits = np.concatenate([with_zone[:_MAX_SPLITS_WITH_ZONE], others[:_MAX_OTHER_SPLITS]])
+        if not len(splits):
+            yield np.zeros((1, width))
+
+        # Missing, zero and the number that stands for missing each have rules of their own.
+        stand_in = self._inputs.missing_value
+        special = [np.nan, 0.0] if stand_in is None else [np.nan, 0.0, stand_in]
+        values = np.hstack([self._edges[splits], np.tile(special, (len(splits), 1))])
+        nodes = np.repeat(splits, values.shape[1])[: max(values.shape[1], _MAX_CELLS // width)]
+        size = max(1, _CELLS_A_BLOCK // width)
+        for start in range(0, len(nodes), size):
+            part = nodes[start : start + size]
+            rows = self._random_rows(len(part))
+            rows[np.arange(len(part)), trees.feature[part]] = values.ravel()[start:][: len(part)]
+            self._steer(rows, part)
+            yield rows
+
+    def _find_edges(self) -> Array:
+        """For each node: the last value that goes left, the zone's ends, the first to go right."""
+        trees, dtype = self._trees, np.dtype(self._inputs.precision).type
+        edges = []
+        for bound in (self._zones.left_up_to, self._zones.right_above):
+            with np.errstate(over="ignore"):
+                nearest = bound.astype(dtype)
+                at = np.where(nearest > bound, np.nextafter(nearest, dtype(-np.inf)), nearest)
+                edges += [at, np.nextafter(at, dtype(np.inf))]
+        table: Array = np.column_stack(edges).astype(np.float64)
+        # Where all present values take one side, only a missing value takes the other.
+        table[self._zones.right_above == np.inf] = 0.0, 1.0, 1.0, np.nan
+        table[np.isnan(self._zones.left_up_to)] = np.nan, -1.0, -1.0, 0.0
+        table[np.isinf(table)] = 0.0
+
+        for node in np.flatnonzero(trees.is_categorical).tolist():
+            codes = trees.categories_of(node)
+            unlisted = np.setdiff1d(np.arange(len(codes) + 1), codes)[0]
+            first, last = (codes[0], codes[-1]) if len(codes) else (np.nan, np.nan)
+            table[node] = first, last, last + 1, unlisted
+        return table
+
+    def _random_rows(self, n_rows: int) -> Array:
+        """Each value lies beside some zone of its feature, so that paths meet many."""
+        splits = np.flatnonzero(~self._trees.is_leaf)
+        splits = splits[np.argsort(self._trees.feature[splits], kind="stable")]
+        used, first, count = np.unique(
+            self._trees.feature[splits], return_index=True, return_counts=True
+        )
+        nodes = splits[first + self._rng.integers(count, size=(n_rows, len(used)))]
+        rows = np.zeros((n_rows, self._inputs.n_features))
+        rows[:, used] = self._edges[nodes, self._rng.integers(4, size=nodes.shape)]
+        return rows
+
+    def _steer(self, rows: Array, nodes: Array) -> None:
+        """Climb from each row's node, and move the values that an ancestor would send astray."""
+        trees, row = self._trees, np.arange(len(nodes))
+        probed = trees.feature[nodes]  # this value is the point of the row, so it stays
+        while len(row := row[trees.parent[nodes] >= 0]):
+            children = nodes[trees.parent[nodes] >= 0]
+            nodes = trees.parent[children]
+            feature, goes_left = trees.feature[nodes], trees.left[nodes] == children
+            found, wanted = rows[row, feature], self._edges[nodes, np.where(goes_left, 0, 3)]
+            is_on_its_side = np.where(goes_left, found <= wanted, found >= wanted)
+            stays = (is_on_its_side & trees.is_numeric[nodes]) | (feature == probed[row])
+            rows[row, feature] = np.where(stays, found, wanted)

@@ -1,0 +1,200 @@
+"""Holds a written file, in its own runtime, to the patched model."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from debias import links
+from debias.adapters.writing import Answers, Runtime
+from debias.errors import DataError, ParityError
+from debias.exporting.columns import Columns
+from debias.exporting.formats import Target
+from debias.exporting.report import Comparison
+from debias.inputs import Reader, batches_of
+from debias.nodes import Array, Ensemble
+from debias.patch import Patch
+from debias.patched import PatchedModel, PatchedTrees
+from debias.predictor import Predictor
+
+TOLERANCE = 1e-5  # of the output's scale
+_SINGLE_ROWS = 200
+_BLOCK_ROWS = 65_536
+# Twice a float32's largest step, relative to its value. Errors of adding grow as a random walk.
+_FLOAT32_SLACK = 2.0**-22
+
+
+def given_blocks(ensemble: Ensemble, X: Any) -> Iterator[Array]:
+    """The user's rows as numbers, with categories as codes."""
+    reader, n_rows = Reader(ensemble, all_columns=True), 0
+    for batch in batches_of(X):
+        rows = reader.read(batch)
+        n_rows += rows.n_rows
+        yield from map(rows.block, rows.spans(_BLOCK_ROWS))
+    _check_has_rows(n_rows)
+
+
+def compare_with_saved(patched: PatchedModel, saved: PatchedModel, batches: Iterable[Any]) -> int:
+    """A .debias file must agree to the last bit. Returns the number of rows."""
+    n_rows = 0
+    for batch in batches:
+        sums = [cast(PatchedTrees, model)._sums(batch) for model in (patched, saved)]
+        if (difference := _differences(*sums).max(initial=0)) > 0:
+            raise ParityError(
+                f"Loaded again, the model gives margins that are up to {difference:.2g} off. "
+                "No file was written. Please report this, with the model if you can."
+            )
+        n_rows += len(sums[0])
+    _check_has_rows(n_rows)
+    return n_rows
+
+
+def _check_has_rows(n_rows: int) -> None:
+    if not n_rows:
+        raise DataError("verify_on (--verify-on) holds no rows. Pass some, or leave it out.")
+
+
+class Verifier:
+    def __init__(
+        self,
+        patch: Patch,
+        columns: Columns,
+        target: Target,
+        runtime: Runtime,
+        n_trees: int,
+        n_jobs: int | None,
+    ) -> None:
+        self._columns, self._target, self._runtime = columns, target, runtime
+        self._outputs, self._n_jobs = patch.ensemble.outputs, n_jobs
+        self._n_roundings = {"sums": n_trees, "results": 1, None: 0}[target.float32]
+        self._scale = np.zeros(self._outputs.n_outputs)
+
+        # The patched model, as it reads the very numbers that the runtime gets.
+        inputs = replace(
+            patch.ensemble.inputs,
+            label_tables=tuple(tuple(labels.tolist()) for labels in columns.labels.values()),
+            labelled_features=tuple(columns.labels),
+            allows_nan=True,
+        )
+        patch = replace(patch, ensemble=replace(patch.ensemble, inputs=inputs))
+        self._patched = Predictor(patch)
+        self._branches = Predictor(replace(patch, method="branches"))
+
+    def compare(self, blocks: Iterable[Array], where: str) -> Comparison:
+        """Raise ParityError at the first row that differs, in a batch or on its own."""
+        n_rows, difference, total_distance, distance = 0, 0.0, 0.0, 0.0
+        low, high = np.inf, -np.inf
+        for block in blocks:
+            rows = self._columns.from_codes(block)
+            sums = self._patched.sums(rows, self._n_jobs)
+            expected = self._scores(sums)
+            finite = np.where(np.isfinite(expected), expected, 0.0)
+            self._scale = np.maximum(self._scale, abs(finite).max(axis=0))
+            allowed = np.maximum(TOLERANCE * self._scale, self._float32_slack(sums, expected))
+
+            numbers = n_rows + np.arange(len(rows))
+            found = self._check(self._runtime(rows), sums, allowed, numbers, where)
+            difference = max(difference, found)
+            # Runtimes take another path for a single row, and XGBoost's has stricter rules.
+            if (n_singles := min(len(rows), _SINGLE_ROWS - n_rows)) > 0:
+                picks = np.linspace(0, len(rows) - 1, n_singles).astype(np.intp)
+                singles = _joined([self._runtime(rows[pick : pick + 1]) for pick in picks])
+                alone = f"{where}, passed alone,"
+                found = self._check(singles, sums[picks], allowed[picks], numbers[picks], alone)
+                difference = max(difference, found)
+
+            branches = self._scores(self._branches.sums(rows, self._n_jobs))
+            distances = _differences(expected, branches).max(axis=1)
+            total_distance += distances.sum()
+            distance = max(distance, distances.max())
+            low, high = np.minimum(low, finite.min(axis=0)), np.maximum(high, finite.max(axis=0))
+            n_rows += len(rows)
+        return Comparison(
+            n_rows=n_rows,
+            scale=float(np.max(np.maximum(abs(low), abs(high)))),
+            spread=float(np.max(high - low)),
+            largest_difference=difference,
+            mean_from_branches=float(total_distance / n_rows),
+            largest_from_branches=float(distance),
+        )
+
+    def _scores(self, sums: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return links.scores(self._outputs, sums).astype(np.float64)
+
+    def _float32_slack(self, sums: Array, expected: Array) -> Array:
+        """How far a score moves when its margin is off by what the runtime's rounding can do.
+
+        This exceeds the tolerance only after a steep link, or a few thousand float32 additions.
+        """
+        size = abs(np.where(np.isfinite(sums), sums, 0.0)).max(axis=0)
+        error = _FLOAT32_SLACK * np.sqrt(self._n_roundings) * size
+        if self._outputs.link == "softmax":
+            scaled = error.max() * self._outputs.link_scale / self._outputs.divisor
+            return np.asarray(2 * scaled * expected * (1 - expected))
+        moved = [_differences(self._scores(sums + shift), expected) for shift in (error, -error)]
+        return np.where(np.isfinite(np.maximum(*moved)), np.maximum(*moved), 0.0)
+
+    def _check(
+        self, answers: Answers, sums: Array, allowed: Array, numbers: Array, where: str
+    ) -> float:
+        expected = self._scores(sums)
+        if answers.scores.shape != expected.shape:
+            found = f"scores of shape {answers.scores.shape} instead of {expected.shape}"
+            raise self._mismatch(found)
+        differences = _differences(answers.scores, expected)
+        if (is_off := differences > allowed).any():
+            row, output = np.argwhere(is_off)[np.argmax(differences[is_off])]
+            raise self._mismatch(
+                f"{answers.scores[row, output]:.9g} for row {numbers[row]:,} of {where} instead "
+                f"of {expected[row, output]:.9g}. That is {differences[row, output]:.2g} off, "
+                f"where {allowed[row, output]:.2g} is allowed"
+            )
+        if answers.labels is not None:
+            labels = links.labels(self._outputs, sums)
+            is_off = (answers.labels.astype(labels.dtype) != labels).any(axis=1)
+            if (is_off := is_off & ~self._is_near_draw(sums)).any():
+                row = is_off.argmax()
+                raise self._mismatch(
+                    f"the label {answers.labels[row].tolist()} for row {numbers[row]:,} of {where} "
+                    f"instead of {labels[row].tolist()}"
+                )
+        return float(differences.max())
+
+    def _is_near_draw(self, sums: Array) -> Array:
+        """Where scores within the tolerance could give another label."""
+        if self._outputs.decision == "each_score":
+            return np.asarray((abs(self._scores(sums) - 0.5) <= TOLERANCE).any(axis=1))
+        is_near = np.zeros(len(sums), np.bool_)
+        for columns in links.probabilities(self._outputs, sums):
+            is_near |= (columns >= columns.max(axis=1, keepdims=True) - TOLERANCE).sum(axis=1) > 1
+        return is_near
+
+    def _mismatch(self, found: str) -> ParityError:
+        target = self._target
+        remedy = "Please report this, with the model if you can."
+        if target.float32 and self._outputs.precision == "float64":
+            remedy = (
+                f"{target.title} gives float32 results, which may be unable to express this "
+                "float64 model. A treelite checkpoint (.tl) keeps float64."
+            )
+        return ParityError(
+            f"As {target.title} in {target.runtime_version()}, the model gives {found}. "
+            f"No file was written. {remedy}"
+        )
+
+
+def _joined(parts: list[Answers]) -> Answers:
+    labels = [part.labels for part in parts if part.labels is not None]
+    return Answers(
+        np.vstack([part.scores for part in parts]), np.vstack(labels) if labels else None
+    )
+
+
+def _differences(found: Array, expected: Array) -> Array:
+    """Infinite where only one of the two is a number."""
+    is_same = (found == expected) | (np.isnan(found) & np.isnan(expected))
+    with np.errstate(invalid="ignore"):
+        distance = abs(found - expected)
+    return np.where(is_same, 0.0, np.where(np.isnan(distance), np.inf, distance))
