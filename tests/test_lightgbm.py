@@ -1,0 +1,102 @@
+"""LightGBM's objectives, Boosters, files and inputs."""
+
+import lightgbm as lgb
+import numpy as np
+import pandas as pd
+import pytest
+import zoo
+from zoo import assert_close
+
+import debias
+
+X, Y = zoo.make_table(0, missing=0.1)
+FRESH, _ = zoo.make_table(0, missing=0.1, fresh=True)
+BINARY, THREE = Y > 0, np.digitize(Y, [-1, 1])
+OBJECTIVES = {
+    **dict.fromkeys(["regression", "regression_l1", "huber", "fair", "quantile", "mape"], Y),
+    **dict.fromkeys(["poisson", "gamma", "tweedie"], np.exp(Y / 3)),
+    **dict.fromkeys(["binary", "cross_entropy", "cross_entropy_lambda"], BINARY),
+    **dict.fromkeys(["multiclass", "multiclassova", "lambdarank", "rank_xendcg"], THREE),
+}
+
+
+def train(rows, y, rounds=4, categorical_feature="auto", **parameters):
+    small = {"verbose": -1, "min_data_in_leaf": 3, "min_data_in_bin": 1, "min_data_per_group": 3}
+    data = lgb.Dataset(rows, y, group=[len(y)], categorical_feature=categorical_feature)
+    return lgb.train(small | parameters, data, rounds)
+
+
+@pytest.mark.parametrize("forest", [{}, {"boosting": "rf", "feature_fraction": 0.7}])
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_objectives_as_booster_and_as_file(objective, forest, tmp_path):
+    classes = {"num_class": 3} if objective.startswith("multi") else {}
+    booster = train(X, OBJECTIVES[objective], objective=objective, sigmoid=0.7, **classes | forest)
+    booster.save_model(tmp_path / "model.txt")
+    for source in (booster, tmp_path / "model.txt"):
+        patched = debias.wrap(source, method="native")
+        assert_close(patched.predict(FRESH), booster.predict(FRESH))
+        assert_close(patched.predict(FRESH, raw_score=True), booster.predict(FRESH, raw_score=True))
+
+
+def test_a_custom_objective_gives_raw_scores():
+    booster = train(X, Y, objective=lambda raw, data: (raw - data.get_label(), np.ones_like(raw)))
+    assert_close(debias.wrap(booster, method="native").predict(FRESH), booster.predict(FRESH))
+
+
+def test_early_stopping():
+    data = lgb.Dataset(X, Y)
+    booster = lgb.train(
+        {"verbose": -1, "learning_rate": 0.9, "min_data_in_leaf": 2},
+        data,
+        valid_sets=[lgb.Dataset(*zoo.make_table(1), reference=data)],
+        callbacks=[lgb.early_stopping(3, verbose=False)],
+        keep_training_booster=True,
+    )
+    assert booster.best_iteration < booster.num_trees()
+    assert_close(debias.wrap(booster, X).predict(X), booster.predict(X))
+    first = debias.wrap(booster, n_iterations=1)
+    assert_close(first.predict(X), booster.predict(X, num_iteration=1))
+
+
+def test_ranker():
+    model = lgb.LGBMRanker(n_estimators=4, verbose=-1).fit(X, THREE, group=[75, 75])
+    assert_close(debias.wrap(model, method="native").predict(FRESH), model.predict(FRESH))
+
+
+def test_integers_are_float32_in_an_array_and_exact_in_a_frame():
+    booster = train(2.0**24 + np.array([[0], [1]] * 5), [0, 1] * 5)
+    rows = np.array([[2**24 + 1]])
+    assert booster.predict(rows) != booster.predict(pd.DataFrame(rows))
+    for given in (rows, rows.tolist(), pd.DataFrame(rows)):
+        assert_close(debias.wrap(booster).predict(given), booster.predict(given))
+
+
+@pytest.mark.parametrize("zero_as_missing", [False, True])
+def test_values_beside_zero_and_odd_category_codes(zero_as_missing):
+    rng = np.random.default_rng(0)
+    rows = rng.integers((-2, 0), (3, 5), (200, 2)).astype(float)
+    y = rng.normal(size=(5, 5))[tuple(rows.astype(int).T)]
+    booster = train(rows, y, categorical_feature=[1], zero_as_missing=zero_as_missing)
+    band = float(np.float32(1e-35))
+    odd = [0, -0.0, band, -band, 2 * band, -2 * band, -0.5, -1, 1.9, 77, 1e10, np.nan, np.inf]
+    grid = np.array([[a, b] for a in odd for b in odd])
+    assert_close(debias.wrap(booster, method="native").predict(grid), booster.predict(grid))
+
+
+def test_ordered_and_unknown_labels():
+    rows, y = zoo.make_table(0, labels=True)
+    rows["grade"] = pd.cut(y, 4, labels=list("DCBA"))
+    booster = train(rows, y)
+    rows["city"] = rows.city.cat.rename_categories({"a": "elsewhere"})
+    expected = booster.predict(rows)
+    for given in (rows, rows.astype({"city": str, "grade": str})):
+        assert_close(debias.wrap(booster, method="native").predict(given), expected)
+
+
+def test_tied_linear_leaves_are_averaged_at_the_rows_own_values():
+    x = np.repeat([1.0, 2, 3, 7, 8, 9], 5)
+    y = np.where(x < 5, x, 50 - 2 * x)
+    booster = train(x[:, None], y, 2, linear_tree=True, num_leaves=2, learning_rate=1)
+    sides = booster.predict([[5 - 1e-9], [5 + 1e-9]])
+    assert abs(np.diff(sides)) > 1
+    assert debias.wrap(booster).predict([[5.0]]) == pytest.approx([sides.mean()])
