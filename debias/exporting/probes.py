@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from debias.nodes import Array, Ensemble
+from debias.nodes import ZERO_BAND, Array, Ensemble
 from debias.zones import ZoneKind, Zones
 
 _MAX_SPLITS_WITH_ZONE = 3000
 _MAX_OTHER_SPLITS = 1000
+_N_FREE_ROWS = 1000
 _CELLS_A_BLOCK = 2**22
 _MAX_CELLS = 2**27  # a very wide model gets fewer rows
 
@@ -20,6 +21,9 @@ class Probes:
         self._trees, self._inputs, self._zones = ensemble.trees, ensemble.inputs, zones
         self._rng = np.random.default_rng(0)
         self._edges = self._find_edges()
+        splits, feature = np.flatnonzero(~ensemble.trees.is_leaf), ensemble.trees.feature
+        self._by_feature = splits[np.argsort(feature[splits], kind="stable")]
+        self._features = np.unique(feature[self._by_feature], return_index=True, return_counts=True)
 
     def blocks(self) -> Iterator[Array]:
         trees, width = self._trees, self._inputs.n_features
@@ -27,15 +31,15 @@ class Probes:
         with_zone = self._rng.permutation(np.flatnonzero(has_zone))
         others = self._rng.permutation(np.flatnonzero(~has_zone & ~trees.is_leaf))
         splits = np.concatenate([with_zone[:_MAX_SPLITS_WITH_ZONE], others[:_MAX_OTHER_SPLITS]])
-        if not len(splits):
-            yield np.zeros((1, width))
+        size = max(1, _CELLS_A_BLOCK // width)
+        free = self._random_rows(min(_N_FREE_ROWS, size))
+        yield np.where(self._rng.random(free.shape) < 0.05, np.nan, free)
 
         # Missing, zero and the number that stands for missing each have rules of their own.
         stand_in = self._inputs.missing_value
         special = [np.nan, 0.0] if stand_in is None else [np.nan, 0.0, stand_in]
         values = np.hstack([self._edges[splits], np.tile(special, (len(splits), 1))])
         nodes = np.repeat(splits, values.shape[1])[: max(values.shape[1], _MAX_CELLS // width)]
-        size = max(1, _CELLS_A_BLOCK // width)
         for start in range(0, len(nodes), size):
             part = nodes[start : start + size]
             rows = self._random_rows(len(part))
@@ -51,7 +55,12 @@ class Probes:
             with np.errstate(over="ignore"):
                 nearest = bound.astype(dtype)
                 at = np.where(nearest > bound, np.nextafter(nearest, dtype(-np.inf)), nearest)
-                edges += [at, np.nextafter(at, dtype(np.inf))]
+                past = np.nextafter(at, dtype(np.inf))
+            if dtype is np.float64:  # LightGBM reads the tiniest numbers as zero
+                outside = np.nextafter(ZERO_BAND, 1)
+                at = np.where(abs(at) < outside, np.where(at < 0, -outside, 0.0), at)
+                past = np.where(abs(past) < outside, np.where(past > 0, outside, 0.0), past)
+            edges += [at, past]
         table: Array = np.column_stack(edges).astype(np.float64)
         # Where all present values take one side, only a missing value takes the other.
         table[self._zones.right_above == np.inf] = 0.0, 1.0, 1.0, np.nan
@@ -61,18 +70,14 @@ class Probes:
         for node in np.flatnonzero(trees.is_categorical).tolist():
             codes = trees.categories_of(node)
             unlisted = np.setdiff1d(np.arange(len(codes) + 1), codes)[0]
-            first, last = (codes[0], codes[-1]) if len(codes) else (np.nan, np.nan)
-            table[node] = first, last, last + 1, unlisted
+            listed = self._rng.choice(codes, 3) if len(codes) else np.full(3, np.nan)
+            table[node] = listed[0], listed[1], listed[2] + 1, unlisted
         return table
 
     def _random_rows(self, n_rows: int) -> Array:
         """Each value lies beside some zone of its feature, so that paths meet many."""
-        splits = np.flatnonzero(~self._trees.is_leaf)
-        splits = splits[np.argsort(self._trees.feature[splits], kind="stable")]
-        used, first, count = np.unique(
-            self._trees.feature[splits], return_index=True, return_counts=True
-        )
-        nodes = splits[first + self._rng.integers(count, size=(n_rows, len(used)))]
+        used, first, count = self._features
+        nodes = self._by_feature[first + self._rng.integers(count, size=(n_rows, len(used)))]
         rows = np.zeros((n_rows, self._inputs.n_features))
         rows[:, used] = self._edges[nodes, self._rng.integers(4, size=nodes.shape)]
         return rows

@@ -149,7 +149,9 @@ class Verifier:
             raise self._mismatch(
                 f"{answers.scores[row, output]:.9g} for row {numbers[row]:,} of {where} instead "
                 f"of {expected[row, output]:.9g}. That is {differences[row, output]:.2g} off, "
-                f"where {allowed[row, output]:.2g} is allowed"
+                f"where {allowed[row, output]:.2g} is allowed",
+                is_out_of_range=np.isinf(answers.scores[row, output])
+                or 0 < self._scale[output] < np.finfo(np.float32).tiny,
             )
         if answers.labels is not None:
             labels = links.labels(self._outputs, sums)
@@ -171,12 +173,12 @@ class Verifier:
             is_near |= (columns >= columns.max(axis=1, keepdims=True) - TOLERANCE).sum(axis=1) > 1
         return is_near
 
-    def _mismatch(self, found: str) -> ParityError:
+    def _mismatch(self, found: str, *, is_out_of_range: bool = False) -> ParityError:
         target = self._target
         remedy = "Please report this, with the model if you can."
-        if target.float32 and self._outputs.precision == "float64":
+        if is_out_of_range and target.float32 and self._outputs.precision == "float64":
             remedy = (
-                f"{target.title} gives float32 results, which may be unable to express this "
+                f"{target.title} gives float32 results, whose range cannot hold those of this "
                 "float64 model. A treelite checkpoint (.tl) keeps float64."
             )
         return ParityError(

@@ -258,3 +258,20 @@ def serve(path, rows):
         outputs = onnxruntime.InferenceSession(path).run(None, {"X": rows.astype(np.float32)})
         return outputs[-1][:, -1]
     return xgboost.Booster(model_file=path).inplace_predict(rows, validate_features=False)
+
+
+def test_lightgbm_gaps_that_reach_into_its_band_around_zero(tmp_path):
+    rows = np.repeat([[-1e-30], [0.0], [1e-30]], 10, axis=0)
+    model = zoo.FAMILIES["lightgbm"].make("regression").fit(rows, np.sign(rows[:, 0]))
+    patched = debias.wrap(model, rows, method="operators")
+    debias.export(patched, tmp_path / "m.txt")
+    fresh = np.arange(-2, 3)[:, None] * 0.5e-30
+    served = lightgbm.Booster(model_file=tmp_path / "m.txt")
+    zoo.assert_close(served.predict(fresh), patched.predict(fresh))
+
+
+def test_float32_sums_behind_a_steep_link_warn_with_the_measured_difference(tmp_path):
+    model = xgboost.XGBRegressor(objective="reg:gamma", n_estimators=200, max_depth=1)
+    patched = debias.wrap(model.fit(X, 1e15 * TARGETS["positive"]), X, method="operators")
+    with pytest.warns(debias.DebiasWarning, match="rounds its sums to float32, which moves"):
+        debias.export(patched, tmp_path / "m.ubj")

@@ -114,3 +114,23 @@ def test_float32_that_cannot_hold_the_predictions_is_an_error(tmp_path):
     with pytest.raises(debias.ParityError, match=r"gives inf .* instead of .*e\+50.*float32"):
         debias.export(debias.wrap(model, method="left"), tmp_path / "m.onnx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_nested_splits_of_one_category_column_stay_apart(tmp_path, seed):
+    """ONNX Runtime merges such splits when their leaves hold the same numbers."""
+    rng = np.random.default_rng(seed)
+    codes = np.tile(np.arange(-1, 8), 5)
+    X = pd.DataFrame({"shop": pd.Categorical.from_codes(codes, range(8))})
+    y = rng.integers(0, 2, 9)[codes] * 10.0
+    one_by_one = {"max_cat_to_onehot": 99, "n_estimators": 1, "max_depth": 9, "reg_lambda": 0}
+    model = zoo.FAMILIES["xgboost"].make("regression", categorical=True, **one_by_one).fit(X, y)
+    rows = np.where(codes < 0, np.nan, codes)[:, None]
+    served = serve(debias.wrap(model, method="native"), tmp_path, rows)
+    zoo.assert_close(served["prediction"][:, 0], model.predict(X))
+
+    if zoo.TREES_TAKE_CATEGORIES:
+        model = zoo.FAMILIES["extra tree"].make("multiclass", True, random_state=seed)
+        model.fit(X, rng.integers(0, 3, 9)[codes])
+        served = serve(debias.wrap(model, method="native"), tmp_path, rows)
+        zoo.assert_close(served["probabilities"], model.predict_proba(X))
