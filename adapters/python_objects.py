@@ -20,6 +20,10 @@ _TRUSTED = frozenset(
         "sklearn.ensemble._hist_gradient_boosting.binning._BinMapper",
         "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
         "sklearn.metrics._scorer._PassthroughScorer",
+        *(
+            f"sklearn.model_selection._split.{splitter}"
+            for splitter in ("GroupKFold", "KFold", "StratifiedKFold", "TimeSeriesSplit")
+        ),
         "sklearn.tree._tree.Tree",
         "sklearn.utils._bunch.Bunch",
         "sklearn.utils.validation.check_array",

@@ -102,7 +102,12 @@ def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
 
     def scores(X: Any) -> Any:
         rows = np.asarray(X, ensemble.inputs.precision)
-        return treelite.gtil.predict(model, rows).reshape(len(rows), -1)
+        if ensemble.outputs.link != "softmax":
+            return treelite.gtil.predict(model, rows).reshape(len(rows), -1)
+        # treelite takes a softmax in float32, also for a float64 model.
+        from scipy.special import softmax
+
+        return softmax(treelite.gtil.predict(model, rows, pred_margin=True)[:, 0], axis=1)
 
     return ensemble, Source(scores=scores if n_iterations is None else None)
 

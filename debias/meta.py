@@ -89,7 +89,7 @@ class Debiased(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
 
 def _weighted_rows(X: Any, sample_weight: Any) -> Any:
     """The model learnt nothing from rows of zero weight, so they must not narrow a gap."""
-    if np.ndim(sample_weight) == 0 or (weights := np.asarray(sample_weight)).all():
+    if (weights := np.asarray(sample_weight)).ndim == 0 or weights.all():
         return [X] if hasattr(X, "shape") else X
     return _safe_indexing(X.tocsr() if hasattr(X, "tocsr") else X, np.flatnonzero(weights))
 

@@ -115,6 +115,9 @@ class PatchedTrees(PatchedModel):
                 f"The model starts from a {type(start_model).__name__}, and a .debias file holds "
                 "only trees. Pickle the patched model instead."
             )
+        source = self._source.path
+        if Path(path).resolve() == source and not storage.is_debias_file(Path(path)):
+            raise DebiasError(f"{path} is the source model's own file. Choose another name.")
         storage.save(self._patch, Path(path))
 
     def __reduce__(self) -> tuple[Any, ...]:

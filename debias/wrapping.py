@@ -76,7 +76,7 @@ def load(path: str | os.PathLike[str], *, n_jobs: int | None = None) -> PatchedM
     if not storage.is_debias_file(Path(path)):
         found = "is not a .debias file" if Path(path).exists() else "does not exist"
         raise DebiasError(f"{path} {found}. Check the path; other models open with debias.wrap.")
-    return build(storage.read(Path(path)), Source(), n_jobs)
+    return build(storage.read(Path(path)), Source(path=Path(path).resolve()), n_jobs)
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,8 @@ class Job(Protocol):
 
 
 def start_job(model: Any, options: Options, *, with_gaps: bool, allow_pickle: bool) -> Job:
-    if isinstance(model, str | os.PathLike):
-        path = Path(model)
+    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    if path is not None:
         is_ours = storage.is_debias_file(path)
         model = load(path) if is_ours else adapters.open_model(path, allow_pickle=allow_pickle)
     job = plan(model, options, with_gaps)
@@ -115,6 +115,8 @@ def start_job(model: Any, options: Options, *, with_gaps: bool, allow_pickle: bo
             f"Cannot patch {type(model).__name__}: it is no tree model and holds none. Pass a "
             "scikit-learn, XGBoost, LightGBM or treelite tree model, or the path of a saved one."
         )
+    if path is not None and isinstance(job, TreeJob):
+        job.source = replace(job.source, path=path.resolve())
     return job
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -168,3 +169,5 @@ class Source:
     tree_rows: Callable[[], list[Array]] | None = None
     # A fitted estimator whose prediction, through the inverse link, replaces the base score.
     start_model: Any = None
+    # The file that the model came from, which nothing that debias writes may replace.
+    path: Path | None = None

@@ -1,0 +1,46 @@
+"""The examples run, draw their pictures, and show what they claim."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    def run_example(name, *arguments):
+        matplotlib.use("agg")
+        monkeypatch.setattr(sys, "argv", [name, "--output", str(tmp_path), *arguments])
+        runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+        if name != "quickstart":
+            assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        return capsys.readouterr().out
+
+    return run_example
+
+
+def test_quickstart(run):
+    before, after = map(int, re.findall(r"(\d+) differ", run("quickstart")))
+    assert before > 20
+    assert after == 0
+
+
+def test_loan_tree(run):
+    found = dict(re.findall(r"ties, (\w+) +([\d.]+)", run("loan_tree")))
+    assert (found["left"], found["right"], found["branches"]) == ("0.00", "1.00", "0.50")
+
+
+def test_boundaries(run):
+    differences = re.findall(r"([\d.]+) as fitted, ([\d.]+) patched", run("boundaries"))
+    assert len(differences) == 5
+    assert all(float(after) < float(before) / 3 for before, after in differences)
+
+
+def test_the_articles_experiment(run):
+    means = dict(re.findall(r"^(\w+) +(0\.\d+)", run("cpu_performance", "--repeats", "2"), re.M))
+    assert means["original"] == means["left"] != means["right"]
