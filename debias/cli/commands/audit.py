@@ -1,8 +1,179 @@
 """`debias audit`."""
 
-from debias.cli.data import DataFlags
-from debias.cli.model import ModelFlags, ModelPath
+import os
+import shlex
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from debias.cli.command import ExitCode
+from debias.cli.data import DataFlags, DataPaths, read_batches
+from debias.cli.model import ModelFlags, ModelPath, open_patched
+from debias.errors import DebiasError, DebiasWarning, ParityError
+from debias.terminal import say
+
+if TYPE_CHECKING:
+    from debias.auditing.batches import Batch
+    from debias.patched import PatchedModel
 
 
-def audit(model: ModelPath, *, flags: ModelFlags, data_flags: DataFlags) -> None:
-    raise NotImplementedError
+@dataclass(frozen=True)
+class AuditFlags:
+    target: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="The true values, for accuracy. One for each output."),
+    ] = None
+    cutoff: Annotated[
+        list[float] | None,
+        typer.Option(
+            metavar="P", help="Decide by score >= P, not by the predicted class. Repeatable."
+        ),
+    ] = None
+    group: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="Count by the values of this column. Repeatable."),
+    ] = None
+    output: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="A .html, .json or .txt report. Repeatable."
+        ),
+    ] = None
+    rows: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the changed rows as .csv, .tsv or .parquet."),
+    ] = None
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="Copy this column to --rows. Repeatable."),
+    ] = None
+    max_flip_rate: Annotated[
+        float | None,
+        typer.Option(metavar="R", help="Exit with 1 if a larger share of the rows flips."),
+    ] = None
+    max_change: Annotated[
+        float | None, typer.Option(metavar="D", help="Exit with 1 if any score changes by more.")
+    ] = None
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="For the bootstrap.")] = 0
+
+
+def audit(
+    context: typer.Context,
+    model: ModelPath,
+    data: DataPaths,
+    *,
+    asked: AuditFlags,
+    flags: ModelFlags,
+    data_flags: DataFlags,
+) -> None:
+    """Report how many scores and decisions in DATA rest on an arbitrary side."""
+    from debias.auditing.console import show
+    from debias.auditing.decisions import read_cutoffs
+    from debias.auditing.identity import Provenance, model_files
+    from debias.auditing.run import Plan, progress_bar, run_audit
+    from debias.auditing.verdict import Limits
+    from debias.tables import list_files, open_writer
+
+    cutoffs, limits = read_cutoffs(asked.cutoff), Limits(asked.max_flip_rate, asked.max_change)
+    if "-" in data and "-" in (flags.train or ()):
+        raise DebiasError("DATA and --train are both '-', and standard input can be read once.")
+    files = {"data": list_files(data), "training": list_files(flags.train or [])}
+    paths = [file.path for listed in files.values() for file in listed if file.path]
+    _check_outputs(asked, [model, *model.rglob("*"), *paths])
+
+    with warnings.catch_warnings():  # the report says this itself
+        warnings.filterwarnings("ignore", ".* splits are left as they are", DebiasWarning)
+        patched = open_patched(model, flags, data_flags)
+    hashed = model_files(model) + [
+        {"role": role, "path": file.name, "sha256": file.sha256()}
+        for role, listed in files.items()
+        for file in listed
+    ]
+    provenance = Provenance(_command_line(context), hashed)
+    report = run_audit(
+        patched,
+        _read(data, patched, asked, data_flags),
+        Plan(cutoffs, limits, asked.seed, provenance, keeps_rows=asked.rows is not None),
+        progress_bar(None, is_shown=True),
+    )
+
+    if asked.rows:
+        with open_writer(asked.rows) as writer:
+            writer.write(report.rows())
+    for path in asked.output or ():
+        report.save(path)
+    show(report.to_dict())
+    _exit_by(report.to_dict())
+
+
+def _check_outputs(asked: AuditFlags, inputs: list[Path]) -> None:
+    """Before the work, so that a typing error does not cost a long run."""
+    from debias.auditing.report import check_report_path
+    from debias.tables import check_replaceable, format_of
+
+    if asked.keep and not asked.rows:
+        raise DebiasError("--keep chooses columns for --rows. Add --rows FILE, or leave it out.")
+    if asked.rows and format_of(asked.rows) is None:
+        raise DebiasError(
+            f"Cannot tell what kind of table {asked.rows} should be. "
+            "End its name with .csv, .tsv, .csv.gz, .tsv.gz or .parquet."
+        )
+    for path in asked.output or ():
+        check_report_path(path, ())
+    for path in filter(None, [*(asked.output or ()), asked.rows]):
+        check_replaceable(path, inputs, overwrite=True)
+        if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+            raise DebiasError(f"Cannot write {path}. Name a file in a folder that is writable.")
+
+
+def _read(
+    data: list[str], model: "PatchedModel", asked: AuditFlags, data_flags: DataFlags
+) -> Iterator["Batch"]:
+    import numpy as np
+
+    from debias.auditing.batches import Batch, plain_column
+
+    roles = [asked.target or [], asked.group or [], asked.keep or []]
+    classes = getattr(model, "classes_", [])
+    by_target = classes if isinstance(classes, list) else [classes]
+    has_text = any(isinstance(label, str) for labels in by_target for label in np.ravel(labels))
+    numbers = [] if has_text else list(dict.fromkeys(roles[0]))
+    text = list(dict.fromkeys(name for names in roles for name in names if name not in numbers))
+    for features, extra in read_batches(data, model, data_flags, text=text, numbers=numbers):
+        yield Batch(features, *({n: plain_column(extra[n]) for n in names} for names in roles))
+
+
+def _command_line(context: typer.Context) -> str:
+    """What was given, in the order of --help."""
+    words = context.command_path.split()
+    for parameter in context.command.params:
+        value = context.params[str(parameter.name)]
+        if value is None or value == parameter.default:
+            continue
+        if isinstance(value, bool):
+            words.append(parameter.opts[0] if value else parameter.secondary_opts[0])
+            continue
+        flag = parameter.opts[:1] if parameter.param_type_name == "option" else []
+        for item in value if isinstance(value, list | tuple) else [value]:
+            words += [*flag, str(item)]
+    return shlex.join(words)
+
+
+def _exit_by(report: dict[str, Any]) -> None:
+    if report["parity"]["status"] == "fail":
+        raise ParityError(
+            "Parity failed: with the patch off, debias and the source library disagree, so the "
+            "report is void. Please report this, with the versions that it lists."
+        )
+    for limit in report["limits"]:
+        flag = f"--{limit['name'].replace('_', '-')} {limit['limit']:g}"
+        if limit["status"] == "fail":
+            say(f"Limit exceeded: {flag}, and {limit['observed']:g} was observed.")
+        elif limit["status"] == "not run":
+            say(f"Warning: {flag} was not checked. {limit['reason']}")
+    if any(limit["status"] == "fail" for limit in report["limits"]):
+        raise typer.Exit(ExitCode.LIMIT_EXCEEDED)

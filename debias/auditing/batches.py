@@ -1,0 +1,156 @@
+"""Rows with their targets, groups and kept columns, in pieces of bounded size."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from debias.adapters.xgboost_dmatrix import is_dmatrix
+from debias.errors import DataError
+from debias.inputs import as_frame, batches_of
+from debias.inputs.labels import is_missing
+from debias.nodes import Array
+from debias.patched import PatchedModel
+
+_PIECE_ROWS = 65_536
+
+Columns = dict[str, Any]  # of Arrow's chunked arrays
+
+
+class Batch(NamedTuple):
+    features: Any
+    targets: Columns
+    groups: Columns
+    kept: Columns
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.features.shape[0])
+
+    def pieces(self) -> Iterator["Batch"]:
+        for start in range(0, self.n_rows, _PIECE_ROWS):
+            span = slice(start, min(start + _PIECE_ROWS, self.n_rows))
+            extras = ({name: c[span] for name, c in columns.items()} for columns in self[1:])
+            yield Batch(take(self.features, span), *extras)
+
+
+def take(X: Any, rows: slice | Array) -> Any:
+    """Some rows of a table, in the table's own kind."""
+    frame = as_frame(X)
+    return X[rows] if frame is None else frame[rows, :].to_native()
+
+
+def read_batches(model: PatchedModel, X: Any, y: Any, groups: Any, keep: Any) -> Iterator[Batch]:
+    """The arguments of `audit`. Each of the last three names columns of X, or holds values."""
+    extras = [_Extra("y", y), _Extra("groups", groups), _Extra("keep", keep)]
+    named = {name for extra in extras for name in extra.names}
+    start = 0
+    for table in map(_as_table, batches_of(X)):
+        if n_rows := table.shape[0]:
+            columns = [extra.read(table, start, n_rows) for extra in extras]
+            yield Batch(_without(table, named, model), *columns)
+        start += n_rows
+    for extra in extras:
+        extra.check_length(start)
+
+
+def _as_table(X: Any) -> Any:
+    if (frame := as_frame(X)) is not None:
+        return frame.to_native()
+    if sparse.issparse(X):
+        return X.tocsr()
+    if not (isinstance(X, np.ndarray) or is_dmatrix(X)):
+        try:
+            array = np.asarray(X)
+        except ValueError:
+            raise DataError("The rows differ in length. Give each the same columns.") from None
+        X = np.asarray(X, object) if array.dtype.kind == "U" else array
+    if not isinstance(X, np.ndarray) or (X.ndim != 2 and X.size):
+        found = f"has shape {X.shape}" if isinstance(X, np.ndarray) else "is a DMatrix"
+        raise DataError(
+            f"X {found}. Pass an array, a sparse matrix or a frame of rows, or batches of them."
+        )
+    return X
+
+
+def _without(table: Any, named: set[str], model: PatchedModel) -> Any:
+    """A model that knows no names takes every column, so it must not get the others."""
+    frame = as_frame(table)
+    if frame is None or hasattr(model, "feature_names_in_"):
+        return table
+    is_exact = len(frame.columns) == getattr(model, "n_features_in_", None)
+    return table if is_exact or not named else frame.drop(*named).to_native()
+
+
+class _Extra:
+    def __init__(self, argument: str, given: Any) -> None:
+        self._argument = argument
+        self.names: Sequence[str] = ()
+        self._values: Columns = {}
+        if isinstance(given, str):
+            self.names = [given]
+        elif isinstance(given, list | tuple) and self._are_names(given):
+            self.names = given
+        elif given is not None:
+            self._values = {str(name): to_arrow(c) for name, c in self._columns_of(given)}
+
+    def _are_names(self, given: Sequence[Any]) -> bool:
+        # A list of text is a classifier's labels far more often than the names of several targets.
+        return self._argument != "y" and all(isinstance(name, str) for name in given)
+
+    def _columns_of(self, given: Any) -> Iterator[tuple[Any, Any]]:
+        if isinstance(given, Mapping):
+            yield from given.items()
+        elif (frame := as_frame(given)) is not None:
+            yield from ((name, frame.get_column(name).to_native()) for name in frame.columns)
+        elif np.ndim(given) == 2:
+            yield from enumerate(np.asarray(given).T)
+        else:
+            yield getattr(given, "name", None) or self._argument, given
+
+    def read(self, table: Any, start: int, n_rows: int) -> Columns:
+        if any(len(values) < start + n_rows for values in self._values.values()):
+            self.check_length(start + n_rows, "at least ")
+        frame = as_frame(table)
+        columns = {name: values[start : start + n_rows] for name, values in self._values.items()}
+        for name in self.names:
+            if frame is None or name not in frame.columns:
+                raise DataError(
+                    f"{self._argument} names the column {name!r}, and X has no such column. Name "
+                    "columns of a frame, or pass the values, as in {'region': regions}."
+                )
+            columns[name] = to_arrow(frame.get_column(name).to_native())
+        return columns
+
+    def check_length(self, n_rows: int, qualifier: str = "") -> None:
+        for values in self._values.values():
+            if len(values) != n_rows:
+                raise DataError(
+                    f"{self._argument} has {len(values):,} values, and X has {qualifier}"
+                    f"{n_rows:,} rows. Pass one value for each row, in the same order."
+                )
+
+
+def to_arrow(values: Any) -> Any:
+    if np.isscalar(values) or not hasattr(values, "__len__"):
+        raise DataError(f"Expected a column of values, and got {values!r}. Pass one for each row.")
+    values = values.to_arrow() if hasattr(values, "to_arrow") else values
+    if not isinstance(values, pa.Array | pa.ChunkedArray):
+        try:
+            values = pa.array(values, from_pandas=True)
+        except (pa.ArrowException, OverflowError):  # of mixed types
+            values = pa.array([None if is_missing(value) else str(value) for value in values])
+    return plain_column(pa.chunked_array([values]) if isinstance(values, pa.Array) else values)
+
+
+def plain_column(column: Any) -> Any:
+    """Without the encodings that differ between batches, or that Arrow cannot filter."""
+    chunks = []
+    for chunk in column.chunks:
+        if pa.types.is_dictionary(chunk.type):
+            chunk = plain_column(pa.chunked_array([chunk.dictionary])).take(chunk.indices)
+            chunk = chunk.combine_chunks()
+        chunks.append(chunk.cast(pa.large_string()) if chunk.type == pa.string_view() else chunk)
+    return pa.chunked_array(chunks) if chunks else column

@@ -1,0 +1,145 @@
+"""What exactly was audited, and with what."""
+
+import hashlib
+import json
+import pickle
+import platform
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from joblib.hashing import NumpyHasher
+from scipy import sparse
+
+import debias
+from debias import storage
+from debias.auditing.batches import Batch, to_arrow
+from debias.auditing.task import Json
+from debias.inputs import as_frame
+from debias.patched import PatchedModel, PatchedTrees
+
+_LIBRARIES = {
+    "numpy": "numpy",
+    "numba": "numba",
+    "sklearn": "scikit-learn",
+    "xgboost": "xgboost",
+    "lightgbm": "lightgbm",
+    "treelite": "treelite",
+}
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """How the audit was asked for. Files are {"role", "path", "sha256"}."""
+
+    command: str
+    files: Sequence[Json] = ()
+
+
+def model_files(path: Path) -> list[Json]:
+    records = []
+    for file in sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]:
+        with file.open("rb") as content:
+            digest = hashlib.file_digest(content, "sha256").hexdigest()
+        records.append({"role": "model", "path": str(file), "sha256": digest})
+    return records
+
+
+class DataHash:
+    """Of the values, not of their container: each stream is hashed apart, so batches vanish."""
+
+    def __init__(self) -> None:
+        self._streams: dict[str, Any] = defaultdict(hashlib.sha256)
+
+    def add(self, batch: Batch) -> None:
+        X = batch.features
+        if (frame := as_frame(X)) is not None:
+            for name in frame.columns:
+                self._add_column(f"X {name}", to_arrow(frame.get_column(name).to_native()))
+        elif sparse.issparse(X):
+            self._add_numbers("lengths", np.diff(X.indptr))
+            self._add_numbers("indices", X.indices)
+            self._add_numbers("X", X.data)
+        elif X.dtype.kind in "fiub":
+            self._add_numbers("X", np.ma.filled(X, np.nan) if np.ma.is_masked(X) else X)
+        else:
+            for index, column in enumerate(X.T):
+                self._add_column(f"X {index}", to_arrow(column))
+        for role, columns in (("y", batch.targets), ("group", batch.groups)):
+            for name, column in columns.items():
+                self._add_column(f"{role} {name}", column)
+
+    def _add_numbers(self, stream: str, values: Any) -> None:
+        self._streams[stream].update(np.ascontiguousarray(values, "<f8"))
+
+    def _add_column(self, stream: str, column: Any) -> None:
+        kind = column.type
+        if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+            self._add_numbers(stream, column.cast(pa.float64(), safe=False).to_numpy())
+            return
+        try:
+            text = column.cast(pa.large_string()).fill_null("\0").combine_chunks()
+        except pa.ArrowException:
+            text = pa.array(map(repr, column.to_pylist()), pa.large_string())
+        offsets = np.frombuffer(text.buffers()[1], np.int64)[text.offset :][: len(text) + 1]
+        self._add_numbers(f"lengths of {stream}", np.diff(offsets))
+        self._streams[stream].update(memoryview(text.buffers()[2] or b"")[offsets[0] : offsets[-1]])
+
+    def hexdigest(self) -> str:
+        digests = {name: stream.hexdigest() for name, stream in self._streams.items()}
+        return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
+
+
+class _ObjectHasher(NumpyHasher):  # type: ignore[misc]
+    """Unlike a pickle's bytes, its result is the same in every process."""
+
+    def save(self, value: Any) -> None:
+        # joblib fails on the masked arrays in a search's cv_results_.
+        super().save(value.tolist() if np.ma.isMaskedArray(value) else value)
+
+
+def _model_hash(model: PatchedModel, parts: list[PatchedTrees]) -> str | None:
+    """Of the patch as it would be saved. None for a composite that cannot be pickled."""
+    if not isinstance(model, PatchedTrees) or model._source.start_model is not None:
+        try:
+            return str(_ObjectHasher("sha256").hash(model))
+        except (pickle.PicklingError, AttributeError, TypeError):
+            return None
+    header, arrays = storage.to_payload(parts[0]._patch)
+    digest = hashlib.sha256(json.dumps(header, sort_keys=True, default=str).encode())
+    for array in arrays.values():
+        digest.update(array)
+    return digest.hexdigest()
+
+
+def identify(
+    model: PatchedModel, parts: list[PatchedTrees], data: DataHash, provenance: Provenance
+) -> Json:
+    origins = [part._patch.ensemble.origin for part in parts]
+    name = ", ".join(dict.fromkeys(f"{origin.library} {origin.name}" for origin in origins))
+    outer = getattr(model, "estimator_", None)
+    if is_composite := outer is not None:
+        name = f"{type(outer).__name__} with {name}"
+    used = {"numpy", "numba", *(origin.library.lower() for origin in origins)}
+    return {
+        "model": name,
+        "trees": sum(part._patch.ensemble.trees.n_trees for part in parts),
+        "method": model.method,
+        "training_rows": max(part._patch.n_training_rows for part in parts),
+        "model_sha256": _model_hash(model, parts),
+        "data_sha256": data.hexdigest(),
+        "files": list(provenance.files),
+        "versions": {"debias": debias.__version__, "python": platform.python_version()}
+        | {
+            library: sys.modules[module].__version__
+            for module, library in _LIBRARIES.items()
+            if sys.modules.get(module)
+            and (library in used or (module == "sklearn" and is_composite))
+        },
+        "command": provenance.command,
+    }

@@ -1,0 +1,74 @@
+"""The result of an audit, in each of its forms."""
+
+import copy
+import html
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from debias.atomic import whole_file
+from debias.auditing.console import to_text
+from debias.auditing.task import Json
+from debias.errors import DebiasError
+
+_SUFFIXES = (".html", ".json", ".txt")
+
+
+class AuditReport:
+    """What `debias.audit` returns. Print it, show it in a notebook, or save it."""
+
+    def __init__(self, document: Json, rows: Any) -> None:
+        self._document, self._rows = document, rows
+        self._inputs = [Path(file["path"]).absolute() for file in document["identity"]["files"]]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON report, as plain Python values."""
+        return copy.deepcopy(self._document)
+
+    def rows(self) -> Any:
+        """The changed or flipped rows with their kept columns, as an Arrow table."""
+        return self._rows
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the report as .html, .json or .txt, by the extension. It appears whole or not."""
+        path = Path(path)
+        check_report_path(path, self._inputs)
+        match path.suffix.lower():
+            case ".html":
+                text = self._page()
+            case ".json":
+                text = json.dumps(self._document, indent=2, allow_nan=False) + "\n"
+            case _:
+                text = str(self)
+        with whole_file(path) as partial:
+            partial.write_text(text, encoding="utf-8")
+
+    def _page(self) -> str:
+        from debias.auditing.page import to_page  # matplotlib takes most of a second to import
+
+        return to_page(self._document)
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles from the notebook, and the notebook's MathJax from names.
+        return (
+            f'<iframe sandbox title="Audit report" srcdoc="{html.escape(self._page())}" '
+            'style="width: 100%; height: 48rem; border: 1px solid #d5d9e0"></iframe>'
+        )
+
+    def __str__(self) -> str:
+        return to_text(self._document)
+
+    def __repr__(self) -> str:
+        return f"<AuditReport: {self._document['verdict']['sentence']}>"
+
+
+def check_report_path(path: Path, inputs: Iterable[Path]) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise DebiasError(
+            f"Cannot tell what kind of report {path} should be. "
+            f"End its name with one of {', '.join(_SUFFIXES)}."
+        )
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise DebiasError(f"{path} is an input of this audit. Choose another name for the report.")

@@ -1,0 +1,158 @@
+"""One pass over the rows, and the document that comes of it."""
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from rich import progress
+from rich.console import Console
+
+from debias.auditing.batches import Batch, take
+from debias.auditing.changed_rows import ChangedRows, WorkedRow
+from debias.auditing.comparing import OuterComparer, TreeComparer
+from debias.auditing.decisions import Decisions
+from debias.auditing.effects import Effects
+from debias.auditing.groups import Groups
+from debias.auditing.identity import DataHash, Provenance, identify
+from debias.auditing.parity import Parity
+from debias.auditing.performance import Performance
+from debias.auditing.report import AuditReport
+from debias.auditing.task import Json, not_run
+from debias.auditing.verdict import Limits, verdict
+from debias.errors import DataError, DebiasError
+from debias.patched import PatchedModel, PatchedTrees
+from debias.units import ending_of
+from debias.wrapping import count_unsettled
+
+SCHEMA_VERSION = 1
+_OUT_OF_REACH = "It covers a tree model, or a Pipeline that ends in one, and this is neither."
+
+
+class Plan(NamedTuple):
+    cutoffs: tuple[float, ...]
+    limits: Limits
+    seed: int
+    provenance: Provenance
+    keeps_rows: bool = True
+
+
+def run_audit(
+    model: PatchedModel, batches: Iterable[Batch], plan: Plan, bar: progress.Progress
+) -> AuditReport:
+    if model.method == "native":
+        raise DebiasError(
+            "method='native' is the unpatched model, so an audit would compare it with itself. "
+            "Choose another method, such as 'branches'."
+        )
+    pieces = (piece for batch in batches for piece in batch.pieces())
+    if (first := next(pieces, None)) is None:
+        raise DataError("There are no rows to audit. Pass data with at least one row.")
+    tallies = _Tallies(model, first, plan)
+    with bar:
+        for piece in chain([first], pieces):
+            tallies.add(piece)
+            bar.advance(bar.task_ids[0], piece.n_rows)
+        document = tallies.document(bar)
+    return AuditReport(document, tallies.changed.table() if tallies.changed else None)
+
+
+def progress_bar(n_rows: int | None, *, is_shown: bool) -> progress.Progress:
+    """On standard error, if that is a terminal."""
+    console = Console(stderr=True, force_jupyter=False)
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.TextColumn("{task.completed:,.0f}"),
+        progress.TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not (is_shown and console.is_terminal),
+    )
+    bar.add_task("Auditing rows", total=n_rows)
+    return bar
+
+
+def _parts_of(model: Any) -> list[PatchedTrees]:
+    if not isinstance(model, PatchedTrees):
+        from debias.composites import patched_parts
+
+        return [inner for part in patched_parts(model) for inner in _parts_of(part)]
+    start = model._source.start_model
+    return [model, *(_parts_of(start) if isinstance(start, PatchedModel) else [])]
+
+
+class _Tallies:
+    def __init__(self, model: PatchedModel, first: Batch, plan: Plan) -> None:
+        self.model, self.plan, self.parts = model, plan, _parts_of(model)
+        ending = ending_of(model)
+        self.comparer = (
+            TreeComparer(ending)
+            if ending
+            else OuterComparer(model, take(first.features, slice(0, 1)))
+        )
+        task = self.comparer.task
+        self.parity = Parity(model, self.parts, task)
+        self.effects = Effects(task)
+        self.decisions = Decisions(task, plan.cutoffs)
+        self.groups = {name: Groups(name) for name in first.groups}
+        self.performance = Performance(task, plan.seed)
+        self.worked = WorkedRow(task)
+        self.changed = ChangedRows(task) if plan.keeps_rows else None
+        self.data = DataHash()
+
+    def add(self, batch: Batch) -> None:
+        start = self.effects.n_rows
+        try:
+            rows = self.comparer.compare(batch.features)
+        except DataError as error:
+            if start:
+                raise DataError(f"In the batch that starts at row {start:,}: {error}") from error
+            raise
+        if len(unfit := np.flatnonzero(~np.isfinite(rows.size + rows.spread))):
+            raise DataError(
+                f"The model's score for row {start + unfit[0]:,} is not finite, so its change "
+                "cannot be measured. Correct or drop that row."
+            )
+        is_flipped = self.decisions.add(rows)
+        self.effects.add(rows)
+        self.parity.add(batch.features, rows.original.scores, start)
+        for name, groups in self.groups.items():
+            groups.add(batch.groups[name], rows, is_flipped)
+        if batch.targets:
+            self.performance.add(list(batch.targets.values()), rows)
+        self.worked.add(batch, rows, is_flipped, start)
+        if self.changed:
+            self.changed.add(batch, rows, is_flipped, start)
+        self.data.add(batch)
+
+    def document(self, bar: progress.Progress) -> Json:
+        n_rows, n_flipped = self.effects.n_rows, self.decisions.n_flipped
+        effects, parity, causes = self.effects.result(), self.parity.result(), self.comparer.causes
+        patches = [part._patch for part in self.parts]
+        summary = {
+            "rows": n_rows,
+            **{name: effects.pop(name) for name in ("rows_tied", "rows_changed", "max_change")},
+            "decisions_flipped": n_flipped,
+            "flip_rate": None if n_flipped is None else n_flipped / n_rows,
+            "splits": sum(int(patch.ensemble.trees.is_numeric.sum()) for patch in patches),
+            "splits_unjudged": sum(map(count_unsettled, patches)),
+        }
+        limits = self.plan.limits.judge(summary, parity)
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "verdict": verdict(summary, effects, parity, limits),
+            "limits": limits,
+            "parity": parity,
+            "summary": summary,
+            "effects": effects,
+            "decisions": self.decisions.result(n_rows),
+            "causes": causes.result() if causes else not_run(_OUT_OF_REACH),
+            "groups": [groups.result() for groups in self.groups.values()],
+            "performance": self.performance.result(
+                lambda resamples: bar.track(resamples, description="Resampling")
+            ),
+            "worked_row": self.worked.result(self.model) if causes else not_run(_OUT_OF_REACH),
+            "identity": identify(self.model, self.parts, self.data, self.plan.provenance),
+        }
