@@ -1,6 +1,5 @@
 """Gaps: the zones that the training rows show."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from debias.inputs import Reader
 from debias.kernel import Kernel
 from debias.kernel.extremes import climb, climb_table
 from debias.nodes import Array, Ensemble, Source, Trees
-from debias.zones import ZoneKind, Zones, routings
+from debias.zones import Method, ZoneKind, Zones, routings
 
 _FLOAT32_ROUNDING = 2.0**-24
 # Bits of a row's group in one tree: it meets a tie; it is outside the bootstrap sample.
@@ -35,10 +34,14 @@ class GapFinder:
         self.ensemble, self.ties, self.n_rows = ensemble, ties, 0
         self._reader = Reader(ensemble)
         columns = self._reader.column_of(trees.feature)
-        self._native = Kernel(trees, columns, routings(trees, ties, "native")[0])
-        self._tied = None
-        if ensemble.training.node_midpoints and ties.kind.any():
-            self._tied = Kernel(trees, columns, routings(trees, ties, "branches")[0])
+
+        def kernel(method: Method) -> Kernel:
+            (routing,) = routings(trees, ties, method)
+            return Kernel(trees, columns, routing, rows_are_float32=self._reader.is_float32)
+
+        self._native = kernel("native")
+        has_ties = ensemble.training.node_midpoints and ties.kind.any()
+        self._tied = kernel("branches") if has_ties else None
         self._samples = _as_bits(source.tree_rows()) if source and source.tree_rows else None
         self._table = climb_table(trees, columns)
 
@@ -55,10 +58,10 @@ class GapFinder:
             self._update(rows.block(span))
 
     def _update(self, rows: Array) -> None:
-        leaves = self._native.visits(rows).ends
+        leaves = self._native.ends(rows)
         groups = np.zeros(leaves.shape, np.uint8)
         if self._tied:
-            groups |= (self._tied.visits(rows).ends != leaves) * _TIED
+            groups |= (self._tied.ends(rows) != leaves) * _TIED
         if self._samples is not None:
             groups |= ~_bits_at(self._samples, self.n_rows, len(rows)) * _UNSAMPLED
         climb(
@@ -86,14 +89,14 @@ class GapFinder:
             )
         if check:
             self._check()
-        used = self._fitted_groups()[:, self.ensemble.trees.tree_of]
-        extremes = np.fmax.reduce(np.where(used, self.extremes, np.nan))
-        return _zones(
-            self.ensemble,
-            self.ties,
-            extremes,
-            _reached(self.ensemble.trees, (self.counts * used).any(axis=0)),
-        )
+        trees = self.ensemble.trees
+        extremes, has_rows = np.full(trees.n_nodes, np.nan), np.zeros(trees.n_nodes, np.bool_)
+        for group, by_tree in enumerate(self._fitted_groups()):
+            if by_tree.any():
+                is_used = by_tree.all() or by_tree[trees.tree_of]
+                np.fmax(extremes, self.extremes[group], out=extremes, where=is_used)
+                has_rows |= (self.counts[group] > 0) & is_used
+        return _zones(trees, self.ties, extremes, _reached(trees, has_rows))
 
     def _fitted_groups(self) -> Array:
         """For each group and tree, whether the tree may have been fitted on those rows."""
@@ -101,7 +104,7 @@ class GapFinder:
         group = np.arange(len(self.counts))
 
         def reproduces_counts(chosen: Array) -> Array:
-            differs = trees.is_leaf & (self.counts[chosen].sum(axis=0) != trees.count)
+            differs = trees.is_leaf & (sum(self.counts[g] for g in group[chosen]) != trees.count)
             return ~np.logical_or.reduceat(differs, trees.tree_start[:-1])
 
         sampled = group & _UNSAMPLED == 0
@@ -146,41 +149,52 @@ def _bits_at(bits: Array, start: int, length: int) -> Array:
 
 
 def _reached(trees: Trees, leaf_has_rows: Array) -> Array:
-    is_reached, nodes = leaf_has_rows.copy(), np.flatnonzero(leaf_has_rows)
-    while len(nodes):
-        parents = trees.parent[nodes]
-        nodes = np.unique(parents[(parents >= 0) & ~is_reached[parents]])
-        is_reached[nodes] = True
+    is_reached, empty = (
+        leaf_has_rows | ~trees.is_leaf,
+        np.flatnonzero(trees.is_leaf & ~leaf_has_rows),
+    )
+    while len(empty):
+        parents = trees.parent[empty]
+        parents = np.unique(parents[parents >= 0])
+        empty = parents[~is_reached[trees.left[parents]] & ~is_reached[trees.left[parents] + 1]]
+        is_reached[empty] = False
     return is_reached
 
 
-def _zones(ensemble: Ensemble, ties: Zones, extremes: Array, is_reached: Array) -> Zones:
-    trees = ensemble.trees
-    left = np.maximum(trees.left, 0)
-    right = np.minimum(left + 1, trees.n_nodes - 1)
-    low, high = extremes[left], -extremes[right]
+def _zones(trees: Trees, ties: Zones, extremes: Array, is_reached: Array) -> Zones:
+    splits = np.flatnonzero(trees.is_numeric)
     # Only rows that failed the check can miss a side. Such a split keeps its tie.
-    is_known = trees.is_numeric & is_reached[left] & is_reached[right]
+    if not is_reached.all():
+        splits = splits[is_reached[trees.left[splits]] & is_reached[trees.left[splits] + 1]]
+    left = trees.left[splits].astype(np.intp)
+    low, high = extremes[left], -extremes[left + 1]
 
     with np.errstate(all="ignore"):
         # A value within float32 rounding of an end counts as that end.
-        width = high - low
-        below = low + _FLOAT32_ROUNDING * np.maximum(abs(low), np.minimum(width, abs(high)))
-        above = high - _FLOAT32_ROUNDING * np.maximum(abs(high), np.minimum(width, abs(low)))
-        above = np.nextafter(above, -np.inf)
-        is_gap = is_known & np.isfinite(width) & (below < above)
-    is_one_sided = is_known & (np.isnan(low) != np.isnan(high))
-    plain_cut = np.where(is_one_sided, np.where(np.isnan(high), np.inf, np.nan), trees.native_cut)
+        width, low_size, high_size = high - low, abs(low), abs(high)
+        below = low + _FLOAT32_ROUNDING * np.maximum(low_size, np.minimum(width, high_size))
+        above = high - _FLOAT32_ROUNDING * np.maximum(high_size, np.minimum(width, low_size))
+        is_gap = np.isfinite(width) & (below < above) & (above < high)
+    kind = np.full(len(splits), ZoneKind.GAP, np.uint8)
 
-    cases = [is_gap, is_known]
-    kind = np.select(
-        [is_gap, is_one_sided, is_known], [ZoneKind.GAP, ZoneKind.ONE_SIDED, 0], ties.kind
+    rest = np.flatnonzero(~is_gap)
+    only_missing_right = np.isnan(high[rest])
+    is_one_sided = np.isnan(low[rest]) != only_missing_right
+    kind[rest] = np.where(is_one_sided, ZoneKind.ONE_SIDED, ZoneKind.NONE)
+    below[rest] = above[rest] = np.where(
+        is_one_sided, np.where(only_missing_right, np.inf, np.nan), trees.native_cut[splits[rest]]
     )
-    return replace(
-        ties,
-        kind=kind.astype(np.uint8),
-        left_up_to=np.select(cases, [below, plain_cut], ties.left_up_to),
-        right_above=np.select(cases, [above, plain_cut], ties.right_above),
-        low=np.where(is_gap, low, np.nan),
-        high=np.where(is_gap, high, np.nan),
+    low[rest] = high[rest] = np.nan
+
+    def over(of_ties: Array, found: Array) -> Array:
+        merged = of_ties.copy()
+        merged[splits] = found
+        return merged
+
+    return Zones(
+        kind=over(ties.kind, kind),
+        left_up_to=over(ties.left_up_to, below),
+        right_above=over(ties.right_above, above),
+        low=over(ties.low, low),
+        high=over(ties.high, high),
     )

@@ -39,19 +39,26 @@ class Predictor:
         self.patch, self.start_model = patch, start_model
         self.trees, self.outputs = patch.ensemble.trees, patch.ensemble.outputs
         self.reader = Reader(patch.ensemble, all_columns=start_model is not None)
-        self._base = np.array(self.outputs.base)
+        self._base = np.array([self.outputs.base], np.float64)
         self._is_plain_sum = self.outputs.combine == "sum" and not len(self.trees.linear_node)
 
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:
         columns = self.reader.column_of(self.trees.feature)
         passes = routings(self.trees, self.patch.zones, self.patch.method)
-        return tuple(Kernel(self.trees, columns, routing) for routing in passes)
+        return tuple(
+            Kernel(self.trees, columns, routing, rows_are_float32=self.reader.is_float32)
+            for routing in passes
+        )
 
     def sums(self, X: Any, n_jobs: int | None = None, base_margin: Any = None) -> Array:
         """The base score plus the leaves, before the divisor and the link; (rows, outputs)."""
+        if base_margin is None and (block := self.reader.single_row(X)) is not None:
+            sums = self._base.copy()
+            self.add_block(block, sums)
+            return sums
         rows = self.reader.read(X)
-        sums = np.empty((rows.n_rows, len(self._base)))
+        sums = np.empty((rows.n_rows, self.outputs.n_outputs))
         base_margin = rows.base_margin if base_margin is None else base_margin
         sums[:] = self._base if base_margin is None else _check_margin(base_margin, sums.shape)
 

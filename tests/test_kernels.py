@@ -67,20 +67,26 @@ def random_gaps(rng, trees, n_levels):
     )
 
 
-def random_case(seed, *, max_leaves, n_levels, width, categorical, gaps, n_trees=6, n_rows=70):
+def random_case(
+    seed, *, max_leaves, n_levels, width, categorical, gaps, precision, n_trees=6, n_rows=70
+):
     rng = np.random.default_rng(seed)
     sizes = [max_leaves, *rng.integers(1, max_leaves + 1, n_trees - 1)]
     trees = assemble([random_tree(rng, size, n_levels, width, categorical) for size in sizes])
     ensemble = Ensemble(
         trees,
-        Inputs(N_FEATURES, "float64"),
+        Inputs(N_FEATURES, precision),
         Outputs("booster", base=(0.0,) * N_OUTPUTS),
         Training("forest", counts_are_rows=False),
         Origin("test", "trees"),
     )
     X = rng.integers(-n_levels, n_levels + 1, (n_rows, N_FEATURES)) / 2
     odd = rng.random(X.shape) < 0.25
-    X[odd] = rng.choice([np.nan, np.inf, -np.inf, 0, 1e-40, 1, 2.7, -0.5, 1e300], odd.sum())
+    X[odd] = rng.choice([np.nan, np.inf, -np.inf, 0, -0.0, 1e-40, 1, 2.7, -0.5, 3e38], odd.sum())
+    beside = rng.random(X.shape) < 0.1
+    X = X.astype(precision)
+    X[beside] = np.nextafter(X[beside], rng.choice([-9e9, 9e9], beside.sum()).astype(precision))
+    X = X.astype(float)
     return ensemble, random_gaps(rng, trees, n_levels) if gaps else find_ties(ensemble, "auto"), X
 
 
@@ -92,6 +98,7 @@ cases = st.builds(
     width=st.sampled_from([1, 2, N_OUTPUTS]),
     categorical=st.booleans(),
     gaps=st.booleans(),
+    precision=st.sampled_from(["float32", "float64"]),
 )
 
 
@@ -140,6 +147,7 @@ def test_neither_batch_size_nor_threads_change_a_bit(max_leaves, width, gaps):
         width=width,
         categorical=True,
         gaps=gaps,
+        precision="float32",
         n_trees=41,
         n_rows=20_011,
     )

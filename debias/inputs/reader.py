@@ -16,6 +16,7 @@ from debias.nodes import Array, Ensemble
 _BLOCK_CELLS = 2**21
 # In a wider model, blocks hold only the features that the trees use.
 _WIDE = 1024
+_FIRST_ROW = slice(0, 1)
 
 
 @dataclass(slots=True)
@@ -57,7 +58,7 @@ class Reader:
     def __init__(self, ensemble: Ensemble, *, all_columns: bool = False) -> None:
         trees = ensemble.trees
         self.inputs = inputs = ensemble.inputs
-        self._is_float32 = inputs.precision == "float32"
+        self.is_float32 = inputs.precision == "float32"
         self._features: Array | None = None
         if inputs.n_features > _WIDE and not all_columns:
             self._features = np.union1d(trees.feature, np.maximum(trees.linear_feature, 0))
@@ -68,6 +69,16 @@ class Reader:
             for labels in inputs.label_tables
         ]
         self._table_of = dict(zip(inputs.labelled_features or (), self._tables, strict=False))
+        takes_plain_rows = self._features is None and not (
+            self._tables and inputs.arrays_hold_labels
+        )
+        self._row_shape = (1, inputs.n_features) if takes_plain_rows else None
+
+    def single_row(self, X: Any) -> Array | None:
+        """The block, if X is one row of floats. Serving rows one by one has no time for `read`."""
+        if type(X) is np.ndarray and X.shape == self._row_shape and X.dtype.kind == "f":
+            return self._finish(X, _FIRST_ROW, self.is_float32)
+        return None
 
     def column_of(self, features: Array) -> Array:
         """Where these features, which the trees use, lie in a block."""
@@ -88,7 +99,7 @@ class Reader:
         self._check_shape(X.shape)
         if X.dtype.kind not in "fiub" or (self._tables and self.inputs.arrays_hold_labels):
             return self._from_columns(len(X), lambda feature: self._array_column(X, feature))
-        is_float32 = self._is_float32 or self._rounds_integers(X.dtype)
+        is_float32 = self.is_float32 or self._rounds_integers(X.dtype)
         kept = slice(None) if self._features is None else self._features
         return Rows(len(X), self.width, lambda span: self._finish(X[span, kept], span, is_float32))
 
@@ -173,7 +184,7 @@ class Reader:
 
         def block(span: slice) -> Array:
             by_column = np.array([values[span] for values in columns], np.float64)
-            return self._finish(by_column.T, span, self._is_float32)
+            return self._finish(by_column.T, span, self.is_float32)
 
         return Rows(n_rows, self.width, block)
 
@@ -184,7 +195,7 @@ class Reader:
             )
         self._check_shape(X.shape)
         X = X.tocsr()
-        is_float32 = self._is_float32 or self._rounds_integers(X.dtype)
+        is_float32 = self.is_float32 or self._rounds_integers(X.dtype)
         return Rows(
             X.shape[0],
             self.width,

@@ -2,22 +2,23 @@
 
 Kernels compare ranks, not values. A *lane* is a feature with the sorted cuts that any node makes
 on it. A value's rank is one more than the number of cuts below it, and 0 if it is missing.
+Where ranks need not be small, the bits of a float32 serve instead.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from debias.nodes import Array, MissingRule, Trees
 from debias.zones import Routing
 
-EVERY_RANK = np.iinfo(np.uint32).max
+EVERY_RANK = np.uint32(2**32 - 1)
 
 LANE = np.dtype(
     [
         ("column", np.uint32),
         ("first_cut", np.uint32),
-        ("search_size", np.uint32),  # a power of two; the cuts are padded to it with infinity
+        ("search_size", np.uint32),  # a power of two, padded with infinity; 0 to rank by bits
         ("zero_is_missing", np.uint32),
     ]
 )
@@ -37,13 +38,16 @@ SPLIT = np.dtype(
 )
 
 
-def _node_type(n_lanes: int) -> np.dtype[np.void]:
+def _lane_type(n_lanes: int) -> type:
+    return np.uint16 if n_lanes <= 2**16 else np.uint32
+
+
+def _node_type(index: np.dtype[Any]) -> np.dtype[np.void]:
     """With t = rank - shift, unsigned: left if t < n_left, stay for `n_stay` more, else right.
 
     A shift of 1 wraps a missing value round to the far right. Leaves and categorical splits stay
     for every rank, so a walk needs no flags: it ends wherever it stops moving.
     """
-    index = np.uint16 if n_lanes <= 2**16 else np.uint32
     fields = [("n_left", np.uint32), ("n_stay", np.uint32), ("left", np.uint32)]
     return np.dtype([*fields, ("lane", index), ("shift", index)])
 
@@ -67,35 +71,59 @@ class Ranks(NamedTuple):
     right_above: Array
 
 
-def rank_cuts(
-    trees: Trees, columns: Array, stay_above: Array, stay_up_to: Array
-) -> tuple[Array, Array, Ranks]:
-    """The lanes, their cuts, and each node's bounds as ranks."""
-    splits = np.flatnonzero(~trees.is_leaf)
-    keys = 2 * columns[splits].astype(np.int64)
-    keys += trees.missing_rule[splits] == MissingRule.NAN_AND_ZERO
-    order = np.argsort(keys, kind="stable")
-    lane_keys, starts = np.unique(keys[order], return_index=True)
+def assign_lanes(trees: Trees, columns: Array) -> tuple[Array, Array]:
+    """The lanes, as yet without cuts, and the lane of each node."""
+    keys = 2 * columns.astype(np.intp) + (trees.missing_rule == MissingRule.NAN_AND_ZERO)
+    is_used = np.bincount(keys[~trees.is_leaf], minlength=keys.max() + 1) > 0
+    lanes = np.zeros(is_used.sum(), LANE)
+    lanes["column"], lanes["zero_is_missing"] = np.divmod(np.flatnonzero(is_used), 2)
+    # A leaf reads some lane too, and ignores it.
+    lane_of_key = np.maximum(np.cumsum(is_used) - 1, 0).astype(_lane_type(len(lanes)))
+    return lanes, lane_of_key[keys]
 
-    lanes = np.zeros(len(lane_keys), LANE)
-    lanes["column"], lanes["zero_is_missing"] = np.divmod(lane_keys, 2)
-    ranks = Ranks(*np.zeros((3, trees.n_nodes), np.uint32))
+
+def rank_by_bits(lane: Array, stay_above: Array, stay_up_to: Array) -> Ranks:
+    """For float32 rows, whose bits are in order already. That spares sorting and searching."""
+    lower = _bit_ranks(stay_above)
+    return Ranks(lane, lower, lower if stay_up_to is stay_above else _bit_ranks(stay_up_to))
+
+
+def _bit_ranks(cuts: Array) -> Array:
+    """The rank of the largest float32 that is not above each cut."""
+    with np.errstate(over="ignore"):
+        rounded = cuts.astype(np.float32)
+    rounded += 0  # -0 becomes 0
+    bits = rounded.view(np.int32)
+    ranks: Array = (bits ^ (bits >> 31 | np.int32(-(2**31)))).view(np.uint32)
+    ranks -= rounded > cuts
+    ranks[np.isnan(cuts)] = 0
+    return ranks
+
+
+def rank_by_cuts(
+    trees: Trees, lanes: Array, lane: Array, stay_above: Array, stay_up_to: Array
+) -> tuple[Array, Ranks]:
+    """All cuts, and each node's bounds as ranks among them. Fills in `lanes`."""
+    splits = np.flatnonzero(~trees.is_leaf)
+    splits = splits[np.argsort(lane[splits], kind="stable")]
+    starts = np.searchsorted(lane[splits], np.arange(len(lanes), dtype=lane.dtype))
+
+    ranks = Ranks(lane, *np.zeros((2, trees.n_nodes), np.uint32))
     all_cuts = [np.empty(0)]
-    for lane, nodes in enumerate(np.split(splits[order], starts)[1:]):
+    for index, nodes in enumerate(np.split(splits, starts)[1:]):
         numeric = nodes[trees.is_numeric[nodes]]
         bounds = np.concatenate(
             [stay_above[numeric], stay_up_to[numeric], _code_bounds(trees, nodes)]
         )
         cuts, position = np.unique(bounds, return_inverse=True)
         rank = np.where(np.isnan(bounds), 0, position + 1)[: 2 * len(numeric)]
-        ranks.lane[nodes] = lane
         ranks.left_up_to[numeric], ranks.right_above[numeric] = rank.reshape(2, -1)
 
         cuts = cuts[~np.isnan(cuts)]
-        lanes["search_size"][lane] = size = 1 << len(cuts).bit_length()
+        lanes["search_size"][index] = size = 1 << len(cuts).bit_length()
         all_cuts.append(np.append(cuts, np.full(size - len(cuts), np.inf)))
     lanes["first_cut"] = np.cumsum(lanes["search_size"]) - lanes["search_size"]
-    return lanes, np.concatenate(all_cuts), ranks
+    return np.concatenate(all_cuts), ranks
 
 
 def _code_bounds(trees: Trees, nodes: Array) -> Array:
@@ -107,10 +135,10 @@ def _code_bounds(trees: Trees, nodes: Array) -> Array:
 
 
 def walk_nodes(trees: Trees, ranks: Ranks) -> Array:
-    nodes = np.zeros(trees.n_nodes, _node_type(int(ranks.lane.max()) + 1))
+    nodes = np.empty(trees.n_nodes, _node_type(ranks.lane.dtype))
     shift = trees.is_numeric & ~trees.missing_goes_left
-    nodes["n_left"] = np.where(trees.is_numeric, ranks.left_up_to + 1 - shift, 0)
-    nodes["n_stay"] = np.where(trees.is_numeric, ranks.right_above - ranks.left_up_to, EVERY_RANK)
+    nodes["n_left"] = (ranks.left_up_to + ~shift) * trees.is_numeric
+    nodes["n_stay"] = (ranks.right_above - ranks.left_up_to) | EVERY_RANK * ~trees.is_numeric
     nodes["left"] = np.maximum(trees.left, 0)
     nodes["lane"] = ranks.lane
     nodes["shift"] = shift

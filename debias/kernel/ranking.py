@@ -11,24 +11,28 @@ from debias.nodes import ZERO_BAND, Array
 @leaf_helper
 def rank_lane(layout: Layout, lane: int, X: Array, values: Array, ranks: Array) -> None:
     """Rank one feature of X into `ranks`. `values` is scratch."""
-    n_rows = uint64(len(X))
-    column = layout.lanes[lane]["column"]
+    n_rows, facts = uint64(len(X)), layout.lanes[lane]
     for row in range(n_rows):
-        values[row] = X[row, column]
-        ranks[row] = 0
+        values[row] = X[row, facts["column"]]
+        ranks[row] = 1 if facts["search_size"] else _ordered_bits(values[row])
 
     # A binary search without branches. All rows take each step together, so their loads overlap.
-    first_cut = layout.lanes[lane]["first_cut"]
-    step = uint64(layout.lanes[lane]["search_size"]) >> uint64(1)
+    step = uint64(facts["search_size"]) >> uint64(1)
     while step:
-        cuts = layout.cuts[first_cut + step - uint64(1) :]
+        before = facts["first_cut"] + step - uint64(2)
         for row in range(n_rows):
-            ranks[row] += step * uint64(cuts[ranks[row]] < values[row])
+            ranks[row] += step * uint64(layout.cuts[before + ranks[row]] < values[row])
         step >>= uint64(1)
 
-    band = ZERO_BAND if layout.lanes[lane]["zero_is_missing"] else -1.0
+    band = ZERO_BAND if facts["zero_is_missing"] else -1.0
     for row in range(n_rows):
-        ranks[row] = ranks[row] + np.uint32(1) if abs(values[row]) > band else np.uint32(0)
+        ranks[row] = ranks[row] if abs(values[row]) > band else np.uint32(0)
+
+
+@leaf_helper
+def _ordered_bits(value: float) -> np.uint32:
+    bits = np.float32(value + 0.0).view(np.int32)  # adding turns -0 into 0
+    return np.uint32(bits ^ (bits >> 31 | -(2**31)))
 
 
 @leaf_helper

@@ -1,5 +1,7 @@
 """The kernel's first output: each row's sum of leaves, added in tree order."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy import uint64
 
@@ -39,28 +41,40 @@ def new_scratch(layout: Layout, sweep: Sweep, keeps_ranks: bool) -> Scratch:
     )
 
 
+class Pairs(NamedTuple):
+    """Scratch for (row, tree) pairs, and for those among them that stay on a split."""
+
+    node: Array
+    row: Array
+    stayed_at: Array
+    stayed_row: Array
+    blends: Array
+    paths: Paths
+
+
 @helper
-def _paths_for(layout: Layout, n_pairs: int) -> Paths:
-    """Room for the usual forks, and for one row that forks at every node of the largest tree."""
+def _new_pairs(layout: Layout, n_pairs: int) -> Pairs:
+    # Room for the usual forks, and for one row that forks at every node of the largest tree.
     largest = 0
     for tree in range(len(layout.outputs)):
         largest = max(largest, layout.roots[tree + 1] - layout.roots[tree])
-    return new_paths(4 * n_pairs + largest)
+    indices = np.empty((4, n_pairs + ABREAST), np.uint32)
+    blends, paths = np.empty((n_pairs, layout.values.shape[1])), new_paths(4 * n_pairs + largest)
+    return Pairs(indices[0], indices[1], indices[2], indices[3], blends, paths)
 
 
 @leaf_helper
-def _blend(
-    layout: Layout, X: Array, ranks: Array, node: Array, row: Array, paths: Paths, blends: Array
-) -> None:
-    """For each (node, row) that stays on a split, the weighted mean of the leaves below."""
-    width = uint64(layout.values.shape[1])
-    done, batch = 0, min(len(node), len(paths.node) // 4)
-    while done < len(node):
-        n_first = min(batch, len(node) - done)
+def _blend(layout: Layout, X: Array, ranks: Array, pairs: Pairs, n_stayed: uint64) -> None:
+    """For each pair that stays on a split, the weighted mean of the leaves below."""
+    paths, width = pairs.paths, uint64(layout.values.shape[1])
+    done, total, batch = 0, int(np.int64(n_stayed)), len(paths.node) // 4
+    while done < total:
+        n_first = min(batch, total - done)
         for i in range(n_first):
-            paths.node[i], paths.row[i], paths.weight[i] = node[done + i], row[done + i], 1.0
-            paths.parent[i] = i
-            blends[done + i] = 0.0
+            paths.node[i], paths.row[i] = pairs.stayed_at[done + i], pairs.stayed_row[done + i]
+            paths.weight[i], paths.parent[i] = 1.0, i
+            for k in range(width):
+                pairs.blends[done + i, k] = 0.0
         length = follow(layout, X, ranks, paths, n_first)
         if length < 0:
             batch = (n_first + 1) // 2
@@ -69,7 +83,7 @@ def _blend(
             paths.parent[i] = paths.parent[uint64(paths.parent[i])]  # now its first stretch
             pair = uint64(done + paths.parent[i])
             for k in range(width):  # splits hold zeros
-                blends[pair, k] += paths.weight[i] * layout.values[paths.node[i], k]
+                pairs.blends[pair, k] += paths.weight[i] * layout.values[paths.node[i], k]
         done += n_first
 
 
@@ -89,10 +103,10 @@ def _add_leaves(values: Array, ends: Array, output: int, sums: Array) -> None:
 
 
 @leaf_helper
-def _add_blends(blends: Array, rows: Array, output: int, sums: Array) -> None:
-    for i in range(uint64(len(rows))):
-        for k in range(uint64(blends.shape[1])):
-            sums[rows[i], uint64(output) + k] += blends[i, k]
+def _add_blends(pairs: Pairs, n_stayed: uint64, output: int, sums: Array) -> None:
+    for i in range(n_stayed):
+        for k in range(uint64(pairs.blends.shape[1])):
+            sums[pairs.stayed_row[i], uint64(output) + k] += pairs.blends[i, k]
 
 
 @leaf_helper
@@ -104,55 +118,60 @@ def _preload(layout: Layout, tree: int) -> float:
     return total
 
 
+@leaf_helper
+def _add_few_trees(
+    layout: Layout, X: Array, ranks: Array, first: int, stop: int, pairs: Pairs, sums: Array
+) -> None:
+    """Walk every row through trees `first` to `stop`, all at once."""
+    n_rows, width, n = uint64(len(X)), uint64(layout.values.shape[1]), uint64(0)
+    for tree in range(uint64(first), uint64(stop)):
+        for row in range(n_rows):
+            pairs.node[n], pairs.row[n] = layout.roots[tree], row
+            n += uint64(1)
+    settle(layout, ranks, pairs.node, pairs.row, 0, np.int64(n))
+
+    n_stayed = uint64(0)
+    for i in range(n):
+        pairs.stayed_at[n_stayed], pairs.stayed_row[n_stayed] = pairs.node[i], pairs.row[i]
+        n_stayed += uint64(layout.nodes[pairs.node[i]]["left"] != 0)
+    _blend(layout, X, ranks, pairs, n_stayed)
+
+    if stop - first == 1:
+        _add_leaves(layout.values, pairs.node, layout.outputs[first], sums)
+        _add_blends(pairs, n_stayed, layout.outputs[first], sums)
+        return
+    i = blend = uint64(0)
+    for tree in range(uint64(first), uint64(stop)):
+        for row in range(n_rows):
+            node, output = pairs.node[i], uint64(layout.outputs[tree])
+            stayed = layout.nodes[node]["left"] != 0
+            for k in range(width):
+                sums[row, output + k] += (
+                    pairs.blends[blend, k] if stayed else layout.values[node, k]
+                )
+            i, blend = i + uint64(1), blend + uint64(stayed)
+
+
 @kernel
 def add_by_walk(layout: Layout, X: Array, sums: Array) -> float:
     """Add every tree to `sums`. The result only keeps the preloading from being optimised away."""
     n_rows, n_trees = len(X), len(layout.outputs)
     # With few rows, several trees fill the walk's eight places.
     together = min(max(_FEW_PAIRS // n_rows, 1), n_trees)
-    size = together * n_rows + ABREAST
-    ranks, paths = rank_rows(layout, X), _paths_for(layout, size)
-    ends, rows = np.empty(size, np.uint32), np.empty(size, np.uint32)
-    stayed_at, stayed_rows = np.empty(size, np.uint32), np.empty(size, np.uint32)
-    stayed_before = np.zeros(together + 1, np.int64)
-    blends = np.empty((size, layout.values.shape[1]))
-
+    ranks, pairs = rank_rows(layout, X), _new_pairs(layout, together * n_rows)
     preloaded = 0.0
     for first in range(0, n_trees, together):
-        n_here = min(together, n_trees - first)
         if 16 * n_rows > layout.roots[first + 1] - layout.roots[first] > 256:
             preloaded += _preload(layout, first)
-        for i in range(n_here):
-            for row in range(n_rows):
-                pair = uint64(i * n_rows + row)
-                ends[pair], rows[pair] = layout.roots[first + i], row
-        settle(layout, ranks, ends, rows, 0, n_here * n_rows)
-
-        n = uint64(0)
-        for i in range(n_here):
-            for pair in range(uint64(i * n_rows), uint64((i + 1) * n_rows)):
-                stayed_at[n], stayed_rows[n] = ends[pair], rows[pair]
-                n += uint64(layout.nodes[ends[pair]]["left"] != 0)
-            stayed_before[i + 1] = n
-        _blend(layout, X, ranks, stayed_at[:n], stayed_rows[:n], paths, blends)
-
-        for i in range(n_here):
-            output, start, stop = layout.outputs[first + i], stayed_before[i], stayed_before[i + 1]
-            _add_leaves(layout.values, ends[i * n_rows :], output, sums)
-            if start < stop:
-                _add_blends(blends[start:stop], stayed_rows[start:stop], output, sums)
+        _add_few_trees(layout, X, ranks, first, min(first + together, n_trees), pairs, sums)
     return preloaded
 
 
 @kernel
 def add_by_sweep(layout: Layout, sweep: Sweep, X: Array, sums: Array) -> None:
     """As `add_by_walk`, to the last bit."""
-    scratch = new_scratch(layout, sweep, sweep.can_stay.any())
-    paths = _paths_for(layout, BLOCK_ROWS)
-    stayed_at, stayed_rows = np.empty(BLOCK_ROWS, np.uint32), np.empty(BLOCK_ROWS, np.uint32)
-    blends = np.empty((BLOCK_ROWS, layout.values.shape[1]))
-    positions = scratch.positions.view(np.uint8)
-
+    scratch = new_scratch(layout, sweep, bool(sweep.can_stay.any()))
+    pairs, positions = _new_pairs(layout, BLOCK_ROWS), scratch.positions.view(np.uint8)
     for start in range(0, len(X), BLOCK_ROWS):
         rows, block_sums = X[start : start + BLOCK_ROWS], sums[start : start + BLOCK_ROWS]
         fill_columns(layout, sweep, rows, scratch)
@@ -160,13 +179,18 @@ def add_by_sweep(layout: Layout, sweep: Sweep, X: Array, sums: Array) -> None:
             root, output = layout.roots[tree], layout.outputs[tree]
             sweep_tree(sweep, tree, len(rows), scratch.columns, scratch.positions)
             _add_leaves(layout.values[root:], positions, output, block_sums)
-            if not sweep.can_stay[tree]:
-                continue
-            nodes, n = layout.nodes[root:], uint64(0)
-            for row in range(uint64(len(rows))):
-                stayed_rows[n] = row
-                n += uint64(nodes[positions[row]]["left"] != 0)
-            for i in range(n):
-                stayed_at[i] = root + positions[stayed_rows[i]]
-            _blend(layout, rows, scratch.ranks, stayed_at[:n], stayed_rows[:n], paths, blends)
-            _add_blends(blends[:n], stayed_rows[:n], output, block_sums)
+            if sweep.can_stay[tree]:
+                n_stayed = _find_stayed(layout, root, positions[: len(rows)], pairs)
+                _blend(layout, rows, scratch.ranks, pairs, n_stayed)
+                _add_blends(pairs, n_stayed, output, block_sums)
+
+
+@leaf_helper
+def _find_stayed(layout: Layout, root: int, positions: Array, pairs: Pairs) -> uint64:
+    nodes, n = layout.nodes[root:], uint64(0)
+    for row in range(uint64(len(positions))):
+        pairs.stayed_row[n] = row
+        n += uint64(nodes[positions[row]]["left"] != 0)
+    for i in range(n):
+        pairs.stayed_at[i] = root + positions[pairs.stayed_row[i]]
+    return n

@@ -50,11 +50,15 @@ class Sweep(NamedTuple):
     can_stay: Array  # for each tree, whether it has a zone
 
 
+def suits(trees: Trees) -> bool:
+    return bool(1 < np.diff(trees.tree_start).max() <= MAX_TREE_NODES)
+
+
 def plan_sweep(trees: Trees, layout: Layout, ranks: Ranks) -> Sweep | None:
     """The sweep's tables, or None if the model does not suit it."""
-    splits = np.flatnonzero(~trees.is_leaf)
-    if np.diff(trees.tree_start).max() > MAX_TREE_NODES or not len(splits):
+    if not suits(trees):
         return None
+    splits = np.flatnonzero(~trees.is_leaf)
     roots = trees.tree_start[trees.tree_of[splits]]
     is_numeric = trees.is_numeric[splits]
     numeric, categorical = splits[is_numeric], splits[~is_numeric]

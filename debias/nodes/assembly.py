@@ -144,7 +144,12 @@ def _breadth_first(left: Array, right: Array, tree_of: Array, roots: Array, size
             require(False, f"tree {tree[repeated.argmax()]} has a cycle or a node with two parents")
         levels.append(children)
     order: Array = np.concatenate(levels)
-    return order[np.argsort(tree_of[order], kind="stable")]
+    return order[group_order(tree_of[order])]
+
+
+def group_order(groups: Array) -> Array:
+    """A stable sort of small whole numbers, which NumPy does in linear time for narrow types."""
+    return np.argsort(groups.astype(np.min_scalar_type(groups.max(initial=0))), kind="stable")
 
 
 def _by_new_node(

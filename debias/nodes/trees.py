@@ -141,11 +141,11 @@ class Trees:
     @cached_property
     def native_cut(self) -> Array:
         """The largest value that the source sends left; NaN where it sends none."""
+        cut, is_strict = self.threshold.copy(), ~self.equal_goes_left
         with np.errstate(over="ignore"):
-            below = np.where(
-                self.threshold > -np.inf, np.nextafter(self.threshold, -np.inf), np.nan
-            )
-        return np.where(self.equal_goes_left, self.threshold, below)
+            np.nextafter(cut, -np.inf, out=cut, where=is_strict)
+        cut[is_strict & (self.threshold == -np.inf)] = np.nan
+        return cut
 
     def categories_of(self, node: int) -> Array:
         """The codes that go left at a categorical split."""

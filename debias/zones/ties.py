@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from debias.nodes import Array, Ensemble, Placement, Training, Trees
+from debias.nodes.assembly import group_order
 from debias.zones.arrays import ZoneKind, Zones
 from debias.zones.lattice import decimal_step, scaled_step
 
@@ -36,7 +37,7 @@ def find_ties(ensemble: Ensemble, thresholds: Thresholds) -> Zones:
     trees = ensemble.trees
     is_midpoint = (placements(trees, thresholds) == Placement.MIDPOINT) & ~np.isnan(trees.centre)
     nodes = np.flatnonzero(is_midpoint & trees.is_numeric)
-    nodes = nodes[np.argsort(trees.feature[nodes], kind="stable")]
+    nodes = nodes[group_order(trees.feature[nodes])]
 
     n_rows = _count_rows(ensemble)
     half_width = np.full(trees.n_nodes, np.nan)
