@@ -104,7 +104,8 @@ def _estimators_within(value: Any, seen: set[int] | None = None) -> Iterator[Any
     elif isinstance(value, dict):
         children = list(value.values())
     else:
-        children = list(getattr(value, "__dict__", {}).values()) if hasattr(value, "fit") else []
+        is_model = hasattr(value, "fit") or hasattr(value, "predict_proba")
+        children = list(getattr(value, "__dict__", {}).values()) if is_model else []
     for child in children:
         yield from _estimators_within(child, seen)
 
