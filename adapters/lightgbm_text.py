@@ -46,6 +46,7 @@ _OBJECTIVES: dict[Link, tuple[str, ...]] = {
 }
 _LINKS = {name: link for link, names in _OBJECTIVES.items() for name in names}
 _MISSING_RULES = np.array([MissingRule.NAN_AS_ZERO, MissingRule.NAN_AND_ZERO, MissingRule.NAN])
+_LABELS = "\npandas_categorical:"
 _CARRIED_OVER = (
     "version",
     "num_class",
@@ -74,6 +75,8 @@ def parse(text: str, *, name: str, n_iterations: int | None, best: int | None = 
                 f"The LightGBM model has format {header['version']!r}, and debias reads v2 to v4. "
                 "Upgrade debias."
             )
+        if _is_cut_short(footer, header["version"]):
+            raise ValueError("it ends before its parameters and category labels do")
         settings = dict(re.findall(r"^\[(\w+): (.*)\]$", footer, re.MULTILINE))
         n_outputs = int(header["num_tree_per_iteration"])
         require(0 < n_outputs <= MAX_OUTPUTS, f"it claims {n_outputs:,} outputs")
@@ -115,6 +118,16 @@ def parse(text: str, *, name: str, n_iterations: int | None, best: int | None = 
         )
 
 
+def _is_cut_short(footer: str, version: str) -> bool:
+    """Python ends a file with its labels, and other callers end it with the parameters."""
+    if _LABELS in footer:
+        return False  # their JSON shows whether they are whole
+    _, has_end, rest = footer.partition("\nend of parameters")
+    if has_end:
+        return bool(rest.strip()) and _LABELS.startswith(f"\n{rest.strip()}")
+    return version != "v2" or "\nparameters:" in footer  # early files had no parameters
+
+
 def _fields(block: str) -> dict[str, str]:
     return {key: value for key, _, value in (line.partition("=") for line in block.split("\n"))}
 
@@ -152,7 +165,7 @@ def _inputs(header: dict[str, str], footer: str) -> Inputs:
     names = tuple(header["feature_names"].split(" "))
     require(len(names) == int(header["max_feature_idx"]) + 1, "a feature name is missing")
     is_unnamed = all(name == f"Column_{i}" for i, name in enumerate(names))
-    _, found, labels = footer.rpartition("\npandas_categorical:")
+    _, found, labels = footer.rpartition(_LABELS)
     tables = tuple(map(tuple, json.loads(labels) or ())) if found else ()
     require(
         all(isinstance(label, str | int | float) for table in tables for label in table),

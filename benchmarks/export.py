@@ -90,7 +90,8 @@ def measure(model, with_gaps, method, path, rows):
 def main():
     X, y = make_rows(N_TRAINING_ROWS, seed=0)
     rows, _ = make_rows(N_ROWS, seed=1)
-    print("| Model | Method | File | Size | Size ratio | Batch time | One-row time | Export |")
+    ratios = " | ".join(f"{cost} ratio" for cost in ("Size", "Batch time", "One-row time"))
+    print(f"| Model | Method | File | Size | {ratios} | Export |")
     print("|---|---|---|---|---|---|---|---|")
     for name, exports in EXPORTS.items():
         model = MODELS[name](X, y)

@@ -47,6 +47,9 @@ def export(
     format = choose_format(path, format)
     model, target = bare_model(patched), TARGETS[format]
     patch = model._patch
+    source = model._source.path
+    if source and path.exists() and path.resolve().is_relative_to(source):
+        raise DebiasError(f"Writing {path} would replace the source model. Choose another name.")
     check_exportable(patch)
     target.check_source(patch.ensemble)
     runtime_name = target.runtime_version()
@@ -154,7 +157,9 @@ def _describe_checks(target: Target, patch: Patch, comparisons: list[Comparison]
             f"The source gives float64, and {target.title} rounds its results to float32, "
             f"here by up to {difference:.2g}."
         )
-    rows = "your rows" if has_given else "the rows at zone edges, a worst case"
+    if not patch.zones.kind.any():
+        return [*lines, "No split has a zone, so the file predicts as its source does."]
+    rows = "your rows" if has_given else "the rows at zone edges, which overstate it"
     lines.append(
         f"On {rows}, {patch.method!r} lies {last.mean_from_branches:.2g} from 'branches' on "
         f"average, and {last.largest_from_branches:.2g} at most."

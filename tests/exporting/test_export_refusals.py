@@ -194,3 +194,12 @@ def test_a_file_that_its_runtime_cannot_load_is_caught(tmp_path, monkeypatch, cl
     assert outcome.code == 3
     assert "cannot load the model as ONNX" in outcome.err
     assert list(tmp_path.iterdir()) == [source]
+
+
+def test_an_export_never_replaces_the_file_that_was_wrapped(tmp_path):
+    zoo.fit("xgboost")[0].save_model(source := tmp_path / "m.json")
+    content = source.read_bytes()
+    patched = debias.wrap(debias.wrap(source, X), method="operators")
+    with pytest.raises(debias.DebiasError, match="would replace the source model"):
+        debias.export(patched, source)
+    assert source.read_bytes() == content

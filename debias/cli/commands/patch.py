@@ -1,6 +1,6 @@
 """`debias patch`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -44,6 +44,7 @@ def patch(
     """
     from debias.exporting import export
     from debias.exporting.formats import EXTENSIONS
+    from debias.tables import check_replaceable, list_files
     from debias.wrapping import wrap
 
     extension = output.suffix.lower()
@@ -51,7 +52,8 @@ def patch(
         raise DebiasError(
             f"The extension of {output} names no format. End it in {', '.join(known)}."
         )
-    _check_is_no_input(output, [model, *map(Path, [*(flags.train or ()), *(verify_on or ())])])
+    files = list_files([*(flags.train or ()), *(verify_on or ())])
+    check_replaceable(output, [model, *(file.path for file in files if file.path)], overwrite=True)
 
     patched = open_patched(model, flags, data_flags)
     batches = None
@@ -66,14 +68,6 @@ def patch(
         lines = list(export(patched, output, verify_on=batches).lines)
     for line in lines:
         print(printable(line))
-
-
-def _check_is_no_input(output: Path, inputs: Sequence[Path]) -> None:
-    if not output.exists():
-        return
-    for path in filter(Path.exists, inputs):
-        if output.samefile(path) or output.resolve().is_relative_to(path.resolve()):
-            raise DebiasError(f"{output} is an input of this command. Write to another file.")
 
 
 def _save(patched: "PatchedModel", output: Path, batches: Iterator[Any] | None) -> list[str]:
