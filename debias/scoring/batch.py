@@ -17,6 +17,8 @@ from debias.wrapping import wrap
 
 # Averaging two equal leaves can move a sum by a rounding error, which is no change.
 _ROUNDING = 1e-12
+# As in an audit, so that both count the same rows.
+_SMALLEST_COUNTED = 1e-6
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,6 @@ def _compare(patched: list[Array], original: list[Array], n_labels: int) -> Tall
         with np.errstate(invalid="ignore"):  # an infinite score is no change from itself
             change = abs(new.astype(np.float64) - old)
         differs = change > _ROUNDING * np.minimum(abs(new), abs(old))
-        is_changed |= differs
+        is_changed |= differs & (change > _SMALLEST_COUNTED)
         largest = max(largest, float(change[differs].max(initial=0)))
     return Tally(len(is_changed), int(is_changed.sum()), largest)

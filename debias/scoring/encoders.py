@@ -25,8 +25,10 @@ _NUMERIC_MODULES = ("sklearn.preprocessing.", "sklearn.decomposition.", "sklearn
 
 
 def composite_columns(model: Any) -> list[Column]:
+    """None at all, if its first step recorded neither their names nor their number."""
     estimator = model.estimator_
-    names = list(getattr(estimator, "feature_names_in_", numbered(estimator.n_features_in_)))
+    unnamed = numbered(getattr(estimator, "n_features_in_", 0))
+    names = list(getattr(estimator, "feature_names_in_", unnamed))
     columns = {name: Column(name, "either") for name in needed_names(estimator) or names}
     for column in _columns_read([estimator], names):
         if column.name in columns and columns[column.name].kind != "label":

@@ -2,18 +2,21 @@
 
 import pickle
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from debias.errors import DebiasError, missing_package
 from debias.scoring.batch import Scorer
 
-_CONNECT_SECONDS = 10
+CONNECT_SECONDS = 10
 
 
 class Pending(Protocol):
     def result(self) -> Any: ...
+
+    def cancel(self) -> object: ...
 
 
 class Engine(NamedTuple):
@@ -21,13 +24,14 @@ class Engine(NamedTuple):
     scorer: Any  # pass it to `submit`, and the task gets the Scorer
     n_tasks: int  # how many to have under way
     is_remote: bool
+    as_completed: Callable[[list[Any]], Iterator[Any]]
 
 
 @contextmanager
 def local_engine(scorer: Scorer) -> Iterator[Engine]:
     pool = ThreadPoolExecutor(1, "debias-score")
     try:
-        yield Engine(pool.submit, scorer, 2, is_remote=False)
+        yield Engine(pool.submit, scorer, 2, is_remote=False, as_completed=as_completed)
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -39,7 +43,7 @@ def dask_engine(scorer: Scorer, address: str) -> Iterator[Engine]:
     except ImportError as error:
         raise missing_package("distributed", "dask", "--scheduler") from error
     try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise DebiasError(
             f"No Dask scheduler answers at {address}. Start one with `dask scheduler`, "
@@ -47,7 +51,7 @@ def dask_engine(scorer: Scorer, address: str) -> Iterator[Engine]:
         ) from error
     with client:
         try:
-            client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
+            client.wait_for_workers(1, timeout=CONNECT_SECONDS)
         except TimeoutError as error:
             raise DebiasError(
                 f"The scheduler at {address} has no worker. Start one with `dask worker {address}`."
@@ -60,7 +64,13 @@ def dask_engine(scorer: Scorer, address: str) -> Iterator[Engine]:
         # Unlike scattered data, the result of a task is made again if its worker dies.
         shared = submit(pickle.loads, pickle.dumps(scorer))
         try:
-            yield Engine(submit, shared, 2 * sum(client.nthreads().values()), is_remote=True)
+            yield Engine(
+                submit,
+                shared,
+                n_tasks=2 * sum(client.nthreads().values()),
+                is_remote=True,
+                as_completed=partial(distributed.as_completed, loop=client.loop),
+            )
         except (distributed.KilledWorker, distributed.client.FutureCancelledError) as error:
             raise DebiasError(
                 f"The cluster at {address} gave up ({error}). Check the logs of its scheduler and "

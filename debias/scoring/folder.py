@@ -45,7 +45,7 @@ class PartsFolder:
         """Refuse, before any work is done, to lose an earlier result or anyone else's files."""
         if not self._path.parent.is_dir():
             raise DebiasError(f"Cannot write {self._name}: create {self._name.parent} first.")
-        if (self.staging / _PLAN).exists() and not (resume or overwrite):
+        if self._earlier_plan() and not (resume or overwrite):
             raise DebiasError(
                 f"An unfinished run for {self._name} is in {self.staging}. "
                 "Pass --resume to go on with it, or --overwrite to start again."
@@ -78,13 +78,19 @@ class PartsFolder:
         return _tally(manifest)
 
     def begin(self, plan: dict[str, Any], *, resume: bool) -> None:
-        if resume and (earlier := _read(self.staging / _PLAN) or _read(self.staging / MANIFEST)):
+        if resume and (earlier := self._earlier_plan()):
             self._check_same(plan, earlier)
+            # A run that was killed as it published has moved its receipts into the manifest.
+            for part in _read(self.staging / MANIFEST).get("parts", []):
+                _write(self.staging / f"_{part['file']}.json", part)
             return
         if self.staging.exists():
             shutil.rmtree(self.staging)
         self.staging.mkdir()
         _write(self.staging / _PLAN, plan)
+
+    def _earlier_plan(self) -> dict[str, Any]:
+        return _read(self.staging / _PLAN) or _read(self.staging / MANIFEST)
 
     def _check_same(self, plan: dict[str, Any], earlier: dict[str, Any]) -> None:
         for key, value in json.loads(json.dumps(plan)).items():

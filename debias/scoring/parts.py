@@ -115,10 +115,8 @@ def _write_parts(parts: list[Part], folder: PartsFolder, engine: Engine) -> list
                 folder.record(receipts[-1])
             return receipts
 
-        from distributed import as_completed
-
         tasks = {engine.submit(part.write_on_worker, engine.scorer): part for part in parts}
-        for task in as_completed(list(tasks), loop=engine.scorer.client.loop):
+        for task in engine.as_completed(list(tasks)):
             receipt, notices = task.result()
             # A result that is still held would be made again if its worker died.
             part = tasks.pop(task)

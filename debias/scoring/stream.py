@@ -3,10 +3,16 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 from debias.scoring.batch import Scored, Scorer, Tally
 from debias.scoring.engines import Engine, Pending
 from debias.tables import TableBatch, Writer
+
+
+class _Step(NamedTuple):
+    scored: Pending
+    written: Future[Tally]
 
 
 def score_stream(
@@ -17,7 +23,7 @@ def score_stream(
 ) -> Tally:
     """The calling thread reads, since a read may wait for ever and only it can be interrupted."""
     total, has_failed = Tally(), False
-    under_way: deque[Future[Tally]] = deque()
+    under_way: deque[_Step] = deque()
 
     def write(pending: Pending) -> Tally:
         nonlocal has_failed
@@ -29,18 +35,25 @@ def score_stream(
         has_failed = False
         return scored.tally
 
+    def finish_oldest() -> Tally:
+        tally = under_way[0].written.result()
+        under_way.popleft()  # only now, so that an interrupted wait still cancels it
+        return tally
+
     with ThreadPoolExecutor(1, "debias-write") as writing:
         try:
             for batch in batches:
-                under_way.append(
-                    writing.submit(write, engine.submit(Scorer.score, engine.scorer, batch))
-                )
-                while under_way and (len(under_way) > engine.n_tasks or under_way[0].done()):
-                    total += under_way.popleft().result()
+                scoring = engine.submit(Scorer.score, engine.scorer, batch)
+                under_way.append(_Step(scoring, writing.submit(write, scoring)))
+                while under_way and (
+                    len(under_way) > engine.n_tasks or under_way[0].written.done()
+                ):
+                    total += finish_oldest()
                 on_batch(batch)
             while under_way:
-                total += under_way.popleft().result()
+                total += finish_oldest()
         finally:
-            for future in under_way:
-                future.cancel()
+            for step in under_way:
+                step.written.cancel()
+                step.scored.cancel()
     return total

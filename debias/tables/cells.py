@@ -1,5 +1,7 @@
 """From cells as a file stores them to the values that a model takes."""
 
+import re
+import unicodedata
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -36,28 +38,29 @@ class Converter:
         delimiter: str | None,
         notify: Notify,
     ) -> None:
-        self.columns = list(columns)
+        self._columns = list(columns)
+        self._is_untyped = [column.kind == "either" for column in columns]
         self._name, self._notify, self._is_typed = name, notify, delimiter is None
         self._spellings = Spellings(options.missing)
         self._parser = NumberParser(self._spellings, options.decimal, delimiter)
         self._told_of_labels: set[str] = set()
 
     def convert(self, cells: Cells) -> list[pa.Array]:
-        self.columns = list(map(self._decide, self.columns, cells.columns))
+        self._columns = list(map(self._decide, self._columns, cells.columns))
         refusals = [
             partial(self._refusal, cells, column, array)
-            for column, array in zip(self.columns, cells.columns, strict=True)
+            for column, array in zip(self._columns, cells.columns, strict=True)
         ]
-        arrays = list(map(self._convert, self.columns, cells.columns, refusals))
+        arrays = list(map(self._convert, self._columns, cells.columns, refusals))
         spelled = [
             i
-            for i, column in enumerate(self.columns)
+            for i, column in enumerate(self._columns)
             if _takes_numbers(column) and is_text(arrays[i].type)
         ]
         parsed = self._parser.parse([(arrays[i], refusals[i]) for i in spelled])
         for i, numbers in zip(spelled, parsed, strict=True):
-            arrays[i] = numbers
-        for column, array, refuse in zip(self.columns, arrays, refusals, strict=True):
+            arrays[i] = _as_written(arrays[i], numbers) if self._is_untyped[i] else numbers
+        for column, array, refuse in zip(self._columns, arrays, refusals, strict=True):
             _check_range(column, array, refuse)
             if column.labels:
                 self._check_labels(column, array, refuse)
@@ -79,8 +82,14 @@ class Converter:
         present = [cell for cell in array.to_pylist() if not self._spellings.is_missing(cell or "")]
         if not present:
             return column
-        is_numeric = 2 * sum(map(self._spellings.is_number, present)) > len(present)
-        return replace(column, kind="number" if is_numeric else "label")
+        if 2 * sum(map(self._spellings.is_number, present)) <= len(present):
+            return replace(column, kind="label")
+        if code := next((cell for cell in present if re.fullmatch("0[0-9]+", cell)), None):
+            self._notify(
+                f"{self._name}: the model does not show the type of column {column.name!r}, so "
+                f"cells such as {code!r} are read as numbers. If it takes text, use Parquet."
+            )
+        return replace(column, kind="number")
 
     def _convert(self, column: Column, array: pa.Array, refuse: Refusal) -> pa.Array:
         """Everything but the parsing of numbers."""
@@ -108,18 +117,26 @@ class Converter:
         if self._is_typed:
             return array.cast(pa.string()) if not pa.types.is_nested(array.type) else array
         # A label of the model wins over a spelling of missing: "NA" may be Namibia.
-        known = {label.strip(): label for label in column.labels if isinstance(label, str)}
         exact = set(column.labels)
+        known = {_plain(label): label for label in column.labels if isinstance(label, str)}
 
         def label(cell: str) -> str | None:
             if cell in exact:
                 return cell
-            text = cell.strip()
-            return known.get(text, None if self._spellings.is_missing(text) else text)
+            unknown = None if self._spellings.is_missing(cell) else cell.strip()
+            return known.get(_plain(cell), unknown)
 
         encoded = array.dictionary_encode()
-        labels = pa.array(map(label, encoded.dictionary.to_pylist()), pa.string())
-        return labels.take(encoded.indices)
+        cells = encoded.dictionary.to_pylist()
+        labels = list(map(label, cells))
+        dropped = [c for c, kept in zip(cells, labels, strict=True) if kept is None and c.strip()]
+        if dropped and not column.labels and column.name not in self._told_of_labels:
+            self._told_of_labels.add(column.name)
+            self._notify(
+                f"{self._name}: the model does not show the labels of column {column.name!r}, so "
+                f"{dropped[0]!r} is read as missing. If it is a label, use Parquet."
+            )
+        return pa.array(labels, pa.string()).take(encoded.indices)
 
     def _check_labels(self, column: Column, array: pa.Array, refuse: Refusal) -> None:
         if column.name in self._told_of_labels or pa.types.is_nested(array.type):
@@ -135,6 +152,12 @@ class Converter:
             raise refuse(row, f"{complaint} Use one of those, or leave the cell empty.")
         self._told_of_labels.add(column.name)
         self._notify(str(refuse(row, f"{complaint} Such cells are scored as unknown.")))
+
+
+def _plain(label: str) -> str:
+    """Without what saving a file changes: padding, how accents are stored, True to TRUE."""
+    text = unicodedata.normalize("NFC", label.strip())
+    return text.lower() if text.lower() in ("true", "false") else text
 
 
 def _is_missing(value: Any) -> bool:
@@ -161,6 +184,12 @@ def _to_numbers(array: pa.Array) -> pa.Array:
         return array.cast(pa.string()).cast(pa.float64())
     # A float32 column stays one, since a Pipeline's steps then compute as they did in training.
     return array if array.type == pa.float32() else array.cast(pa.float64(), safe=False)
+
+
+def _as_written(cells: pa.Array, numbers: pa.Array) -> pa.Array:
+    """Integers, where all cells are. An unknown step may tell 7 from 7.0, as `astype(str)` does."""
+    is_whole = pc.all(pc.match_substring_regex(cells, r"^\s*-?[0-9]{1,15}\s*$")).as_py()
+    return numbers.cast(pa.int64()) if is_whole else numbers
 
 
 def _check_range(column: Column, array: pa.Array, refuse: Refusal) -> None:

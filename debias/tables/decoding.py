@@ -54,7 +54,10 @@ def read_blocks(opened: Opened, name: str, encoding: str | None, notify: Notify)
                 if found := _UNDECODED.search(block.text):
                     raise _not_text(name, f"line {block.line_at(found.start())}", encoding)
             if (offset := block.text.find("\0")) >= 0:
-                raise _not_text(name, f"line {block.line_at(offset)}", encoding)
+                raise DataError(
+                    f"{name}, line {block.line_at(offset)}: a zero byte is no text. Remove it, or "
+                    "if this is a CSV file in another encoding, name that with --encoding."
+                )
             yield block
             line += count_lines(text)
     except UnicodeError as error:

@@ -1,6 +1,7 @@
 """CSV and TSV files. Arrow parses a block at a time, and leaves every cell as text."""
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -19,6 +20,8 @@ from debias.tables.decoding import Block, count_lines, read_blocks
 from debias.tables.layout import find_layout, split_lines
 from debias.tables.opening import Opened
 from debias.tables.request import Cells, Notify, ReadOptions, Request
+
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
 
 
 class DelimitedFile:
@@ -41,25 +44,30 @@ class DelimitedFile:
         self.header = layout.header if layout else []
         self.has_header = bool(layout and layout.has_header)
         self.delimiter = layout.delimiter if layout else ","
-        self.implied = set()
+        self.implied = layout.unused if layout else set()
         if layout:
-            # Without a header, an empty last column may as well be a feature that is missing.
-            if layout.has_header or len(layout.header) > len(request.features):
-                self.implied = {layout.header[i] for i in layout.unused}
             offset = sum(map(len, islice(split_lines(start), layout.n_lines)))
             self._blocks = chain([Block(start[offset:], layout.n_lines + 1)], self._blocks)
         # In a table of one column, an empty line is how some programs write a missing value.
         self._empty_line_is_row = len(self.header) == 1
 
     def batches(self, positions: Sequence[int]) -> Iterator[Cells]:
+        last_row = None
         for block, table in self._tables():
             rows = self._rows_to_keep(table)
+            if len(rows):
+                last_row = table.slice(rows[-1], 1)
             table = table.select(positions)
             table = table if len(rows) == len(table) else table.take(rows)
             yield Cells(
                 [column.combine_chunks() for column in table.columns],
                 partial(self._place, block, rows),
                 self._bytes_read(),
+            )
+        if last_row and (total := _word_for_total(last_row)):
+            self._notify(
+                f"{self._name}: the last row begins with {total!r}, and is read like any other. "
+                "If it holds totals, remove it."
             )
         if self._n_blank_rows:
             self._notify(
@@ -176,3 +184,9 @@ class DelimitedFile:
                         f"{self._name}, line {block.first_line + n_lines_before}: a quote opens "
                         "here and is not closed at the end of a cell. Close it, or remove it."
                     )
+
+
+def _word_for_total(row: pa.Table) -> str | None:
+    cells = (column[0].as_py().strip() for column in row.columns)
+    first = next(filter(None, cells), "")
+    return first if _TOTAL.fullmatch(first) else None

@@ -22,7 +22,7 @@ class Layout(NamedTuple):
     header: list[str]  # the columns' numbers, where the file names none
     has_header: bool
     n_lines: int  # above the first row of data
-    unused: frozenset[int]  # columns with no name and no content, as a trailing delimiter makes
+    unused: set[str]  # a last column with no name and no content, from a trailing delimiter
 
 
 class _Row(NamedTuple):
@@ -40,7 +40,7 @@ def find_layout(
     text: str, name: str, request: Request, options: ReadOptions, notify: Notify
 ) -> Layout | None:
     """`text` is the start of the file. None means that it holds no cell."""
-    lines = list(islice(split_lines(text), _SAMPLE_LINES + text[: 2**16].count("\n\n")))
+    lines = list(islice(split_lines(text), _SAMPLE_LINES))
     samples = {mark: _sample(lines, mark) for mark in options.delimiter or _DELIMITERS}
     if not all(samples.values()):
         return None
@@ -72,13 +72,12 @@ def find_layout(
 
 def _layout(delimiter: str, rows: list[_Row], *, has_header: bool) -> Layout:
     first = rows[0]
-    last = len(first.cells) - 1
-    is_empty = all(not "".join(row.cells[last:]).strip() for row in rows)
-    unused = frozenset([last] if is_empty else [])
-    if has_header:
-        return Layout(delimiter, first.cells, True, first.last_line, unused)
-    numbers = [str(position + 1) for position in range(len(first.cells))]
-    return Layout(delimiter, numbers, False, first.first_line - 1, unused)
+    if not has_header:
+        numbers = [str(position + 1) for position in range(len(first.cells))]
+        return Layout(delimiter, numbers, False, first.first_line - 1, set())
+    is_empty = all(not "".join(row.cells[len(first.cells) - 1 :]).strip() for row in rows)
+    unused = {first.cells[-1]} if is_empty else set()
+    return Layout(delimiter, first.cells, True, first.last_line, unused)
 
 
 def _sample(lines: list[str], delimiter: str) -> list[_Row]:
@@ -118,9 +117,9 @@ def _width(rows: list[_Row]) -> int:
 
 
 def _is_table(rows: list[_Row]) -> bool:
+    """Whether most rows, below any title, have the same several cells."""
     width = _width(rows)
     first = next(i for i, row in enumerate(rows) if len(row.cells) == width)
-    # Under a one-word header, "1,5" is a number and not two cells.
     return (
         width > 1 and sum(len(row.cells) == width for row in rows[first:]) > len(rows[first:]) / 2
     )
@@ -156,4 +155,4 @@ class _Judge:
         if not counted:
             return True
         n_values = sum(map(self._is_value, cells))
-        return False if n_values >= self._n_features else None
+        return False if n_values >= (self._n_features or len(cells)) else None

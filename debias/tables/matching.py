@@ -72,7 +72,7 @@ class Matcher:
             usable = [
                 i for i, name in enumerate(header) if i not in ignored and name not in implied
             ]
-            features = self._by_position(usable, extra, header, where)
+            features = self._by_position(usable, extra, header, where, has_header)
             names = tuple(header[i] for i in features)
             if has_header and len(set(map(fold, names))) == len(names):
                 self.feature_names = names
@@ -85,6 +85,10 @@ class Matcher:
                 raise _absent([column.name], header, where, "Check the name")
             positions.append(position)
         return positions
+
+    def unignored(self, header: Sequence[str], implied: Collection[str]) -> list[str]:
+        ignored = {self._find(name, header, "the first file") for name in self._ignore}
+        return [name for i, name in enumerate(header) if i not in ignored and name not in implied]
 
     def _find(self, name: str, header: Sequence[str], where: str) -> int | None:
         """A column that the user gave by name, or by its number from 1."""
@@ -105,20 +109,27 @@ class Matcher:
         return [positions[name] for name in names]
 
     def _by_position(
-        self, usable: list[int], extra: list[int | None], header: Sequence[str], where: str
+        self,
+        usable: list[int],
+        extra: list[int | None],
+        header: Sequence[str],
+        where: str,
+        has_header: bool,
     ) -> list[int]:
         n_features = len(self._request.features)
         targets = [i for i, c in zip(extra, self._request.extra, strict=True) if c.kind == "number"]
         usable = [i for i in usable if i not in targets]
-        if len(usable) == n_features:
-            return usable
-        cause = f"{where} has no header" if self.feature_names else "The model has no feature names"
-        if len(rest := [i for i in usable if i not in extra]) == n_features:
-            self._notify(
-                f"{cause}, so the columns that no flag names are taken as the features, in their "
-                f"order: {listed([header[i] for i in rest])}. To choose them yourself, name the "
-                "others with --ignore."
-            )
+        cause = "The model has no feature names"
+        if self._request.is_named:
+            cause = f"{where} has no header"
+        rest = usable if len(usable) == n_features else [i for i in usable if i not in extra]
+        if len(rest) == n_features:
+            # Nothing can check that this is the order of training, except the user.
+            if has_header or rest != usable:
+                self._notify(
+                    f"{cause}, so these columns are taken as the features, in their order: "
+                    f"{listed([header[i] for i in rest])}."
+                )
             return rest
         remedy = "Name each column that is no feature with --ignore, by its name or number"
         if len(usable) < n_features:

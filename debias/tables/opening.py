@@ -46,7 +46,7 @@ class Opened(NamedTuple):
 class _Rewound(io.RawIOBase):
     """Looks at the start of a stream that cannot seek."""
 
-    def __init__(self, stream: BinaryIO) -> None:
+    def __init__(self, stream: io.BufferedIOBase) -> None:
         self.start = self._unread = stream.read(_START_BYTES)
         self.n_bytes, self._stream = 0, stream
 
@@ -54,7 +54,8 @@ class _Rewound(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._unread[: len(buffer)] or self._stream.read(len(buffer))
+        # `read` would wait for more from a pipe, even after Ctrl-C.
+        data = self._unread[: len(buffer)] or self._stream.read1(len(buffer))
         self._unread = self._unread[len(data) :]
         buffer[: len(data)] = data
         self.n_bytes += len(data)

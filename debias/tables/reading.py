@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -13,7 +14,7 @@ from debias.tables.files import DataFile
 from debias.tables.matching import Matcher, fold
 from debias.tables.opening import open_bytes
 from debias.tables.parquet import ParquetFile
-from debias.tables.request import Cells, Notify, ReadOptions, Request
+from debias.tables.request import Cells, Column, Notify, ReadOptions, Request
 
 
 class TableBatch(NamedTuple):
@@ -31,7 +32,6 @@ class TableReader:
     def __init__(self, request: Request, options: ReadOptions, notify: Notify = warn) -> None:
         self._request, self._options, self._notify = request, options, notify
         self._matcher = Matcher(request, options.ignore, notify)
-        self._columns = request.columns
 
     def read(self, files: Iterable[DataFile]) -> Iterator[TableBatch]:
         for file in files:
@@ -51,13 +51,31 @@ class TableReader:
         """The features' names: the model's own, or else those of the first file with a header."""
         return self._matcher.feature_names
 
+    def _take_all(self, source: DelimitedFile | ParquetFile) -> None:
+        names = self._matcher.unignored(source.header, source.implied)
+        features = tuple(Column(name, "either") for name in names)
+        self._request = replace(self._request, features=features, is_named=source.has_header)
+        self._matcher = Matcher(self._request, self._options.ignore, self._notify)
+
     def _read(self, file: DataFile, source: DelimitedFile | ParquetFile) -> Iterator[TableBatch]:
-        converter = Converter(
-            file.name, self._columns, self._options, source.delimiter, self._notify
-        )
-        n_features = len(self._request.features)
-        names = [column.name for column in self._columns]
-        for cells in self._cells(file, source):
+        if not self._request.features:
+            self._take_all(source)
+        columns = self._request.columns
+        names, n_features = [column.name for column in columns], len(self._request.features)
+        if source.header:
+            stored = set(map(fold, source.header))
+            partitions = {k: text for k, text in file.partitions.items() if fold(k) not in stored}
+            header, implied = [*source.header, *partitions], {*source.implied, *partitions}
+            found = self._matcher.locate(header, implied, file.name, has_header=source.has_header)
+            batches = _with_partitions(source, list(partitions.values()), found)
+            # Messages call a column what the file calls it.
+            columns = tuple(replace(c, name=header[i]) for c, i in zip(columns, found, strict=True))
+        else:
+            self._notify(f"{file.name} is empty.")
+            batches = iter([Cells([pa.array([], pa.string())] * len(columns), str, file.size or 0)])
+
+        converter = Converter(file.name, columns, self._options, source.delimiter, self._notify)
+        for cells in batches:
             arrays = converter.convert(cells)
             yield TableBatch(
                 pa.table(arrays[:n_features], names[:n_features]),
@@ -66,25 +84,19 @@ class TableReader:
                 cells.bytes_read,
             )
 
-    def _cells(self, file: DataFile, source: DelimitedFile | ParquetFile) -> Iterator[Cells]:
-        if not source.header:
-            self._notify(f"{file.name} is empty.")
-            yield Cells([pa.array([], pa.string())] * len(self._columns), str, file.size or 0)
-            return
-        stored = set(map(fold, source.header))
-        partitions = {key: text for key, text in file.partitions.items() if fold(key) not in stored}
-        header = [*source.header, *partitions]
-        positions = self._matcher.locate(
-            header, {*source.implied, *partitions}, file.name, has_header=source.has_header
+
+def _with_partitions(
+    source: DelimitedFile | ParquetFile, partitions: list[str | None], positions: list[int]
+) -> Iterator[Cells]:
+    """Positions beyond the file's own columns are those of its partitions."""
+    width = len(source.header)
+    for cells in source.batches([position for position in positions if position < width] or [0]):
+        stored, n_rows = iter(cells.columns), len(cells.columns[0])
+        yield cells._replace(
+            columns=[
+                next(stored)
+                if position < width
+                else pa.repeat(pa.scalar(partitions[position - width], pa.string()), n_rows)
+                for position in positions
+            ]
         )
-        in_file = [position for position in positions if position < len(source.header)]
-        for cells in source.batches(in_file or [0]):
-            arrays, n_rows = iter(cells.columns), len(cells.columns[0])
-            yield cells._replace(
-                columns=[
-                    next(arrays)
-                    if position < len(source.header)
-                    else pa.repeat(pa.scalar(partitions[header[position]], pa.string()), n_rows)
-                    for position in positions
-                ]
-            )

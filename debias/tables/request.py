@@ -31,7 +31,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Request:
-    features: tuple[Column, ...]
+    features: tuple[Column, ...]  # none, if the model does not say: then all columns are
     is_named: bool  # otherwise the features can only be found by position
     extra: tuple[Column, ...] = ()
     found_names: tuple[str, ...] | None = None  # what an earlier file called unnamed features

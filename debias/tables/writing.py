@@ -159,8 +159,9 @@ class _Gate(io.RawIOBase):
         return True
 
     def write(self, data: Any) -> int:
-        if not self.is_shut:
-            self._sink.write(data)
+        rest = memoryview(data)
+        while rest and not self.is_shut:  # an unbuffered stream may take only a part
+            rest = rest[self._sink.write(rest) :]
         return len(data)
 
 

@@ -1,7 +1,10 @@
 """`debias score`."""
 
+import signal
 import sys
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -93,7 +96,8 @@ def score(
     patched = open_patched(model, flags, data_flags)
     scorer = Scorer(patched, keep, out.with_original, 1 if scheduler else flags.n_jobs)
     request = request_for(patched, keep)
-    with dask_engine(scorer, scheduler) if scheduler else local_engine(scorer) as engine:
+    starting = dask_engine(scorer, scheduler) if scheduler else local_engine(scorer)
+    with _tidy_on_sigterm(), starting as engine:
         if destination.kind == "folder":
             plan = {
                 "debias": debias.__version__,
@@ -111,6 +115,19 @@ def score(
         f"Scored {tally.rows:,} row{'s' * (tally.rows != 1)}: {tally.rows_changed:,} changed, "
         f"largest change {tally.largest_change:.6g}."
     )
+
+
+@contextmanager
+def _tidy_on_sigterm() -> Iterator[None]:
+    """Job schedulers stop a run this way, which by default would leave its hidden file behind."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _score_to_one(
