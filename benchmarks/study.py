@@ -63,12 +63,14 @@ def predict(model, X):
 
 
 def score(model, y, predicted):
+    if is_classifier(model) and len(set(y)) < 2:  # a table with fewer positives than folds
+        return np.nan
     return (roc_auc_score if is_classifier(model) else r2_score)(y, predicted)
 
 
 def with_interval(name, by_fold):
     """The mean, and half of its 95% interval. A repeat is one observation: its folds share rows."""
-    by_repeat = np.reshape(by_fold, (-1, N_SPLITS)).mean(axis=1)
+    by_repeat = np.nanmean(np.reshape(by_fold, (-1, N_SPLITS)), axis=1)
     error = stats.sem(by_repeat) * stats.t.ppf(0.975, len(by_repeat) - 1)
     return {name: by_repeat.mean(), f"{name}_error": error}
 
@@ -113,13 +115,13 @@ def paper_case(path, name, setting, repeats):
         scores.append([score(model, y_test, predicted) for predicted in passes])
 
     whole = debias.wrap(model.set_params(random_state=0).fit(X, y))
-    result = {"table": path.stem, "model": name, "score": np.mean(scores, axis=0)[0]}
+    result = {"table": path.stem, "model": name, "score": np.nanmean(scores, axis=0)[0]}
     result |= {"rho": rho(whole, X), "plain_rho": rho(with_plain_equality(whole, "left"), X)}
     for prefix, (left, right, mean) in zip(
         ("", "plain_"), np.transpose(scores).reshape(2, 3, -1), strict=True
     ):
         result |= with_interval(f"{prefix}difference", left - right)
-        result |= with_interval(f"{prefix}gain", mean - min(left, right, key=np.mean))
+        result |= with_interval(f"{prefix}gain", mean - min(left, right, key=np.nanmean))
     return result
 
 

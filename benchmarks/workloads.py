@@ -37,3 +37,36 @@ def fit_lightgbm(X, y):
 
 
 MODELS = {"forest": fit_forest, "xgboost": fit_xgboost, "lightgbm": fit_lightgbm}
+NEED_DATA = ("airline", "bupa")
+NAMES = (*MODELS, "multiclass", *NEED_DATA)
+
+
+def prepare(name, n_rows, data=None):
+    """(a model, its training rows or None, fresh rows of the type that the model computes in)."""
+    rng = np.random.default_rng(1)
+    if name == "airline":  # a published LightGBM model with categorical splits in every tree
+        from lightgbm import Booster
+
+        model = Booster(model_file=data / "models" / "lgb3_airline.txt")
+        infos = model.dump_model(num_iteration=1)["feature_infos"].values()
+        ranges = [(max(info["min_value"], 0), info["max_value"] + 1) for info in infos]
+        X = np.column_stack([rng.integers(*limits, n_rows) for limits in ranges])
+        return model, None, np.where(rng.random(X.shape) < 0.05, np.nan, X)
+    if name == "bupa":  # a forest on a real table of whole numbers, where a quarter of splits tie
+        from sklearn.ensemble import RandomForestClassifier
+
+        table = np.loadtxt(data / "tables" / "clf_bupa.csv", delimiter=",", skiprows=1)
+        X, y = table[:, :-1].astype(np.float32), table[:, -1]
+        model = RandomForestClassifier(random_state=0, n_jobs=1).fit(X[::2], y[::2])
+        return model, X[::2], rng.choice(X[1::2], n_rows)
+
+    X_train, y = make_rows(N_TRAINING_ROWS, 0)
+    if name == "multiclass":
+        from xgboost import XGBClassifier
+
+        classes = np.digitize(y, np.quantile(y, [0.2, 0.4, 0.6, 0.8]))
+        model = XGBClassifier(n_estimators=60, max_depth=6, n_jobs=1).fit(X_train, classes)
+    else:
+        model = MODELS[name](X_train, y)
+    X, _ = make_rows(n_rows, 1)
+    return model, X_train, X if name == "lightgbm" else X.astype(np.float32)

@@ -1,0 +1,100 @@
+"""What debias costs beside prediction: reading, finding gaps, growing, and starting."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+import warnings
+from pathlib import Path
+
+import numpy as np
+import workloads
+
+import debias
+
+NEW_PROCESS = """
+import sys, warnings, numpy, debias
+warnings.simplefilter("ignore")
+patched = debias.wrap(sys.argv[1])
+for n_rows in (1, 1000):
+    patched.predict(numpy.zeros((n_rows, 20)))
+"""
+
+
+def best_of(*calls, rounds=5):
+    """Each call's least seconds, interleaved."""
+    times = np.empty((rounds, len(calls)))
+    for index in np.ndindex(times.shape):
+        start = time.perf_counter()
+        calls[index[1]]()
+        times[index] = time.perf_counter() - start
+    return times.min(axis=0)
+
+
+def working_memory(patched, X):
+    """Megabytes at the peak, beyond the sums and the result. Numba's arrays are traced too."""
+    tracemalloc.start()
+    patched._predictor.sums(X)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return (peak - 8 * len(X)) / 1e6
+
+
+def costs_of(name):
+    model, X_train, X = workloads.prepare(name, 500_000)
+    patched, few = debias.wrap(model), X[:50_000]
+    native = debias.wrap(patched, method="native").predict(X_train)
+    np.testing.assert_allclose(native, model.predict(X_train), atol=1e-5 * abs(native).max())
+    tenth = debias.wrap(model, n_iterations=model.n_estimators // 10)
+    threaded = debias.wrap(patched, n_jobs=2)
+
+    read, gaps, source = best_of(
+        lambda: debias.wrap(model),
+        lambda: debias.wrap(patched, X_train),
+        lambda: model.predict(X_train),
+    )
+    base, more_rows, fewer_trees, two_threads = best_of(
+        lambda: patched.predict(few),
+        lambda: patched.predict(X),
+        lambda: tenth.predict(few),
+        lambda: threaded.predict(X),
+    )
+    return {
+        "Reading the model": f"{read:.2f} s",
+        "Finding gaps, in the source's predictions of the same rows": f"{gaps / source:.1f}",
+        "Time for 10 times the rows": f"{more_rows / base:.1f}",
+        "Time for 10 times the trees": f"{base / fewer_trees:.1f}",
+        "Speed on two threads, 500,000 rows": f"{more_rows / two_threads:.2f}",
+        "Working memory, 50,000 rows": f"{working_memory(patched, few):.1f} MB",
+        "Working memory, 500,000 rows": f"{working_memory(patched, X):.1f} MB",
+    }
+
+
+def start_up():
+    """Seconds for a new process to load a 300-tree file and predict: cold, then warm."""
+    with tempfile.TemporaryDirectory() as folder:
+        workloads.prepare("xgboost", 1)[0].save_model(path := Path(folder, "model.json"))
+        environment = os.environ | {"NUMBA_CACHE_DIR": folder}
+
+        def run():
+            subprocess.run(
+                [sys.executable, "-P", "-c", NEW_PROCESS, path], env=environment, check=True
+            )
+
+        return *best_of(run, rounds=1), *best_of(run)
+
+
+def main():
+    warnings.simplefilter("ignore", debias.DebiasWarning)
+    costs = {name: costs_of(name) for name in workloads.MODELS}
+    print("| |", " | ".join(costs), "|")
+    print("|---" + "|--:" * len(costs) + "|")
+    for row in costs["forest"]:
+        print(f"| {row} |", " | ".join(column[row] for column in costs.values()), "|")
+    print("\nA new process: {:.1f} s with nothing compiled, {:.1f} s after.".format(*start_up()))
+
+
+if __name__ == "__main__":
+    main()
