@@ -130,7 +130,11 @@ def watch(model: PatchedTrees) -> Watch:
         trees, zones = predictor.trees, model._patch.zones
         columns = predictor.reader.column_of(trees.feature)
         passes = routings(trees, zones, model.method)
-        kernels = tuple(Kernel(trees, columns, routing, watched=zones) for routing in passes)
+        is_float32 = predictor.reader.is_float32
+        kernels = tuple(
+            Kernel(trees, columns, routing, watched=zones, rows_are_float32=is_float32)
+            for routing in passes
+        )
         _WATCHES[predictor] = Watch(predictor_for(model, "native"), kernels)
     return _WATCHES[predictor]
 
@@ -201,7 +205,7 @@ class _Row:
                     weights[int(trees.tree_of[node])][node] += weight / len(kernels)
                 else:
                     self.met.add(node)
-        originals = native.kernels[0].visits(self.block).ends[:, 0]
+        originals = native.kernels[0].ends(self.block)[:, 0]
         for tree, weight_of in sorted(weights.items()):
             yield self._fork(tree, weight_of, int(originals[tree]))
 

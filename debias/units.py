@@ -32,13 +32,12 @@ class Feature:
         slack = error * np.maximum(abs(values), 1 if self.inverses else 0)
         return self.restore(values - slack), self.restore(values + slack)
 
-    def show(self, value: float, precision: str) -> float:
+    def show(self, value: float, precision: str, slack: float = 0.0) -> float:
         """The number as the user would write it: 35, and not 34.9999996."""
         if not np.isfinite(value) or (value % 0.5 == 0 and not self.inverses):
             return float(value)
-        values = np.array([value], np.float64)
-        (low,), (high,) = self.bounds(values, precision)
-        exact = float(self.restore(values)[0])
+        (low, _), (_, high) = self.bounds(np.array([value - slack, value + slack]), precision)
+        exact = float(self.restore(np.array([value], np.float64))[0])
         candidates = (0.0, *(float(f"{exact:.{digits}e}") for digits in range(17)))
         return next((number for number in candidates if low <= number <= high), exact)
 
@@ -71,8 +70,8 @@ class Ending:
             return self._traced[index]
         return Feature(self._inputs.names[index] if self._inputs.names else f"column {index}")
 
-    def show(self, index: int, value: float) -> float:
-        return self.feature(index).show(value, self._inputs.precision)
+    def show(self, index: int, value: float, slack: float = 0.0) -> float:
+        return self.feature(index).show(value, self._inputs.precision, slack)
 
     @cached_property
     def _traced(self) -> list[Feature] | None:

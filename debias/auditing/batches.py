@@ -1,6 +1,7 @@
 """Rows with their targets, groups and kept columns, in pieces of bounded size."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from debias.nodes import Array
 from debias.patched import PatchedModel
 
 _PIECE_ROWS = 65_536
+_PIECE_SCORES = 2**21
 
 Columns = dict[str, Any]  # of Arrow's chunked arrays
 
@@ -29,9 +31,10 @@ class Batch(NamedTuple):
     def n_rows(self) -> int:
         return int(self.features.shape[0])
 
-    def pieces(self) -> Iterator["Batch"]:
-        for start in range(0, self.n_rows, _PIECE_ROWS):
-            span = slice(start, min(start + _PIECE_ROWS, self.n_rows))
+    def pieces(self, n_outputs: int) -> Iterator["Batch"]:
+        size = min(_PIECE_ROWS, _PIECE_SCORES // n_outputs)
+        for start in range(0, self.n_rows, size):
+            span = slice(start, min(start + size, self.n_rows))
             extras = ({name: c[span] for name, c in columns.items()} for columns in self[1:])
             yield Batch(take(self.features, span), *extras)
 
@@ -138,11 +141,17 @@ def to_arrow(values: Any) -> Any:
         raise DataError(f"Expected a column of values, and got {values!r}. Pass one for each row.")
     values = values.to_arrow() if hasattr(values, "to_arrow") else values
     if not isinstance(values, pa.Array | pa.ChunkedArray):
-        try:
-            values = pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # of mixed types
-            values = pa.array([None if is_missing(value) else str(value) for value in values])
+        values = _convert(values)
     return plain_column(pa.chunked_array([values]) if isinstance(values, pa.Array) else values)
+
+
+def _convert(values: Any) -> Any:
+    """Mixed types become text, and so do pandas' own, such as the intervals of `cut`."""
+    with suppress(pa.ArrowException, OverflowError, TypeError):
+        array = pa.array(values, from_pandas=True)
+        if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
+            return array
+    return pa.array([None if is_missing(value) else str(value) for value in values], pa.string())
 
 
 def plain_column(column: Any) -> Any:

@@ -85,12 +85,13 @@ class Causes:
         }
 
     def _zone(self, node: int) -> Json:
-        kind, feature = ZoneKind(self._zones.kind[node]), int(self._trees.feature[node])
-        ends = {
-            ZoneKind.TIE: [self._trees.centre[node]] * 2,
-            ZoneKind.GAP: [self._zones.low[node], self._zones.high[node]],
-        }
-        low, high = [self._ending.show(feature, end) for end in ends.get(kind, ())] or (None, None)
+        zones, feature = self._zones, int(self._trees.feature[node])
+        kind, low, high = ZoneKind(zones.kind[node]), None, None
+        if kind == ZoneKind.TIE:
+            half_width = (zones.right_above[node] - zones.left_up_to[node]) / 2
+            low = high = self._ending.show(feature, self._trees.centre[node], half_width)
+        elif kind == ZoneKind.GAP:
+            low, high = (self._ending.show(feature, end[node]) for end in (zones.low, zones.high))
         name = self._ending.feature(feature).name
         return {"feature": name, "kind": kind.name.lower(), "low": low, "high": high}
 

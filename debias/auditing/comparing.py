@@ -14,12 +14,22 @@ from debias.auditing.task import Comparison, Outcome, Task
 from debias.explanation import predictor_for, watch
 from debias.inputs.labels import LabelTable
 from debias.nodes import Array, Outputs
-from debias.patched import PatchedModel
+from debias.patched import PatchedModel, PatchedTrees
 from debias.predictor import Predictor, count_threads
 from debias.units import Ending
 from debias.wrapping import wrap
 
 _BLOCK_ROWS = 16_384
+
+
+def parts_of(model: Any) -> list[PatchedTrees]:
+    """Every patched tree model in a model."""
+    if not isinstance(model, PatchedTrees):
+        from debias.composites import patched_parts
+
+        return [inner for part in patched_parts(model) for inner in parts_of(part)]
+    start = model._source.start_model
+    return [model, *(parts_of(start) if isinstance(start, PatchedModel) else [])]
 
 
 class TreeComparer:
@@ -83,7 +93,7 @@ class TreeComparer:
         if self._watch and met.is_parting.any():
             nodes, rows = met.node[met.is_parting], met.row[met.is_parting]
             distinct, which = np.unique(rows, return_inverse=True)
-            ends = self._watch.native.kernels[0].visits(block[distinct]).ends
+            ends = self._watch.native.kernels[0].ends(block[distinct])
             leaves = ends[self._predictor.trees.tree_of[nodes], which]
             met.effect[met.is_parting] -= self._predictor.leaf_values(block, rows, leaves)
 

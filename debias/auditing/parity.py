@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from debias.auditing.batches import take
-from debias.auditing.comparing import outer_scores
+from debias.auditing.comparing import outer_scores, parts_of
 from debias.auditing.task import Json, Task, not_run
 from debias.inputs import Reader, as_frame, match_names
 from debias.inputs.frames import is_categorical
 from debias.nodes import Array, Ensemble
 from debias.patched import PatchedModel, PatchedTrees
+from debias.wrapping import wrap
 
 # The libraries are far slower than the audit, so they get a sample that ignores the batches.
 _FIRST_ROWS, _STRIDE = 10_000, 100
@@ -26,10 +27,10 @@ class Parity:
         is_bare = isinstance(model, PatchedTrees)
         self._source = parts[0]._source.scores if is_bare else getattr(model, "_source_model", None)
         self._obstacle = ""
-        if self._source is None:
+        if self._source is None or not (is_bare or _is_unpatched_twin(self._source, parts)):
             self._obstacle = (
-                "The source library cannot be asked: a saved patch does not hold its source, and "
-                "some libraries cannot stop at n_iterations. Audit the whole source model."
+                "The source library's own model is not at hand: this one was saved as a patch, "
+                "was built from patched parts, or is cut short by n_iterations."
             )
 
     def add(self, X: Any, native: Array, start: int) -> None:
@@ -78,6 +79,21 @@ class Parity:
             "rows": self._n_rows,
             "sample": sample if self._is_sample else "all rows",
         }
+
+
+def _is_unpatched_twin(composite: Any, parts: list[PatchedTrees]) -> bool:
+    """Whether the source composite predicts with the same trees, and with no patch of its own."""
+    from debias.composites import _estimators_within
+
+    inner = list(_estimators_within(composite))
+    if any(isinstance(estimator, PatchedModel) for estimator in inner):
+        return False
+    origins = [part._patch.ensemble.origin for part in parts]
+    if all(origin.n_iterations == origin.n_iterations_stored for origin in origins):
+        return True
+    # Early stopping also leaves rounds unused, but then the source leaves out the same ones.
+    whole = parts_of(wrap(composite, method="native"))
+    return origins == [part._patch.ensemble.origin for part in whole]
 
 
 def _for_library(ensemble: Ensemble, X: Any) -> Any:

@@ -103,7 +103,7 @@ class Performance:
                 # One row that is sure and wrong outweighs all others, and a sample may hold none.
                 "is_clipped": old.name == "log_loss"
                 and any(
-                    (task.probabilities(scores[is_changed], target) < _CLIP).any()
+                    (task.probabilities(scores, target) < _CLIP).any()
                     for scores in (original, patched)
                 ),
             }

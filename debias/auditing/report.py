@@ -19,9 +19,8 @@ _SUFFIXES = (".html", ".json", ".txt")
 class AuditReport:
     """What `debias.audit` returns. Print it, show it in a notebook, or save it."""
 
-    def __init__(self, document: Json, rows: Any) -> None:
-        self._document, self._rows = document, rows
-        self._inputs = [Path(file["path"]).absolute() for file in document["identity"]["files"]]
+    def __init__(self, document: Json, rows: Any, inputs: list[Path]) -> None:
+        self._document, self._rows, self._inputs = document, rows, inputs
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report, as plain Python values."""
@@ -32,7 +31,7 @@ class AuditReport:
         return self._rows
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the report as .html, .json or .txt, by the extension. It appears whole or not."""
+        """Write the report as .html, .json or .txt, by the extension. Never half a file."""
         path = Path(path)
         check_report_path(path, self._inputs)
         match path.suffix.lower():

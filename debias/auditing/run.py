@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from rich import progress
@@ -10,7 +11,7 @@ from rich.console import Console
 
 from debias.auditing.batches import Batch, take
 from debias.auditing.changed_rows import ChangedRows, WorkedRow
-from debias.auditing.comparing import OuterComparer, TreeComparer
+from debias.auditing.comparing import OuterComparer, TreeComparer, parts_of
 from debias.auditing.decisions import Decisions
 from debias.auditing.effects import Effects
 from debias.auditing.groups import Groups
@@ -45,16 +46,20 @@ def run_audit(
             "method='native' is the unpatched model, so an audit would compare it with itself. "
             "Choose another method, such as 'branches'."
         )
-    pieces = (piece for batch in batches for piece in batch.pieces())
+    parts = parts_of(model)
+    n_outputs = max(part._outputs.n_outputs for part in parts)
+    pieces = (piece for batch in batches for piece in batch.pieces(n_outputs))
     if (first := next(pieces, None)) is None:
         raise DataError("There are no rows to audit. Pass data with at least one row.")
-    tallies = _Tallies(model, first, plan)
+    tallies = _Tallies(model, parts, first, plan)
     with bar:
         for piece in chain([first], pieces):
             tallies.add(piece)
             bar.advance(bar.task_ids[0], piece.n_rows)
         document = tallies.document(bar)
-    return AuditReport(document, tallies.changed.table() if tallies.changed else None)
+    inputs = [Path(file["path"]).absolute() for file in plan.provenance.files]
+    inputs += [part._source.path for part in parts if part._source.path]
+    return AuditReport(document, tallies.changed.table() if tallies.changed else None, inputs)
 
 
 def progress_bar(n_rows: int | None, *, is_shown: bool) -> progress.Progress:
@@ -74,18 +79,11 @@ def progress_bar(n_rows: int | None, *, is_shown: bool) -> progress.Progress:
     return bar
 
 
-def _parts_of(model: Any) -> list[PatchedTrees]:
-    if not isinstance(model, PatchedTrees):
-        from debias.composites import patched_parts
-
-        return [inner for part in patched_parts(model) for inner in _parts_of(part)]
-    start = model._source.start_model
-    return [model, *(_parts_of(start) if isinstance(start, PatchedModel) else [])]
-
-
 class _Tallies:
-    def __init__(self, model: PatchedModel, first: Batch, plan: Plan) -> None:
-        self.model, self.plan, self.parts = model, plan, _parts_of(model)
+    def __init__(
+        self, model: PatchedModel, parts: list[PatchedTrees], first: Batch, plan: Plan
+    ) -> None:
+        self.model, self.plan, self.parts = model, plan, parts
         ending = ending_of(model)
         self.comparer = (
             TreeComparer(ending)

@@ -65,7 +65,7 @@ def accuracy(report: Json) -> Iterator[Block]:
         note += f" With under {MIN_CHANGED} changed rows, no interval counts as a finding."
     if any(metric["is_clipped"] for metric in metrics):
         note += (
-            " Some changed rows have a probability of 0, which log loss clips to 2e-16. One such "
+            " Some rows have a probability of 0, which log loss clips to 2e-16. One such "
             "row can outweigh all others, so its interval is too narrow: rely on the Brier score."
         )
     yield Text(note, "note")

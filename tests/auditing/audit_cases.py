@@ -1,0 +1,34 @@
+"""Models and rows that several audit tests share."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+
+def loans(n_rows, seed):
+    """Whole numbers only, so that a tie is plain equality."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.integers((20, 0, 10), (70, 12, 90), (n_rows, 3)))
+    X.columns = ["age", "accounts", "income"]
+    risk = (45 - X.age) / 15 + (X.accounts - 6) / 4 + (50 - X.income) / 25
+    return X, (risk + rng.logistic(size=n_rows) > 0).astype(int)
+
+
+@cache
+def forest():
+    """Few trees with pure leaves, which makes draws common."""
+    return RandomForestClassifier(4, random_state=0).fit(*loans(150, seed=0))
+
+
+def stump(*, classes=None):
+    """It splits at 2, and predicts 0 or 10, or else the two classes."""
+    if classes:
+        return DecisionTreeClassifier().fit([[1], [3]], classes)
+    return DecisionTreeRegressor().fit([[1], [3]], [0, 10])
+
+
+def column(*values):
+    return np.array(values, float)[:, None]

@@ -1,0 +1,139 @@
+"""The page in a real browser."""
+
+import base64
+import json
+import os
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from audit_cases import forest, loans
+from sklearn.base import clone
+
+import debias
+
+NAMES = ["<script>document.title = 'run'</script>", "[bold] $x^$ 年齢", "w" * 120]
+GROUPS = ['"><img src=x onerror=alert(1)>', "$\\frac$", "</svg>\x00&amp;"]
+
+
+@pytest.fixture(scope="module")
+def report():
+    (X_train, y_train), (X, y) = loans(150, seed=0), loans(300, seed=1)
+    model = clone(forest()).fit(X_train.set_axis(NAMES, axis=1), y_train)
+    groups = {"<script>": np.resize(np.array(GROUPS, object), len(X))}
+    return debias.audit(model, X.set_axis(NAMES, axis=1), y, groups=groups, max_change=0.1)
+
+
+@pytest.fixture(scope="module")
+def page(report, tmp_path_factory):
+    path = tmp_path_factory.mktemp("page") / "audit.html"
+    report.save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def browser(needs):
+    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    needs(program and driver, "Chromium and its driver are not installed.")
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    options.add_argument("--headless=new")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")  # the browser's own calls home
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    options.set_capability("goog:loggingPrefs", {"performance": "ALL", "browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+        yield chrome
+
+
+def visit(browser, path, width=1200):
+    screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    browser.get(path.as_uri())
+
+
+def each(browser, selector, expression):
+    return browser.execute_script(
+        f"return [...document.querySelectorAll('{selector}')].map(it => {expression})"
+    )
+
+
+def overflow(browser):
+    return each(browser, "html", "it.scrollWidth - it.clientWidth")[0]
+
+
+def test_the_sections_come_in_order(browser, page, report):
+    visit(browser, page)
+    assert each(browser, ".verdict", "it.innerText") == [report.to_dict()["verdict"]["sentence"]]
+    first_words = " ".join(each(browser, "h2", "it.innerText.split(' ')[0]"))
+    assert (
+        first_words == "Limits Parity Exposure Decisions Causes Groups Accuracy One Identity What"
+    )
+    (text,) = each(browser, "body", "it.innerText")
+    for words in ("no fairness test", "no safer choice", "SHAP values describe the unpatched"):
+        assert words in text
+
+
+def test_the_page_asks_for_nothing(browser, page):
+    for log in ("performance", "browser"):
+        browser.get_log(log)
+    visit(browser, page)
+    events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
+    urls = {e["params"]["request"]["url"] for e in events if e["method"].endswith("WillBeSent")}
+    assert {url for url in urls if not url.startswith("data:")} == {page.as_uri()}
+    assert browser.get_log("browser") == []  # where a blocked request would show
+
+
+def test_names_stay_text_in_the_page_and_its_charts(browser, page):
+    visit(browser, page)
+    assert each(browser, "script, [onerror], svg", "it.outerHTML") == []
+    assert {*NAMES, *GROUPS[:2], "</svg>\\x00&amp;", "<script>"} <= set(
+        each(browser, "td, h3", "it.innerText")
+    )
+    charts = [base64.b64decode(url.split(",")[1]) for url in each(browser, "img", "it.currentSrc")]
+    labels = {text for chart in charts for text in ElementTree.fromstring(chart).itertext()}
+    assert {NAMES[1], GROUPS[1]} <= labels
+
+
+@pytest.mark.parametrize("width", [320, 375, 768, 1200])
+def test_nothing_overflows_and_the_charts_stay_legible(browser, page, width):
+    visit(browser, page, width)
+    assert overflow(browser) == 0
+    scales = each(browser, "img", "it.naturalWidth && it.width / it.naturalWidth")
+    assert len(scales) == 3
+    assert min(scales) > 0.75
+
+
+def test_it_prints(browser, page):
+    visit(browser, page, width=670)  # A4, less its margins
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": "print"})
+    try:
+        assert overflow(browser) == 0
+        assert set(each(browser, "picture, tr", "getComputedStyle(it).breakInside")) == {"avoid"}
+    finally:
+        browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": ""})
+    n_pages = base64.b64decode(browser.print_page()).count(b"/Type /Page\n")
+    assert 2 <= n_pages <= 8
+
+
+def test_a_notebook_shows_the_page_and_keeps_its_own_style(browser, report, tmp_path):
+    notebook = tmp_path / "notebook.html"
+    notebook.write_text(f'<meta charset="utf-8"><h2>Cell</h2>{report._repr_html_()}', "utf-8")
+    visit(browser, notebook)
+    assert each(browser, "h2", "getComputedStyle(it).fontSize") == ["24px"]
+    browser.switch_to.frame(0)
+    assert browser.find_element("css selector", "h3").text == "<script>"
+    browser.switch_to.default_content()
+
+
+def test_the_same_report_gives_the_same_page(report, page, tmp_path):
+    report.save(tmp_path / "again.html")
+    assert (tmp_path / "again.html").read_bytes() == page.read_bytes()
+
+
+def test_names_stay_text_when_printed(report):
+    assert "[bold] $x^$" in str(report)
+    assert "<script>" in str(report)

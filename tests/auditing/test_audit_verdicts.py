@@ -1,0 +1,133 @@
+"""The verdict, the limits and parity."""
+
+import pickle
+import sys
+
+import numpy as np
+import pytest
+import zoo
+from audit_cases import column, forest, loans, stump
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+
+import debias
+
+
+def statuses(report):
+    return [limit["status"] for limit in report.to_dict()["limits"]]
+
+
+@pytest.mark.parametrize("kind", [RandomForestRegressor, RandomForestClassifier])
+def test_a_forest_on_continuous_features_is_unaffected(kind):
+    X, fresh = np.random.default_rng(0).normal(size=(2, 1000, 5))
+    model = kind(30, random_state=0).fit(X, X.sum(axis=1) > 0)
+    report = debias.audit(model, fresh).to_dict()
+    assert report["verdict"]["outcome"] == "unaffected"
+    assert "practically unaffected" in report["verdict"]["sentence"]
+    assert not any(feature["on_lattice"] for feature in report["causes"]["features"])
+
+
+def test_a_forest_on_bupa_is_affected_with_the_papers_rho(table, shared_data):
+    import pandas as pd
+
+    X, y = table("clf_bupa")
+    model = RandomForestClassifier(min_samples_leaf=2, random_state=0).fit(X, y)
+    report = debias.audit(model, X).to_dict()
+    assert report["verdict"]["outcome"] == "affected"
+    assert all(feature["on_lattice"] for feature in report["causes"]["features"])
+
+    paper = pd.read_csv(shared_data / "paper.csv").set_index(["table", "model"])
+    # The paper gives two digits, for a forest with another seed.
+    assert report["causes"]["rho"] == pytest.approx(paper.rho["clf_bupa", "forest"], abs=0.02)
+
+
+def test_xgboost_hist_cannot_be_judged_without_its_training_rows(tmp_path):
+    model, X_train, X = zoo.fit("xgboost", "binary")
+    report = debias.audit(model, X, max_flip_rate=0.5, max_change=1)
+    report.save(tmp_path / "audit.html")
+
+    assert report.to_dict()["verdict"]["outcome"] == "undetermined"
+    assert statuses(report) == ["not run", "not run"]
+    assert "cannot be judged without the training rows" in repr(report)
+    assert "unaffected" not in str(report)
+    assert "unaffected" not in (tmp_path / "audit.html").read_text().split("</style>")[1]
+    assert debias.audit(model, X, X_train=X_train).to_dict()["verdict"]["outcome"] == "affected"
+
+
+def test_the_sources_own_side_does_not_pass_for_unaffected():
+    report = debias.audit(stump(), column(1, 2, 3), method="left").to_dict()
+    assert report["summary"]["rows_changed"] == 0
+    assert report["verdict"]["outcome"] == "affected"
+
+
+def test_a_rare_small_change_is_practically_nothing_unless_a_limit_says_otherwise():
+    from sklearn.tree import DecisionTreeRegressor
+
+    model = DecisionTreeRegressor().fit(column(1, 3, 5), [0, 0.01, 100])
+    X = column(2, *[1, 5] * 50)
+    outcomes = [
+        debias.audit(model, X, max_change=limit).to_dict()["verdict"]["outcome"]
+        for limit in (None, 0.001)
+    ]
+    assert outcomes == ["unaffected", "affected"]
+
+
+def test_without_limits_nothing_passes():
+    report = debias.audit(pickle.loads(pickle.dumps(debias.wrap(stump()))), column(2))
+    assert statuses(report) == []
+    assert "No limits were set" in str(report)
+    assert "pass" not in str(report)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"max_change": 5}, ["pass"]),
+        ({"max_change": 4.999}, ["fail"]),
+        ({"max_flip_rate": 0.25, "cutoffs": 5}, ["pass"]),
+        ({"max_flip_rate": 0.2, "cutoffs": 5, "max_change": 6}, ["fail", "pass"]),
+        ({"max_flip_rate": 0.25}, ["not run"]),
+    ],
+)
+def test_a_limit_fails_only_when_exceeded(options, expected):
+    assert statuses(debias.audit(stump(), column(1, 2, 3, 4), **options)) == expected
+
+
+def test_a_model_that_changed_since_it_was_read_voids_the_report():
+    model = stump()
+    patched = debias.wrap(model)
+    model.tree_.value[2] += 1e-6
+    report = debias.audit(patched, column(1, 2, 3), max_change=100)
+
+    assert report.to_dict()["parity"]["status"] == "fail"
+    assert report.to_dict()["parity"]["max_difference"] == pytest.approx(1e-6)
+    assert report.to_dict()["verdict"]["outcome"] == "void"
+    assert statuses(report) == ["not run"]
+    assert "EXPOSURE" not in str(report)
+
+
+def test_parity_is_not_run_without_the_library(tmp_path, monkeypatch):
+    model, _, X = zoo.fit("lightgbm")
+    model.booster_.save_model(tmp_path / "model.txt")
+    assert debias.audit(tmp_path / "model.txt", X).to_dict()["parity"]["status"] == "pass"
+
+    monkeypatch.setitem(sys.modules, "lightgbm", None)
+    assert debias.audit(tmp_path / "model.txt", X).to_dict()["parity"] == {
+        "status": "not run",
+        "reason": "The source library, lightgbm, is not installed.",
+    }
+
+
+def test_parity_states_its_sample():
+    parity = debias.audit(forest(), loans(15_000, seed=1)[0]).to_dict()["parity"]
+    assert parity["rows"] == 10_050
+    assert parity["sample"] == "the first 10,000 rows, and every 100th after them"
+
+
+@pytest.mark.parametrize("family", ["histogram", "xgboost", "lightgbm"])
+def test_parity_runs_on_frames_that_the_library_itself_would_not_take(family):
+    import pyarrow as pa
+
+    model, _, X = zoo.fit(family, missing=0.1, labels=True)
+    shuffled = X.assign(extra="text").iloc[:, ::-1]
+    for rows in (shuffled, pa.table(shuffled.astype({"city": object}))):
+        assert debias.audit(model, rows).to_dict()["parity"]["status"] == "pass"
