@@ -5,6 +5,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import debias
@@ -14,18 +15,20 @@ parser.add_argument("--output", type=Path, default=Path(__file__).with_name("out
 output = parser.parse_args().output
 
 incomes = np.array([[40_000], [50_000], [60_000], [80_000], [90_000], [100_000]])
-tree = DecisionTreeClassifier().fit(incomes, ["refuse"] * 3 + ["approve"] * 3)
+decisions = ["refuse"] * 3 + ["approve"] * 3
+tree = DecisionTreeClassifier().fit(incomes, decisions)
+# "alternate" needs a forest, so it gets the same tree twice.
+twins = RandomForestClassifier(2, bootstrap=False).fit(incomes, decisions)
 approve = list(tree.classes_).index("approve")
 grid = np.arange(50_000, 90_001, 2_500)[:, None]
 
-# "alternate" is left out: it needs a forest.
-methods = ("native", "left", "right", "operators", "branches")
-figure, panels = plt.subplots(2, 5, figsize=(11, 4.2), sharex=True, sharey=True)
+methods = ("native", "left", "right", "alternate", "operators", "branches")
+figure, panels = plt.subplots(2, len(methods), figsize=(11, 4.2), sharex=True, sharey=True)
 print("Probability of approval at an income of 70,000")
 for row, (zones, X_train) in zip(panels, (("ties", None), ("gaps", incomes)), strict=True):
     row[0].set_ylabel(f"P(approve), with {zones}")
     for axes, method in zip(row, methods, strict=True):
-        patched = debias.wrap(tree, X_train, method=method)
+        patched = debias.wrap(twins if method == "alternate" else tree, X_train, method=method)
         applicant = patched.predict_proba([[70_000]])[0, approve]
         print(f"  {zones}, {method:9}  {applicant:.2f}")
         axes.axvspan(60, 80, color="0.93")

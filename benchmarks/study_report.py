@@ -1,0 +1,115 @@
+"""The tables and the plot of docs/evidence.md, from the results that `study.py` wrote."""
+
+import argparse
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+
+
+def print_table(header, rows):
+    print("\n| " + " | ".join(header) + " |\n|---" + "|--:" * (len(header) - 1) + "|")
+    for row in rows:
+        print("| " + " | ".join(row) + " |")
+
+
+def report_gaps(gaps):
+    for prefix, error, score in (("reg_", "squared error", "r²"), ("clf_", "Brier score", "AUC")):
+        by_model = gaps[gaps["table"].str.startswith(prefix)].groupby("model", sort=False)
+        print_table(
+            ["Model", "Better", "Worse", f"Median {error}", f"Worst {error}"]
+            + [f"{which} {score}" for which in ("Median", "Worst")],
+            (
+                [
+                    model,
+                    *(str((sign * rows["error_change"] > 1e-6).sum()) for sign in (-1, 1)),
+                    *(f"{change:+.2%}" for change in rows["error_change"].quantile([0.5, 1])),
+                    *(f"{change:+.4f}" for change in rows["score_change"].quantile([0.5, 0])),
+                ]
+                for model, rows in by_model
+            ),
+        )
+
+
+def report_sizes(sizes):
+    print_table(
+        ["Rows", *sizes["model"].unique()],
+        (
+            [f"{n_rows:,}", *(f"{r.error_change:+.2%} ± {r.error:.2%}" for r in rows.itertuples())]
+            for n_rows, rows in sizes.groupby("rows")
+        ),
+    )
+
+
+def differs(ours, error, published):
+    """Whether a figure, published to one digit, lies clearly outside our interval."""
+    rounding = 0.5 * 10 ** np.floor(np.log10(abs(published))) if published else 0
+    return abs(ours - published) > 1.5 * error + rounding + 1e-12
+
+
+def report_paper(both):
+    def estimate(value, error):
+        return f"{1e3 * value:.3g} ± {1e3 * error:.2g}" if error else "0"
+
+    for model, rows in both.groupby("model", sort=False):
+        print_table(
+            [f"Table ({model})", "rho", "Paper", "≤ minus <", "Paper", "Gain", "Paper"],
+            (
+                [
+                    row.table,
+                    f"{row.rho:.2f}",
+                    f"{row.rho_paper:.2f}",
+                    estimate(row.difference, row.difference_error)
+                    + " †" * int(differs(row.difference, row.difference_error, row.le_minus_lt)),
+                    f"{1e3 * row.le_minus_lt:.1g}",
+                    estimate(row.gain, row.gain_error),
+                    "" if np.isnan(row.gain_over_worse) else f"{1e3 * row.gain_over_worse:.2g}",
+                ]
+                for row in rows.itertuples()
+            ),
+        )
+
+
+def draw(gaps, sizes, path):
+    figure, panels = plt.subplots(1, 3, figsize=(11, 3.3), layout="constrained")
+    titles = {"reg_": "Regression tables", "clf_": "Binary tables (Brier score)"}
+    for axes, (prefix, title) in zip(panels, titles.items(), strict=False):
+        rows = gaps[gaps["table"].str.startswith(prefix)]
+        change = 100 * rows["error_change"]
+        colours = np.where(change > 0, "tab:red", "tab:blue")
+        axes.scatter(change, rows["model"], c=colours, alpha=0.5)
+        axes.axvline(0, color="grey", linewidth=0.8)
+        axes.set_xscale("symlog", linthresh=1)
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.set(title=title, xlabel="Change in squared error, %", ymargin=0.15)
+        axes.invert_yaxis()
+    panels[1].set_yticks([])
+    for model, rows in sizes.groupby("model", sort=False):
+        panels[2].errorbar(
+            rows["rows"], 100 * rows["error_change"], 100 * rows["error"], label=model
+        )
+    panels[2].axhline(0, color="grey", linewidth=0.8)
+    panels[2].set(title="A synthetic loan book", xscale="log", xlabel="Training rows", ylabel="%")
+    panels[2].legend()
+    figure.savefig(path, dpi=100)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path, help="the OUTPUT folder of study.py")
+    parser.add_argument("paper", type=Path, help="the paper's figures")
+    parser.add_argument("plot", type=Path)
+    arguments = parser.parse_args()
+    gaps, sizes, ours = (
+        pd.read_csv(arguments.results / f"{part}.csv") for part in ("gaps", "sizes", "paper")
+    )
+    report_gaps(gaps)
+    report_sizes(sizes)
+    published = pd.read_csv(arguments.paper)
+    report_paper(ours.merge(published, on=["table", "model"], suffixes=("", "_paper")))
+    draw(gaps, sizes, arguments.plot)
+
+
+if __name__ == "__main__":
+    main()
