@@ -132,7 +132,8 @@ def _bitset(codes: Array) -> Array:
 
 
 def _linear_leaves(trees: Trees, leaves: Array, factor: float) -> dict[str, Any]:
-    terms = slice(*np.searchsorted(trees.linear_node, [leaves[0], leaves[-1] + 1]))
+    bounds = np.array([leaves[0], leaves[-1] + 1], np.int32)
+    terms = slice(*np.searchsorted(trees.linear_node, bounds))
     leaf = np.searchsorted(leaves, trees.linear_node[terms])
     feature, coefficient = trees.linear_feature[terms], trees.linear_coefficient[terms] * factor
     constant = trees.value[leaves, 0] * factor

@@ -143,7 +143,8 @@ def _stumps(model: PlainModel, has_value: Array, base: Array) -> Any:
 def _fields(trees: Trees, span: slice, threshold: Array, value: Array) -> dict[str, Array]:
     is_leaf, is_categorical = trees.is_leaf[span], trees.is_categorical[span]
     left = np.where(is_leaf, -1, trees.left[span] - span.start)
-    code_starts = np.searchsorted(trees.category_node, np.arange(span.start, span.stop + 1))
+    nodes = np.arange(span.start, span.stop + 1, dtype=np.int32)
+    code_starts = np.searchsorted(trees.category_node, nodes)
     codes = trees.category_code[code_starts[0] : code_starts[-1]]
     code_starts = (code_starts - code_starts[0]).astype(np.uint64)
     vector_width = value.shape[1] if trees.leaf_width > 1 else 0

@@ -77,7 +77,7 @@ def _plain_tree(trees: Trees, tree: int, span: slice, cut: Array, columns: Colum
 
 
 def _linear_leaves(trees: Trees, span: slice) -> dict[int, LinearLeaf]:
-    first, last = np.searchsorted(trees.linear_node, [span.start, span.stop])
+    first, last = np.searchsorted(trees.linear_node, np.array([span.start, span.stop], np.int32))
     leaves = {}
     for node in np.unique(trees.linear_node[first:last]).tolist():
         terms = first + np.flatnonzero(trees.linear_node[first:last] == node)

@@ -90,6 +90,13 @@ def test_bad_usage_changes_no_file(cli, tmp_path, arguments, message):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def test_an_export_that_corrects_nothing_says_so(cli):
+    outcome = cli("patch", "model.json", "-o", "out.json")
+    assert outcome.code == 0
+    assert "--train" in outcome.err
+    assert "No split has a zone" in outcome.out
+
+
 def test_a_file_name_cannot_act_on_the_terminal(cli):
     outcome = cli("patch", "model.json", "-o", "a\x1b[2J\nb.tl")
     assert "Wrote a\\x1b[2J\\nb.tl" in outcome.out
