@@ -9,16 +9,20 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from debias.composites import _parts
+from debias.errors import missing_package
+from debias.nodes import Array
 from debias.patched import PatchedTrees
 from debias.patched_composite import needed_names
 from debias.scoring.features import numbered, tree_columns
 from debias.tables import Column
+from debias.tables.cells import holds_text
 
 # Transformers from these modules take only numbers, unless they have categories.
 _NUMERIC_MODULES = ("sklearn.preprocessing.", "sklearn.decomposition.", "sklearn.impute.")
@@ -34,6 +38,40 @@ def composite_columns(model: Any) -> list[Column]:
         if column.name in columns and columns[column.name].kind != "label":
             columns[column.name] = column
     return list(columns.values())
+
+
+def composite_input(model: Any, features: pa.Table) -> Any:
+    """The features as a composite was fitted on them. They are in the order of its columns."""
+    mended = {
+        position: _with_missing_as_fitted(model, position, column)
+        for position, column in enumerate(features.columns)
+        if column.null_count and holds_text(column.type)
+    }
+    if hasattr(model, "n_features_in_") and not hasattr(model, "feature_names_in_"):
+        # scikit-learn warns of names that it was not fitted with.
+        columns = enumerate(features.columns)
+        return np.column_stack([mended[i] if i in mended else c.to_numpy() for i, c in columns])
+    if not mended:
+        return features
+    try:
+        import pandas as pd
+    except ImportError as error:
+        name = features.column_names[min(mended)]
+        raise missing_package("pandas", "frames", f"Missing text in column {name!r}") from error
+    frame = features.to_pandas(use_threads=False)
+    for position, values in mended.items():
+        if frame.dtypes.iloc[position] != "category":
+            frame.isetitem(position, pd.Series(values, dtype=object))
+    return frame
+
+
+def _with_missing_as_fitted(model: Any, position: int, column: pa.ChunkedArray) -> Array:
+    """Arrow has one null, but to scikit-learn None is a label and only NaN is missing."""
+    known = composite_columns(model)
+    values: Array = column.cast(pa.string()).to_numpy()
+    if not known or None not in known[position].labels:
+        values = np.where(column.is_null().to_numpy(), np.nan, values)
+    return values
 
 
 def _columns_read(steps: list[Any], names: list[str]) -> Iterator[Column]:

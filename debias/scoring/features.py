@@ -45,8 +45,8 @@ def tree_columns(inputs: Inputs) -> list[Column]:
 
 def as_input(model: PatchedModel, features: pa.Table) -> Any:
     """The features in the form that the model takes."""
-    is_unnamed = hasattr(model, "n_features_in_") and not hasattr(model, "feature_names_in_")
-    if isinstance(model, PatchedTrees) or not is_unnamed:
+    if isinstance(model, PatchedTrees):
         return features
-    # scikit-learn warns of names that it was not fitted with.
-    return np.column_stack([column.to_numpy() for column in features.columns])
+    from debias.scoring.encoders import composite_input
+
+    return composite_input(model, features)

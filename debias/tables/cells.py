@@ -18,7 +18,8 @@ from debias.tables.spellings import Spellings
 _MAX_SHOWN = 60
 
 
-def is_text(kind: pa.DataType) -> bool:
+def holds_text(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
@@ -55,7 +56,7 @@ class Converter:
         spelled = [
             i
             for i, column in enumerate(self._columns)
-            if _takes_numbers(column) and is_text(arrays[i].type)
+            if _takes_numbers(column) and holds_text(arrays[i].type)
         ]
         parsed = self._parser.parse([(arrays[i], refusals[i]) for i in spelled])
         for i, numbers in zip(spelled, parsed, strict=True):
@@ -103,7 +104,7 @@ class Converter:
             array = array.dictionary_decode()
         if not _takes_numbers(column):
             return self._to_labels(column, array)
-        if is_text(array.type):
+        if holds_text(array.type):
             return array.cast(pa.string())
         if len(array) and not _is_numeric(array.type):
             raise refuse(

@@ -17,7 +17,7 @@ import pyarrow.parquet
 
 from debias.atomic import whole_file
 from debias.errors import DataError, DebiasError
-from debias.tables.cells import is_text
+from debias.tables.cells import holds_text
 
 Format: TypeAlias = Literal["csv", "tsv", "parquet"]
 
@@ -120,18 +120,14 @@ def _conform(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
         cast = column.cast(field.type)
         if column.null_count == len(column):
             return cast
-        if _holds_text(column.type) == _holds_text(field.type) and (
-            _holds_text(field.type) or cast.cast(column.type).equals(column)
+        if holds_text(column.type) == holds_text(field.type) and (
+            holds_text(field.type) or cast.cast(column.type).equals(column)
         ):
             return cast
     raise DataError(
         f"Column {field.name!r} has type {field.type} in the first file and {column.type} in a "
         "later one, and a Parquet file holds only one type. Write CSV or a folder of parts."
     )
-
-
-def _holds_text(kind: pa.DataType) -> bool:
-    return is_text(kind.value_type if pa.types.is_dictionary(kind) else kind)
 
 
 @contextmanager

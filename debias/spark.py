@@ -1,0 +1,100 @@
+"""Score a Spark DataFrame, or find gaps from one."""
+
+import pickle
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from debias.errors import DataError, missing_package
+from debias.patched import PatchedModel
+from debias.scoring import training
+from debias.scoring.batch import Scorer
+from debias.scoring.features import as_input
+from debias.scoring.frames import feature_columns, kept_columns
+from debias.zones import Method, Thresholds
+
+try:
+    from pyspark.sql import DataFrame
+    from pyspark.sql.pandas.types import from_arrow_schema
+    from pyspark.sql.types import StructType
+except ImportError as error:
+    raise ImportError(missing_package("pyspark", "spark", "debias.spark")) from error
+
+__all__ = ["score", "wrap"]
+
+
+def score(
+    patched: PatchedModel,
+    frame: DataFrame,
+    *,
+    keep: str | Sequence[str] = (),
+    with_original: bool = False,
+) -> DataFrame:
+    """A lazy frame with one row for each row of `frame`, and the columns of `debias score`.
+
+    `keep` names the columns to copy, and `with_original` adds the unpatched scores.
+    """
+    kept = kept_columns(_columns(frame), keep)
+    scorer = Scorer(patched, kept, with_original, n_jobs=1)
+    features = feature_columns(patched, frame.columns, kept)
+    needed = list(dict.fromkeys([*kept, *features]))
+    shared = frame.sparkSession.sparkContext.broadcast(scorer)
+    # Spark has no unsigned integers, which class labels may be.
+    schema = pa.schema(
+        field.with_type(pa.int64()) if pa.types.is_unsigned_integer(field.type) else field
+        for field in scorer.schema
+    )
+
+    def score_batches(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            rows = pa.table(batch).rename_columns(needed)
+            X = as_input(shared.value.model, rows.select(features))
+            columns = [*rows.select(kept).columns, *shared.value.scores(X).cast(schema).columns]
+            yield from pa.table(columns, [*kept, *schema.names]).to_batches()
+
+    fields = [*(frame.schema[name] for name in kept), *from_arrow_schema(schema)]
+    return _select(frame, needed).mapInArrow(score_batches, StructType(fields))
+
+
+def wrap(
+    model: Any,
+    X_train: DataFrame,
+    *,
+    method: Method | None = None,
+    thresholds: Thresholds = "auto",
+    n_iterations: int | None = None,
+    check_train: bool = True,
+    allow_pickle: bool = False,
+) -> PatchedModel:
+    """As `debias.wrap`, with training rows that stay on the executors. It runs a job at once."""
+    search = training.GapSearch(model, method, thresholds, n_iterations, check_train, allow_pickle)
+    features = feature_columns(search.model, _columns(X_train), ())
+    shared = X_train.sparkSession.sparkContext.broadcast(search.model)
+
+    def summarise(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        tables = (pa.table(batch).rename_columns(features) for batch in batches)
+        summary = training.summarise(shared.value, (as_input(shared.value, t) for t in tables))
+        yield pa.record_batch({"summary": [pickle.dumps(summary)]})
+
+    try:
+        rows = _select(X_train, features).mapInArrow(summarise, "summary binary").rdd
+        summaries = rows.map(lambda row: pickle.loads(row.summary))
+        return search.finish(summaries.treeAggregate([], training.merge, training.merge))
+    finally:
+        shared.destroy()
+
+
+def _columns(frame: Any) -> list[str]:
+    if not (isinstance(frame, DataFrame) and hasattr(frame, "_jdf")):
+        raise DataError(
+            f"The rows are a {type(frame).__module__}.{type(frame).__name__}. Pass a DataFrame of "
+            "a classic Spark session; Spark Connect cannot broadcast a model."
+        )
+    return list(frame.columns)
+
+
+def _select(frame: DataFrame, names: list[str]) -> DataFrame:
+    """The columns under their numbers, since `mapInArrow` reads a dot in a name as a path."""
+    quoted = [f"`{name.replace('`', '``')}`" for name in names]
+    return frame.select(quoted).toDF(*(f"_{position}" for position in range(len(names))))
