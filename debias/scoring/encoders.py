@@ -28,6 +28,10 @@ from debias.tables.cells import holds_text
 _NUMERIC_MODULES = ("sklearn.preprocessing.", "sklearn.decomposition.", "sklearn.impute.")
 
 
+class _ObjectColumn(Column):
+    """Its encoder was fitted on Python objects, and fails on an array of numbers."""
+
+
 def composite_columns(model: Any) -> list[Column]:
     """None at all, if its first step recorded neither their names nor their number."""
     estimator = model.estimator_
@@ -42,10 +46,11 @@ def composite_columns(model: Any) -> list[Column]:
 
 def composite_input(model: Any, features: pa.Table) -> Any:
     """The features as a composite was fitted on them. They are in the order of its columns."""
+    known = composite_columns(model) or map(Column, features.column_names)
     mended = {
-        position: _with_missing_as_fitted(model, position, column)
-        for position, column in enumerate(features.columns)
-        if column.null_count and holds_text(column.type)
+        position: _as_objects(cells, column)
+        for position, (cells, column) in enumerate(zip(features.columns, known, strict=True))
+        if (cells.null_count if holds_text(cells.type) else isinstance(column, _ObjectColumn))
     }
     if hasattr(model, "n_features_in_") and not hasattr(model, "feature_names_in_"):
         # scikit-learn warns of names that it was not fitted with.
@@ -56,8 +61,8 @@ def composite_input(model: Any, features: pa.Table) -> Any:
     try:
         import pandas as pd
     except ImportError as error:
-        name = features.column_names[min(mended)]
-        raise missing_package("pandas", "frames", f"Missing text in column {name!r}") from error
+        purpose = f"Passing column {features.column_names[min(mended)]!r} as it was in training"
+        raise missing_package("pandas", "frames", purpose) from error
     frame = features.to_pandas(use_threads=False)
     for position, values in mended.items():
         if frame.dtypes.iloc[position] != "category":
@@ -65,12 +70,10 @@ def composite_input(model: Any, features: pa.Table) -> Any:
     return frame
 
 
-def _with_missing_as_fitted(model: Any, position: int, column: pa.ChunkedArray) -> Array:
+def _as_objects(cells: pa.ChunkedArray, column: Column) -> Array:
     """Arrow has one null, but to scikit-learn None is a label and only NaN is missing."""
-    known = composite_columns(model)
-    values: Array = column.cast(pa.string()).to_numpy()
-    if not known or None not in known[position].labels:
-        values = np.where(column.is_null().to_numpy(), np.nan, values)
+    values = np.array(cells.to_pylist(), object)
+    values[cells.is_null(nan_is_null=True).to_numpy()] = None if None in column.labels else np.nan
     return values
 
 
@@ -101,7 +104,8 @@ def _columns_read(steps: list[Any], names: list[str]) -> Iterator[Column]:
     elif hasattr(step, "categories_"):
         allows_others = getattr(step, "handle_unknown", None) != "error"
         for name, labels in zip(names, step.categories_, strict=False):
-            yield Column(name, "label", tuple(np.asarray(labels).tolist()), allows_others)
+            kind = _ObjectColumn if labels.dtype == object else Column
+            yield kind(name, "label", tuple(labels.tolist()), allows_others)
     elif hasattr(step, "build_analyzer"):  # a vectorizer of free text
         yield from (Column(name, "label") for name in names)
     elif type(step).__module__.startswith(_NUMERIC_MODULES):

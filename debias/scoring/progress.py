@@ -57,6 +57,8 @@ def show_progress(files: Sequence[DataFile], *, redraws: bool = True) -> Iterato
     from rich.live import Live
 
     # While it is live, warnings are printed above it.
-    with Live(console=Console(stderr=True, highlight=False), transient=True, redirect_stdout=False) as live:
+    with Live(
+        console=Console(stderr=True, highlight=False), transient=True, redirect_stdout=False
+    ) as live:
         progress.status = live
         yield progress

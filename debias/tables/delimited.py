@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
@@ -105,8 +106,10 @@ class DelimitedFile:
             return "skip" if len(uneven) < 2 else "error"
 
         table = None
-        with suppress(pa.ArrowInvalid):
-            table = pyarrow.csv.read_csv(
+        # On the main thread, Ctrl-C would be raised inside `note`, where Arrow swallows it.
+        with suppress(pa.ArrowInvalid), ThreadPoolExecutor(1) as aside:
+            table = aside.submit(
+                pyarrow.csv.read_csv,
                 pa.BufferReader(data),
                 pyarrow.csv.ReadOptions(
                     column_names=names, use_threads=False, block_size=len(data) + 1
@@ -120,7 +123,7 @@ class DelimitedFile:
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()), check_utf8=False
                 ),
-            )
+            ).result()
         if uneven and not uneven[0].text.endswith(end):
             raise self._uneven(block, uneven[0])
         if table is None or not uneven or uneven[0].text != end:

@@ -1,0 +1,265 @@
+"""Real Dask and Spark, on loopback, give exactly the local result."""
+
+import importlib.util
+import os
+import pickle
+import shutil
+import socket
+import sys
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import shop
+import zoo
+from shop import FEATURES, NUMERIC, wait_until, write
+
+import debias
+from debias.tables import parquet
+
+ROWS = shop.rows(200)
+
+
+class Dask:
+    def __init__(self):
+        import debias.dask
+
+        self.api = debias.dask
+
+    def spread(self, frame):
+        """Partitions of many sizes, with none in the first and in another."""
+        import dask.dataframe as dd
+
+        parts = [frame[:0], frame[:1], frame[1:20], frame[:0], frame[20:90], frame[90:]]
+        return dd.from_map(lambda i: parts[i], range(len(parts)), meta=frame[:0])
+
+    def gather(self, frame):
+        rows = frame.compute()
+        assert list(rows.dtypes.astype(str)) == list(frame.dtypes.astype(str))
+        return rows
+
+
+class Spark:
+    def __init__(self, session):
+        import debias.spark
+
+        self.api, self.session = debias.spark, session
+
+    def spread(self, frame):
+        """More partitions than keys, so at least one is empty."""
+        table = pa.Table.from_pandas(frame, preserve_index=False)
+        table = table.append_column("key", pa.array(np.arange(len(frame)) % 2))
+        return self.session.createDataFrame(table).repartition(3, "key").drop("key")
+
+    def gather(self, frame):
+        return frame.toArrow().to_pandas()
+
+
+@pytest.fixture(scope="module")
+def client(needs, tmp_path_factory):
+    needs(importlib.util.find_spec("distributed"), "Dask is not installed.")
+    import dask
+    import distributed
+
+    # Dask's own monitoring would take more of a small machine than the tests do.
+    quiet = {
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "1s",
+        "distributed.admin.system-monitor.interval": "10s",
+        "distributed.admin.system-monitor.gil.enabled": False,
+    }
+    with (
+        dask.config.set(quiet),
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            local_directory=str(tmp_path_factory.mktemp("dask")),
+            memory_limit=0,
+        ) as cluster,
+        cluster.get_client() as started,
+    ):
+        yield started
+
+
+@pytest.fixture(scope="module")
+def session(needs, tmp_path_factory):
+    needs(importlib.util.find_spec("pyspark"), "pyspark is not installed.")
+    needs(shutil.which("java") or os.environ.get("JAVA_HOME"), "Java is not installed.")
+    from pyspark.sql import SparkSession
+
+    settings = {
+        "spark.master": "local[1]",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        # A short run never earns back the work of Java's optimising compiler.
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("spark")),
+        "spark.sql.execution.arrow.maxRecordsPerBatch": "64",
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        patch.setenv("PYSPARK_PYTHON", sys.executable)
+        with SparkSession.builder.config(map=settings).getOrCreate() as started:
+            yield started
+
+
+@pytest.fixture(params=["dask", "spark"])
+def engine(request):
+    if request.param == "spark":
+        return Spark(request.getfixturevalue("session"))
+    request.getfixturevalue("client")
+    return Dask()
+
+
+@pytest.mark.parametrize("kind", ["classifier", "pipeline"])
+def test_a_classifier_with_nulls_and_text(kind, engine):
+    patched, frame = shop.patched(kind), ROWS.iloc[:, ::-1].rename(columns={"id": "row.id"})
+    lazy = engine.api.score(
+        patched, engine.spread(frame), keep=["row.id", "age"], with_original=True
+    )
+    scores = engine.gather(lazy).sort_values("row.id")
+
+    names = ["prediction", "proba_high", "proba_low"]
+    assert list(scores) == ["row.id", "age", *names, *(f"original_{name}" for name in names)]
+    assert (list(scores["row.id"]), list(scores.age)) == (list(ROWS.id), list(ROWS.age))
+    for model, prefix in ((patched, ""), (debias.wrap(patched, method="native"), "original_")):
+        assert list(scores[f"{prefix}prediction"]) == list(model.predict(ROWS))
+        probabilities = scores[[f"{prefix}proba_high", f"{prefix}proba_low"]]
+        np.testing.assert_array_equal(probabilities, model.predict_proba(ROWS))
+    assert (scores.proba_high != scores.original_proba_high).any()
+
+
+def test_a_model_without_names(engine):
+    patched = shop.patched("unnamed")
+    lazy = engine.api.score(patched, engine.spread(ROWS[["id", *NUMERIC]]), keep="id")
+    scores = engine.gather(lazy).sort_values("id")
+    np.testing.assert_array_equal(scores.prediction, patched.predict(ROWS[NUMERIC]))
+
+
+def test_decimals_in_spark(session):
+    engine = Spark(session)
+    prices = [None if p != p else Decimal(f"{p:.2f}") for p in ROWS["unit price"]]
+    frame = engine.spread(ROWS.assign(**{"unit price": prices}))
+    scores = engine.gather(engine.api.score(shop.patched(), frame, keep="id")).sort_values("id")
+    np.testing.assert_array_equal(scores.prediction, shop.patched().predict(ROWS))
+
+
+@pytest.mark.parametrize("kind", ["named", "pipeline"])
+def test_gaps_from_spread_rows_equal_those_from_rows_in_no_order(kind, engine):
+    train = shop.training_rows()[0]
+    spread = engine.api.wrap(shop.model(kind), engine.spread(train))
+    # A pickle drops the link to the source, and with it the bootstrap samples.
+    local = debias.wrap(pickle.loads(pickle.dumps(shop.patched(kind))), train)
+    np.testing.assert_array_equal(zoo.scores(spread, ROWS), zoo.scores(local, ROWS))
+    assert (zoo.scores(spread, ROWS) != zoo.scores(shop.patched(kind), ROWS)).any()
+
+
+def test_mistakes_show_on_the_driver(engine):
+    with pytest.raises(debias.DataError, match="'age' is missing"):
+        engine.api.score(shop.patched(), engine.spread(ROWS.drop(columns="age")))
+    with pytest.raises(debias.DataError, match="keep names 'nope'"):
+        engine.api.score(shop.patched(), engine.spread(ROWS), keep="nope")
+    with pytest.raises(debias.DebiasError, match=r"debias\.wrap\(model\)"):
+        engine.api.score(shop.model(), engine.spread(ROWS))
+    with pytest.raises(debias.DataError, match="DataFrame"):
+        engine.api.score(shop.patched(), ROWS)
+    with pytest.raises(debias.DataError, match="not what the model was fitted on"):
+        engine.api.wrap(shop.model(), engine.spread(ROWS[FEATURES][:100]))
+
+
+def test_dask_keeps_the_index_even_with_repeats(client):
+    frame = ROWS.set_index("age", drop=False)
+    scores = Dask().api.score(shop.patched(), Dask().spread(frame)).compute()
+    expected = pd.DataFrame({"prediction": shop.patched().predict(ROWS)}, frame.index)
+    pd.testing.assert_frame_equal(scores, expected, check_exact=True)
+
+
+@pytest.fixture
+def parts(monkeypatch, tmp_path):
+    """The arguments that score twenty files, one of them empty."""
+    monkeypatch.chdir(tmp_path)
+    for number in range(20):
+        part = ROWS[10 * number :][: 0 if number == 4 else 10]
+        write(tmp_path / "data" / f"{number}.parquet", part.to_parquet())
+    return ("score", shop.saved(tmp_path), "data", "--keep", "id", "--with-original")
+
+
+def same_output(first, second):
+    files = [sorted(path.iterdir()) if path.is_dir() else [path] for path in (first, second)]
+    return [path.read_bytes() for path in files[0]] == [path.read_bytes() for path in files[1]]
+
+
+@pytest.mark.parametrize("ending", [".csv", "/"])
+def test_the_command_on_a_scheduler(ending, cli, client, monkeypatch, parts, tmp_path):
+    monkeypatch.setattr(parquet, "BATCH_ROWS", 3 if ending == ".csv" else parquet.BATCH_ROWS)
+    local = cli(*parts, "-o", f"local{ending}")
+    remote = cli(*parts, "-o", f"remote{ending}", "--scheduler", client.scheduler.address)
+    assert (remote.code, remote.err.splitlines()[-1]) == (0, local.err.splitlines()[-1])
+    assert same_output(tmp_path / f"local{ending}", tmp_path / f"remote{ending}")
+
+
+def test_a_workers_bad_cell_reaches_the_user(cli, client, parts, tmp_path):
+    write(tmp_path / "data" / "5.csv", "id,age,unit price,city,member\n1,old,1,NA,1\n")
+    outcome = cli(*parts, "-o", "out", "--scheduler", client.scheduler.address)
+    assert outcome.code == 2
+    assert "5.csv, line 2, column 'age': 'old'" in outcome.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_scheduler_that_does_not_answer(cli, client, monkeypatch, parts):
+    monkeypatch.setattr("debias.scoring.engines.CONNECT_SECONDS", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        outcome = cli(*parts, "-o", "-", "--scheduler", f"127.0.0.1:{deaf.getsockname()[1]}")
+    assert outcome.code == 2
+    assert "No Dask scheduler answers" in outcome.err
+
+
+@pytest.fixture
+def doomed(client, tmp_path):
+    """One worker is killed as it starts its third task of scoring, with results still on it."""
+    import distributed
+
+    class Killer(distributed.WorkerPlugin):
+        name, n_started = "killer", 0
+
+        def transition(self, key, start, finish, **details):
+            if finish == "executing" and any(word in str(key) for word in ("score", "write")):
+                self.n_started += 1
+                if self.n_started == 3:
+                    try:
+                        (tmp_path / "killed").touch(exist_ok=False)
+                    except FileExistsError:
+                        return
+                    os.kill(os.getpid(), 9)
+
+    client.wait_for_workers(2)
+    before = set(client.run(os.getpid).values())
+    client.register_plugin(Killer())
+    yield client
+    client.wait_for_workers(2)
+    client.unregister_worker_plugin("killer")
+    wait_until(lambda: set(client.run(os.getpid).values()) != before, seconds=10)
+
+
+@pytest.mark.parametrize("ending", [".csv", "/"])
+def test_the_command_survives_a_killed_worker(ending, cli, doomed, parts, tmp_path):
+    cli(*parts, "-o", f"local{ending}")
+    outcome = cli(*parts, "-o", f"remote{ending}", "--scheduler", doomed.scheduler.address)
+    assert outcome.code == 0, outcome.err
+    assert (tmp_path / "killed").exists()
+    assert same_output(tmp_path / f"local{ending}", tmp_path / f"remote{ending}")
+
+
+def test_a_dask_frame_survives_a_killed_worker(doomed, tmp_path):
+    scores = Dask().api.score(shop.patched(), Dask().spread(ROWS), keep="id").compute()
+    assert (tmp_path / "killed").exists()
+    assert list(scores.id) == list(ROWS.id)
+    np.testing.assert_array_equal(scores.prediction, shop.patched().predict(ROWS))
