@@ -29,6 +29,7 @@ _STYLE = {
     "grid.color": _RULE,
     "xtick.color": _GREY,
     "ytick.labelcolor": _INK,
+    "ytick.major.pad": 7,
     "ytick.major.size": 0,
 }
 _CHARACTERS_AN_INCH = 4.5

@@ -79,9 +79,9 @@ def decisions(report: Json) -> Iterator[Block]:
     for rule in rules:
         moves = rule["directions"]
         moves = moves if len(moves) <= 2 else sorted(moves, key=lambda move: -move["rows"])
-        words = [f"{move['from']} → {move['to']}: {move['rows']:,}" for move in moves[:_TOP]]
+        words = [f"{m['rows']:,} from {m['from']} to {m['to']}" for m in moves[:_TOP]]
         if others := sum(move["rows"] for move in moves[_TOP:]):
-            words.append(f"others: {others:,}")
+            words.append(f"{others:,} others")
         cutoff = ""
         if rule["cutoff"] is not None:
             cutoff = f" ≥ {rule['cutoff']:.15g}"
