@@ -46,7 +46,8 @@ class GapSearch:
 
 def summarise(model: PatchedModel, batches: Iterable[Any]) -> list[Seen]:
     """A worker's side. No rows give an empty summary."""
-    job, finders = None, []
+    job = None
+    finders: list[GapFinder] = []
     for batch in filter(len, batches):
         if job is None:
             job, finders = _start(model, check_train=False)
