@@ -17,7 +17,7 @@ if TYPE_CHECKING:
         ParityError,
         UnsupportedModelError,
     )
-    from debias.exporting import export
+    from debias.exporting import ExportReport, export
     from debias.meta import DebiasedClassifier, DebiasedRegressor
     from debias.patched import PatchedModel
     from debias.wrapping import load, wrap
@@ -29,6 +29,7 @@ __all__ = [
     "DebiasWarning",
     "DebiasedClassifier",
     "DebiasedRegressor",
+    "ExportReport",
     "InvalidModelError",
     "ParityError",
     "PatchedModel",
@@ -47,6 +48,7 @@ _HOMES = {
     "DebiasWarning": "errors",
     "DebiasedClassifier": "meta",
     "DebiasedRegressor": "meta",
+    "ExportReport": "exporting",
     "InvalidModelError": "errors",
     "ParityError": "errors",
     "PatchedModel": "patched",

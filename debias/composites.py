@@ -47,7 +47,7 @@ _MANY_PARTS = (
 )
 
 
-def _parts(model: Any) -> list[Part] | None:
+def inner_parts(model: Any) -> list[Part] | None:
     """The fitted estimators whose predictions a composite uses; None if it is no composite."""
     if isinstance(model, pipeline.Pipeline):
         return [Part(model.steps[-1][1], lambda X: _transform(model, X))]
@@ -79,7 +79,7 @@ def _taking(columns: Any) -> Callable[[Any], Any]:
 
 def _transform(model: pipeline.Pipeline, X: Any) -> Any:
     for name, step in model.steps[:-1]:
-        if any(isinstance(inner, TargetEncoder) for inner in _estimators_within(step)):
+        if any(isinstance(inner, TargetEncoder) for inner in estimators_within(step)):
             raise DebiasError(
                 f"The step {name!r} has a TargetEncoder, whose cross-fitted training values cannot "
                 "be had from X_train. Wrap the Pipeline without X_train, or wrap its final step "
@@ -89,7 +89,7 @@ def _transform(model: pipeline.Pipeline, X: Any) -> Any:
     return X
 
 
-def _estimators_within(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
+def estimators_within(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
     seen = set() if seen is None else seen
     if id(value) in seen:
         return
@@ -107,12 +107,12 @@ def _estimators_within(value: Any, seen: set[int] | None = None) -> Iterator[Any
         is_model = hasattr(value, "fit") or hasattr(value, "predict_proba")
         children = list(getattr(value, "__dict__", {}).values()) if is_model else []
     for child in children:
-        yield from _estimators_within(child, seen)
+        yield from estimators_within(child, seen)
 
 
 def patched_parts(model: PatchedComposite) -> list[PatchedTrees]:
     """Every patched tree model inside a composite."""
-    return [part for part in _estimators_within(model.estimator_) if isinstance(part, PatchedTrees)]
+    return [part for part in estimators_within(model.estimator_) if isinstance(part, PatchedTrees)]
 
 
 def plan_composite(
@@ -127,7 +127,7 @@ def plan_composite(
             return job
         if isinstance(model, Debiased):
             return plan(vars(model)["patched_"], with_gaps)
-        parts = _parts(model)
+        parts = inner_parts(model)
     except (AttributeError, KeyError) as error:
         remedy = "Fit it with refit=True" if isinstance(model, BaseSearchCV) else "Fit it"
         raise InvalidModelError(
@@ -135,7 +135,7 @@ def plan_composite(
         ) from error
 
     if parts is None:
-        inner = next(filter(adapters.is_tree_model, _estimators_within(model)), None)
+        inner = next(filter(adapters.is_tree_model, estimators_within(model)), None)
         if inner is not None:
             raise UnsupportedModelError(
                 f"Cannot patch {name}: debias does not know how it uses the "

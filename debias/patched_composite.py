@@ -11,12 +11,14 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
-from debias.errors import DataError, DebiasError
+from debias.errors import DataError, DebiasError, missing_package
 from debias.estimators import FrozenManners
 from debias.inputs import as_frame, match_names
 from debias.nodes import Array
 from debias.patched import PatchedModel
 from debias.zones import Method
+
+_TEXT = (nw.String, nw.Categorical, nw.Enum)
 
 
 def needed_names(model: Any) -> list[str] | None:
@@ -45,10 +47,33 @@ def select_columns(model: Any, X: Any) -> Any:
         names = [name for name in model.feature_names_in_ if name in names or name in found]
         frame = frame[:, match_names(found, names, len(names))]
         frame = frame.rename(dict(zip(frame.columns, names, strict=True)))
+    if frame.implementation.is_pandas_like():
+        return frame.to_native()
+    texts = [c for c in frame.columns if frame[c].dtype in _TEXT and frame[c].null_count()]
     # scikit-learn's transformers know pandas and polars, but not all of them know Arrow.
-    if frame.implementation.is_pyarrow() and nw.dependencies.get_pandas():
-        return frame.to_pandas()
-    return frame.to_native()
+    if not texts and not (frame.implementation.is_pyarrow() and nw.dependencies.get_pandas()):
+        return frame.to_native()
+    try:
+        import pandas as pd
+    except ImportError as error:
+        raise missing_package("pandas", "frames", f"Missing text in {texts[0]!r}") from error
+    table, null = frame.to_pandas(), _missing_text(model)
+    for name in texts:
+        values = [null if value is None else value for value in frame[name].to_list()]
+        table[name] = pd.Series(values, dtype=object)
+    return table
+
+
+def _missing_text(model: Any) -> float | None:
+    """Arrow and polars have one null. To scikit-learn, None is a label and only NaN is missing."""
+    from debias.composites import estimators_within
+
+    knows_none = any(
+        getattr(step, "missing_values", np.nan) is None
+        or any(None in labels.tolist() for labels in getattr(step, "categories_", ()))
+        for step in estimators_within(model)
+    )
+    return None if knows_none else np.nan
 
 
 def _inner_has(method: str) -> Callable[[Any], Any]:

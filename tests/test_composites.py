@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -13,6 +14,7 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeRegressor
 from zoo import FAMILIES, assert_close, scores
 
 import debias
@@ -165,3 +167,12 @@ def test_composites_that_are_refused(tmp_path):
     with pytest.raises(debias.DebiasError, match="Pickle the patched model"):
         debias.wrap(make_pipeline(clone(BOOSTER)).fit(X, y)).save(tmp_path / "model.debias")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("null", [np.nan, None])
+def test_null_text_is_what_the_encoder_saw_in_training(null):
+    X = pd.DataFrame({"city": pd.Series(["a", "b", null], dtype=object)})
+    encoder = preprocessing.OneHotEncoder(handle_unknown="ignore")
+    model = make_pipeline(encoder, DecisionTreeRegressor(random_state=0)).fit(X, [0, 1, 9])
+    for make in (pa.table, pl.DataFrame):
+        assert debias.wrap(model).predict(make({"city": ["a", "b", None]})).tolist() == [0, 1, 9]

@@ -1,4 +1,4 @@
-"""A damaged file gives a clear error or a valid model: never a crash, a hang or a huge allocation."""
+"""A damaged file gives a clear error or a valid model: no crash, hang or huge allocation."""
 
 import contextlib
 import io

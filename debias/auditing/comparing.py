@@ -170,7 +170,7 @@ def _dense(predictions: Any) -> Array:
 def _outer_task(model: Any, row: Any) -> Task:
     from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
-    from debias.composites import _estimators_within
+    from debias.composites import estimators_within
 
     n_targets = _dense(model.predict(row)).size
     if (classes := getattr(model, "classes_", None)) is None:
@@ -181,6 +181,6 @@ def _outer_task(model: Any, row: Any) -> Task:
         return Task("vote", n_targets, tuple(classes), knows_draws=False)
     has_own_cutoff = any(
         isinstance(part, FixedThresholdClassifier | TunedThresholdClassifierCV)
-        for part in _estimators_within(getattr(model, "estimator_", None))
+        for part in estimators_within(getattr(model, "estimator_", None))
     )
     return Task("probability", n_targets, tuple(classes), knows_draws=not has_own_cutoff)

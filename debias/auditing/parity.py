@@ -83,9 +83,9 @@ class Parity:
 
 def _is_unpatched_twin(composite: Any, parts: list[PatchedTrees]) -> bool:
     """Whether the source composite predicts with the same trees, and with no patch of its own."""
-    from debias.composites import _estimators_within
+    from debias.composites import estimators_within
 
-    inner = list(_estimators_within(composite))
+    inner = list(estimators_within(composite))
     if any(isinstance(estimator, PatchedModel) for estimator in inner):
         return False
     origins = [part._patch.ensemble.origin for part in parts]

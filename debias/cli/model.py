@@ -34,7 +34,7 @@ class ModelFlags:
     ] = None
     method: Annotated[
         Literal["branches", "operators", "alternate", "left", "right", "native"] | None,
-        typer.Option(help="What happens inside a zone. By default both branches are averaged."),
+        typer.Option(help="What happens inside a zone. Default: branches; for exports, operators."),
     ] = None
     thresholds: Annotated[
         Literal["auto", "midpoint", "observed"],

@@ -40,6 +40,11 @@ def leaf_helper(function: _Function) -> _Function:
     return cast(_Function, numba.njit(**options)(function))
 
 
+def untyped(decorator: Any) -> Callable[[Any], Any]:
+    """For Numba's decorators whose result has another signature than the function it is made of."""
+    return cast(Callable[[Any], Any], decorator)
+
+
 class _Announcer(event.Listener):  # type: ignore[misc]
     announce: Callable[[], None] | None = None
 

@@ -78,7 +78,7 @@ def assign_lanes(trees: Trees, columns: Array) -> tuple[Array, Array]:
     lanes = np.zeros(is_used.sum(), LANE)
     lanes["column"], lanes["zero_is_missing"] = np.divmod(np.flatnonzero(is_used), 2)
     # A leaf reads some lane too, and ignores it.
-    lane_of_key = np.maximum(np.cumsum(is_used) - 1, 0).astype(_lane_type(len(lanes)))
+    lane_of_key: Array = np.maximum(np.cumsum(is_used) - 1, 0).astype(_lane_type(len(lanes)))
     return lanes, lane_of_key[keys]
 
 

@@ -8,7 +8,15 @@ from numpy import uint64
 from debias.kernel.compiling import helper, kernel, leaf_helper
 from debias.kernel.layout import Layout
 from debias.kernel.ranking import copy_to_rows, rank_lane
-from debias.kernel.sweep import BLOCK_ROWS, STRIDE, Scratch, Sweep, fill_columns, sweep_tree
+from debias.kernel.sweep import (
+    BLOCK_ROWS,
+    MAX_TREE_NODES,
+    STRIDE,
+    Scratch,
+    Sweep,
+    fill_columns,
+    sweep_tree,
+)
 from debias.kernel.walk import ABREAST, Paths, follow, new_paths, settle
 from debias.nodes import Array
 
@@ -38,6 +46,8 @@ def new_scratch(layout: Layout, sweep: Sweep, keeps_ranks: bool) -> Scratch:
         np.empty(BLOCK_ROWS * len(layout.lanes) * keeps_ranks, np.uint32),
         np.empty((len(sweep.columns), STRIDE), np.int8),
         np.empty(BLOCK_ROWS, np.int8),
+        np.empty((sweep.first_rank[-1] + 1) * (len(sweep.zones) > 0), np.uint32),
+        np.empty(MAX_TREE_NODES, np.uint8),
     )
 
 
@@ -128,12 +138,12 @@ def _add_few_trees(
         for row in range(n_rows):
             pairs.node[n], pairs.row[n] = layout.roots[tree], row
             n += uint64(1)
-    settle(layout, ranks, pairs.node, pairs.row, 0, np.int64(n))
+    settle(layout, ranks, pairs.node, pairs.row, 0, (stop - first) * len(X))
 
     n_stayed = uint64(0)
-    for i in range(n):
-        pairs.stayed_at[n_stayed], pairs.stayed_row[n_stayed] = pairs.node[i], pairs.row[i]
-        n_stayed += uint64(layout.nodes[pairs.node[i]]["left"] != 0)
+    for pair in range(n):
+        pairs.stayed_at[n_stayed], pairs.stayed_row[n_stayed] = pairs.node[pair], pairs.row[pair]
+        n_stayed += uint64(layout.nodes[pairs.node[pair]]["left"] != 0)
     _blend(layout, X, ranks, pairs, n_stayed)
 
     if stop - first == 1:
@@ -170,16 +180,16 @@ def add_by_walk(layout: Layout, X: Array, sums: Array) -> float:
 @kernel
 def add_by_sweep(layout: Layout, sweep: Sweep, X: Array, sums: Array) -> None:
     """As `add_by_walk`, to the last bit."""
-    scratch = new_scratch(layout, sweep, bool(sweep.can_stay.any()))
+    scratch = new_scratch(layout, sweep, len(sweep.zones) > 0)
     pairs, positions = _new_pairs(layout, BLOCK_ROWS), scratch.positions.view(np.uint8)
     for start in range(0, len(X), BLOCK_ROWS):
         rows, block_sums = X[start : start + BLOCK_ROWS], sums[start : start + BLOCK_ROWS]
         fill_columns(layout, sweep, rows, scratch)
         for tree in range(len(layout.outputs)):
             root, output = layout.roots[tree], layout.outputs[tree]
-            sweep_tree(sweep, tree, len(rows), scratch.columns, scratch.positions)
+            may_stay = sweep_tree(sweep, tree, len(rows), scratch)
             _add_leaves(layout.values[root:], positions, output, block_sums)
-            if sweep.can_stay[tree]:
+            if may_stay:
                 n_stayed = _find_stayed(layout, root, positions[: len(rows)], pairs)
                 _blend(layout, rows, scratch.ranks, pairs, n_stayed)
                 _add_blends(pairs, n_stayed, output, block_sums)

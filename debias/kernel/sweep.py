@@ -10,15 +10,15 @@ import numpy as np
 from numpy import int8, uint64
 
 from debias.kernel.compiling import leaf_helper
+from debias.kernel.instructions import WIDTH, above, add, both, equal, load, repeat, store, subtract
 from debias.kernel.layout import Layout, Ranks
 from debias.kernel.ranking import copy_to_rows, rank_lane
 from debias.nodes import Array, Trees
 
 MAX_TREE_NODES = 255
 MAX_COLUMNS = 8192
-BLOCK_ROWS = 2048
+BLOCK_ROWS = 16 * WIDTH
 STRIDE = BLOCK_ROWS + 64  # off a power of two, or the columns would share cache sets
-PADDING = 128  # rows are padded to a multiple of this, so that no loop has a scalar tail
 _WINDOW = 255
 
 # A numeric column holds a window of one lane's ranks: rank - start, clamped to a signed byte.
@@ -29,12 +29,12 @@ COLUMN = np.dtype(
 _PLAIN, _ZONE, _CATEGORICAL = 0, 1, 2
 STEP = np.dtype(
     [
-        ("low_column", np.uint16),
-        ("high_column", np.uint16),
+        ("low_column", np.uint32),  # where it starts among the block's columns
+        ("high_column", np.uint32),
         ("low", np.int8),  # left up to here; or the bit of a categorical split
         ("high", np.int8),  # right above here
         ("position", np.int8),
-        ("left", np.int8),
+        ("to_left", np.int8),  # from `position` to the left child
         ("kind", np.uint8),
     ],
     align=True,
@@ -47,7 +47,9 @@ class Sweep(NamedTuple):
     tables: Array  # bits by rank, for categorical columns
     steps: Array  # STEP, tree by tree and breadth-first
     first_step: Array  # of each tree
-    can_stay: Array  # for each tree, whether it has a zone
+    zones: Array  # (step, its lowest rank, the rank above it), with all lanes' ranks end to end
+    first_zone: Array  # of each tree
+    first_rank: Array  # of each lane
 
 
 def suits(trees: Trees) -> bool:
@@ -78,13 +80,13 @@ def plan_sweep(trees: Trees, layout: Layout, ranks: Ranks) -> Sweep | None:
 
     steps = np.zeros(len(splits), STEP)
     steps["position"] = (splits - roots).astype(int8)
-    steps["left"] = (trees.left[splits] - roots).astype(int8)
+    steps["to_left"] = (trees.left[splits] - splits).astype(int8)
     steps["kind"] = np.where(ranks.left_up_to == ranks.right_above, _PLAIN, _ZONE)[splits]
     steps["kind"][~is_numeric] = _CATEGORICAL
     for side, (column, bound) in enumerate((("low_column", "low"), ("high_column", "high"))):
-        steps[column][is_numeric] = column_of[: bounds.size].reshape(2, -1)[side]
+        steps[column][is_numeric] = STRIDE * column_of[: bounds.size].reshape(2, -1)[side]
         steps[bound][is_numeric] = within[side] - 128
-    steps["low_column"][~is_numeric] = column_of[bounds.size :]
+    steps["low_column"][~is_numeric] = STRIDE * column_of[bounds.size :]
     steps["low"][~is_numeric] = (1 << turn % 8).astype(int8)
 
     columns = np.zeros(len(keys), COLUMN)
@@ -100,15 +102,18 @@ def plan_sweep(trees: Trees, layout: Layout, ranks: Ranks) -> Sweep | None:
         going_left = _ranks_going_left(trees, layout, ranks.lane[node], node)
         tables[columns["table"][column] + going_left] &= ~np.uint8(1 << turn[index] % 8)
 
-    can_stay = np.zeros(trees.n_trees, np.bool_)
-    can_stay[trees.tree_of[splits[steps["kind"] == _ZONE]]] = True
+    first_rank = np.cumsum(np.append(0, layout.lanes["search_size"] + 1), dtype=np.int64)
+    zones = np.flatnonzero(steps["kind"] == _ZONE)
+    below = first_rank[lane[splits[zones]]] + 1
     return Sweep(
         columns,
         np.searchsorted(keys >> 32, np.arange(len(layout.lanes) + 1)),
         tables,
         steps,
         np.searchsorted(splits, trees.tree_start),
-        can_stay,
+        np.column_stack([zones, *(below + bound[splits[zones]] for bound in ranks[1:])]),
+        np.searchsorted(splits[zones], trees.tree_start),
+        first_rank,
     )
 
 
@@ -142,15 +147,22 @@ class Scratch(NamedTuple):
     ranks: Array  # row by row, for the walk; empty if no tree has a zone
     columns: Array
     positions: Array
+    held_below: Array  # for each rank, how many ranks below it some row of the block holds
+    kinds: Array  # of the steps of one tree, for this block
 
 
 @leaf_helper
 def fill_columns(layout: Layout, sweep: Sweep, X: Array, scratch: Scratch) -> None:
     n_rows, ranks = len(X), scratch.lane_ranks
+    scratch.held_below[:] = 0
     for lane in range(len(layout.lanes)):
         rank_lane(layout, lane, X, scratch.values, ranks)
         if len(scratch.ranks):
             copy_to_rows(ranks, n_rows, lane, len(layout.lanes), scratch.ranks)
+        if len(sweep.zones):
+            is_held = scratch.held_below[sweep.first_rank[lane] + 1 :]
+            for row in range(uint64(n_rows)):
+                is_held[ranks[row]] = 1
         for index in range(sweep.first_column[lane], sweep.first_column[lane + 1]):
             column, out = sweep.columns[index], scratch.columns[index]
             start, missing = column["start"], column["missing"]
@@ -162,29 +174,42 @@ def fill_columns(layout: Layout, sweep: Sweep, X: Array, scratch: Scratch) -> No
                 for row in range(uint64(n_rows)):
                     clamped = min(max(np.int32(ranks[row] - start), np.int32(0)), np.int32(255))
                     out[row] = (clamped if ranks[row] else missing) - 128
+    for rank in range(1, len(scratch.held_below)):
+        scratch.held_below[rank] += scratch.held_below[rank - 1]
 
 
 @leaf_helper
-def sweep_tree(sweep: Sweep, tree: int, n_rows: int, columns: Array, positions: Array) -> None:
-    """Leave in `positions` the node, counted from the root, where each row stays."""
-    padded = uint64((n_rows + PADDING - 1) // PADDING * PADDING)
-    for row in range(padded):
-        positions[row] = 0
-    for index in range(sweep.first_step[tree], sweep.first_step[tree + 1]):
-        step = sweep.steps[uint64(index)]
-        here, left, right = step["position"], step["left"], int8(step["left"] + 1)
-        low, high = step["low"], step["high"]
-        lows, highs = columns[step["low_column"]], columns[step["high_column"]]
-        if step["kind"] == _PLAIN:
-            for row in range(padded):
-                at, to = positions[row], right if lows[row] > low else left
-                positions[row] = to if at == here else at
-        elif step["kind"] == _ZONE:
-            for row in range(padded):
-                at, beyond = positions[row], right if highs[row] > high else here
-                to = beyond if lows[row] > low else left
-                positions[row] = to if at == here else at
-        else:
-            for row in range(padded):
-                at, to = positions[row], right if int8(lows[row] & low) else left
-                positions[row] = to if at == here else at
+def sweep_tree(sweep: Sweep, tree: int, n_rows: int, scratch: Scratch) -> bool:
+    """Leave in `positions` the node, counted from the root, where each row stays.
+
+    Returns whether any row may have stayed on a split.
+    """
+    first, kinds, columns = sweep.first_step[tree], scratch.kinds, scratch.columns
+    steps, may_stay = sweep.steps[first : sweep.first_step[tree + 1]], False
+    for index in range(uint64(len(steps))):
+        kinds[index] = steps[index]["kind"]
+    # Most zones hold no row of the block, and then cost no more than a plain split.
+    for zone in range(uint64(sweep.first_zone[tree]), uint64(sweep.first_zone[tree + 1])):
+        lowest, beyond = uint64(sweep.zones[zone, 1]), uint64(sweep.zones[zone, 2])
+        is_held = scratch.held_below[lowest] != scratch.held_below[beyond]
+        kinds[uint64(sweep.zones[zone, 0] - first)] = _ZONE if is_held else _PLAIN
+        may_stay |= is_held
+
+    for start in range(0, n_rows, WIDTH):
+        at = repeat(0)
+        for index in range(uint64(len(steps))):
+            step = steps[index]
+            lows, low = load(columns, step["low_column"] + start), repeat(step["low"])
+            to_left = repeat(step["to_left"])
+            # Each branch ends in a distance: a comparison that outlives its branch is scalarised.
+            if kinds[index] == _PLAIN:
+                move = subtract(to_left, above(lows, low))
+            elif kinds[index] == _ZONE:
+                is_right = above(load(columns, step["high_column"] + start), repeat(step["high"]))
+                move = both(subtract(to_left, is_right), equal(above(lows, low), is_right))
+            else:
+                is_left = equal(both(lows, low), repeat(0))
+                move = add(add(to_left, repeat(1)), is_left)
+            at = add(at, both(move, equal(at, repeat(step["position"]))))
+        store(scratch.positions, start, at)
+    return may_stay

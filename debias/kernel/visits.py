@@ -61,7 +61,7 @@ def first_stays_by_sweep(layout: Layout, sweep: Sweep, X: Array, ends: Array) ->
         rows = X[start : start + BLOCK_ROWS]
         fill_columns(layout, sweep, rows, scratch)
         for tree in range(len(ends)):
-            sweep_tree(sweep, tree, len(rows), scratch.columns, scratch.positions)
+            sweep_tree(sweep, tree, len(rows), scratch)
             root, out = layout.roots[tree], ends[tree, start:]
             for row in range(uint64(len(rows))):
                 out[row] = root + positions[row]

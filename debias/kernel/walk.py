@@ -9,6 +9,7 @@ import numpy as np
 from numpy import uint64
 
 from debias.kernel.compiling import helper, leaf_helper
+from debias.kernel.instructions import pick
 from debias.kernel.layout import Layout
 from debias.nodes import Array
 
@@ -42,9 +43,8 @@ def _step(nodes: Array, ranks: Array, at: uint64, row_start: uint64) -> uint64:
     node = nodes[at]
     t = uint64(ranks[row_start + node["lane"]]) - uint64(node["shift"])
     child = uint64(node["left"]) + uint64(t >= node["n_left"])
-    # A mask, because the side is unpredictable and a branch would stall the other rows.
-    stays = -uint64(t - uint64(node["n_left"]) < node["n_stay"])
-    return uint64(child ^ ((child ^ at) & stays))
+    # No branch, because the side is unpredictable and a wrong guess would stall the other rows.
+    return uint64(pick(t - uint64(node["n_left"]) < node["n_stay"], at, child))
 
 
 @leaf_helper

@@ -15,7 +15,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from debias.composites import _parts
+from debias.composites import inner_parts
 from debias.errors import missing_package
 from debias.nodes import Array
 from debias.patched import PatchedTrees
@@ -112,7 +112,7 @@ def _columns_read(steps: list[Any], names: list[str]) -> Iterator[Column]:
         if not isinstance(step, FunctionTransformer):
             yield from map(Column, names)
     elif not hasattr(step, "estimators_features_"):  # Bagging shuffles its members' columns
-        for part in _parts(step) or ():
+        for part in inner_parts(step) or ():
             if part.rows is not None:
                 yield from _columns_read([part.model], names)
 

@@ -71,9 +71,9 @@ def _composite_targets(model: Any) -> tuple[int, list[Array], bool]:
     """The number of targets, the classes of each, and whether they are independent labels."""
     from sklearn.multioutput import MultiOutputRegressor
 
-    from debias.composites import _estimators_within, patched_parts
+    from debias.composites import estimators_within, patched_parts
 
-    inner = list(_estimators_within(model.estimator_))
+    inner = list(estimators_within(model.estimator_))
     outputs = patched_parts(model)[0]._outputs
     if (classes := getattr(model, "classes_", None)) is None:
         stacks = [len(part.estimators_) for part in inner if isinstance(part, MultiOutputRegressor)]
