@@ -2,8 +2,10 @@
 
     python benchmarks/streaming.py [--rows 10000000] [--models forest xgboost lightgbm]
 
-Each figure is a whole process, with its imports and the loading of the model. Both sides predict
-on one thread. Answers are checked before any figure is shown. It needs Linux or macOS.
+Each figure is a whole process, with its imports and the loading of the model. The library
+predicts on one thread, and debias runs with its defaults: one thread for the patched scores, and
+one for the unpatched ones that its count of changed rows needs. Answers are checked before any
+figure is shown. It needs Linux or macOS.
 """
 
 import argparse

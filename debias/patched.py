@@ -88,7 +88,7 @@ class PatchedTrees(PatchedModel):
         if outputs.role == "classifier" and outputs.decision != "none":
             return links.flatten(links.labels(outputs, sums))
         if outputs.predicts_class_index:
-            return sums.argmax(axis=1).astype(outputs.precision)
+            return np.asarray(sums.argmax(axis=1), outputs.precision)
         return links.flatten(links.scores(outputs, sums))
 
     def _sums(

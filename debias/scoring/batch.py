@@ -1,6 +1,7 @@
 """The function of one batch, which the command, Dask and Spark all run."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -55,6 +56,8 @@ class Scorer:
         self.model = wrap(model, n_jobs=n_jobs)
         self._original = wrap(self.model, method="native") if _can_differ(model) else None
         self._outputs, self._with_original = OutputColumns(model), with_original
+        # A composite's own steps may not be safe to run twice at once on one frame.
+        self._passes_overlap = n_jobs is None and isinstance(model, PatchedTrees)
 
         fields = list(self._outputs.schema)
         originals = [field.with_name(f"original_{field.name}") for field in fields]
@@ -86,12 +89,21 @@ class Scorer:
         if not n_rows:
             return [pa.array([], field.type) for field in self.schema], Tally()
         outputs, tally = self._outputs, Tally(n_rows)
-        patched = original = outputs.predict(self.model, X)
         if self._original is not None and (is_tallied or self._with_original):
-            original = outputs.predict(self._original, X)
+            patched, original = self._both_passes(self._original, X)
             tally = _compare(patched, original, outputs.n_labels)
+        else:
+            patched = original = outputs.predict(self.model, X)
         arrays = outputs.to_arrow(patched)
         return arrays + outputs.to_arrow(original) if self._with_original else arrays, tally
+
+    def _both_passes(self, original: PatchedModel, X: Any) -> tuple[list[Array], list[Array]]:
+        predict = self._outputs.predict
+        if not self._passes_overlap:
+            return predict(self.model, X), predict(original, X)
+        with ThreadPoolExecutor(1) as beside:
+            unpatched = beside.submit(predict, original, X)
+            return predict(self.model, X), unpatched.result()
 
 
 def _can_differ(model: PatchedModel) -> bool:
