@@ -49,21 +49,31 @@ def differs(ours, error, published):
 
 
 def report_paper(both):
-    def estimate(value, error):
-        return f"{1e3 * value:.3g} ± {1e3 * error:.2g}" if error else "0"
+    def estimate(value, error, published):
+        text = f"{1e3 * value:.3g} ± {1e3 * error:.2g}" if error > 1e-12 else "0"
+        return text + " †" * bool(differs(value, error, published))
 
     for model, rows in both.groupby("model", sort=False):
         print_table(
-            [f"Table ({model})", "rho", "Paper", "≤ minus <", "Paper", "Gain", "Paper"],
+            [
+                f"Table ({model})",
+                "rho",
+                "Paper",
+                "≤ minus <",
+                "By equality",
+                "Paper",
+                "Gain",
+                "Paper",
+            ],
             (
                 [
                     row.table,
                     f"{row.rho:.2f}",
                     f"{row.rho_paper:.2f}",
-                    estimate(row.difference, row.difference_error)
-                    + " †" * int(differs(row.difference, row.difference_error, row.le_minus_lt)),
-                    f"{1e3 * row.le_minus_lt:.1g}",
-                    estimate(row.gain, row.gain_error),
+                    estimate(row.difference, row.difference_error, row.le_minus_lt),
+                    estimate(row.plain_difference, row.plain_difference_error, row.le_minus_lt),
+                    f"{1e3 * row.le_minus_lt:g}",
+                    estimate(row.gain, row.gain_error, row.gain_over_worse),
                     "" if np.isnan(row.gain_over_worse) else f"{1e3 * row.gain_over_worse:.2g}",
                 ]
                 for row in rows.itertuples()

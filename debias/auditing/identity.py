@@ -113,7 +113,7 @@ def _model_hash(model: PatchedModel, parts: list[PatchedTrees]) -> str | None:
     header, arrays = storage.to_payload(parts[0]._patch)
     digest = hashlib.sha256(json.dumps(header, sort_keys=True, default=str).encode())
     for array in arrays.values():
-        digest.update(array)
+        digest.update(array.data)
     return digest.hexdigest()
 
 
