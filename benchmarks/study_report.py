@@ -88,9 +88,9 @@ def draw(gaps, sizes, path):
         rows = gaps[gaps["table"].str.startswith(prefix)]
         change = 100 * rows["error_change"]
         colours = np.where(change > 0, "tab:red", "tab:blue")
+        axes.set_xscale("symlog", linthresh=1)
         axes.scatter(change, rows["model"], c=colours, alpha=0.5)
         axes.axvline(0, color="grey", linewidth=0.8)
-        axes.set_xscale("symlog", linthresh=1)
         axes.xaxis.set_major_formatter("{x:g}")
         axes.set(title=title, xlabel="Change in squared error, %", ymargin=0.15)
         axes.invert_yaxis()
