@@ -54,6 +54,13 @@ def test_inspect_says_when_the_training_rows_are_needed(cli, xgboost_file):
     assert "found from 150 training rows" in out
 
 
+def test_a_name_that_the_terminal_cannot_show_is_spelled_out(xgboost_file):
+    xgboost_file.write_text(xgboost_file.read_text().replace('"age"', '"\\u00e2ge"'))
+    code = "import sys, debias.cli; sys.exit(debias.cli.main(sys.argv[1:]))"
+    done = python(code, "inspect", xgboost_file, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert r"\xe2ge" in done.stdout
+
+
 def with_cycle(text):
     document = json.loads(text)
     document["learner"]["gradient_booster"]["model"]["trees"][0]["left_children"][1] = 0

@@ -1,6 +1,7 @@
 """What every command shares: groups of flags, plain messages, and exit codes."""
 
 import inspect
+import io
 import os
 import sys
 import traceback
@@ -55,6 +56,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def _plain_messages() -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale lacks is no fault
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", DebiasWarning)
