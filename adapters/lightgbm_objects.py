@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from debias.adapters import lightgbm_text
-from debias.adapters.reading import parsing, prediction_methods
+from debias.adapters.reading import is_fitted_wrapper, parsing, prediction_methods
 from debias.errors import UnsupportedModelError
 from debias.nodes import Ensemble, Outputs, Source
 
@@ -34,15 +34,7 @@ def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
     import lightgbm
 
     name = type(model).__name__
-    is_wrapper = isinstance(model, lightgbm.LGBMModel)
-    if not is_wrapper and not isinstance(model, lightgbm.Booster):
-        raise UnsupportedModelError(
-            f"Cannot patch a LightGBM {name}. Pass a Booster or a scikit-learn wrapper."
-        )
-    if is_wrapper and not model.__sklearn_is_fitted__():
-        from debias.adapters.sklearn_estimators import UnfittedModelError
-
-        raise UnfittedModelError(name)
+    is_wrapper = is_fitted_wrapper(model, lightgbm.LGBMModel, lightgbm.Booster, "a LightGBM")
     if is_wrapper and model.get_params().get("pred_early_stop"):
         raise UnsupportedModelError(
             f"This {name} has pred_early_stop=True, which cuts each prediction short. "

@@ -75,3 +75,19 @@ def parsing(form: str) -> Iterator[None]:
             f"The {form} is truncated or damaged ({fault}). "
             "Copy it again, or save it again from the library that trained it."
         ) from error
+
+
+def is_fitted_wrapper(model: Any, wrapper: type, booster: type, a_library: str) -> bool:
+    """True for a booster library's fitted wrapper, and False for its Booster. Refuses the rest."""
+    name = type(model).__name__
+    if isinstance(model, booster):
+        return False
+    if not issubclass(type(model), wrapper):
+        raise UnsupportedModelError(
+            f"Cannot patch {a_library} {name}. Pass a Booster or a scikit-learn wrapper."
+        )
+    if not model.__sklearn_is_fitted__():
+        from debias.adapters.sklearn_estimators import UnfittedModelError
+
+        raise UnfittedModelError(name)
+    return True

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from debias.adapters import xgboost_document
-from debias.adapters.reading import prediction_methods
-from debias.errors import InvalidModelError, UnsupportedModelError, warn
+from debias.adapters.reading import is_fitted_wrapper, prediction_methods
+from debias.errors import InvalidModelError, warn
 from debias.nodes import Ensemble, Outputs, Source
 
 
@@ -42,15 +42,7 @@ def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
     import xgboost
 
     name = type(model).__name__
-    is_wrapper = isinstance(model, xgboost.XGBModel)
-    if not is_wrapper and not isinstance(model, xgboost.Booster):
-        raise UnsupportedModelError(
-            f"Cannot patch an XGBoost {name}. Pass a Booster or a scikit-learn wrapper."
-        )
-    if is_wrapper and not model.__sklearn_is_fitted__():
-        from debias.adapters.sklearn_estimators import UnfittedModelError
-
-        raise UnfittedModelError(name)
+    is_wrapper = is_fitted_wrapper(model, xgboost.XGBModel, xgboost.Booster, "an XGBoost")
     booster = model.get_booster() if is_wrapper else model
     try:
         content, config = bytes(booster.save_raw("ubj")), json.loads(booster.save_config())

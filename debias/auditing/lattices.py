@@ -3,6 +3,7 @@
 import numpy as np
 
 from debias.nodes import Array
+from debias.nodes.assembly import group_order
 from debias.units import Ending
 from debias.zones import ZoneKind, find_ties
 from debias.zones.lattice import scaled_step
@@ -22,7 +23,7 @@ class Lattices:
         ties = find_ties(patch.ensemble, patch.thresholds) if patch.n_training_rows else patch.zones
 
         splits = np.flatnonzero(trees.is_numeric)
-        splits = splits[np.argsort(trees.feature[splits], kind="stable")]
+        splits = splits[group_order(trees.feature[splits])]
         self.features, starts, self._n_splits = np.unique(
             trees.feature[splits], return_index=True, return_counts=True
         )

@@ -1,6 +1,8 @@
 """The flags that are options of `debias.wrap`, and opening the model that they describe."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -57,6 +59,14 @@ class ModelFlags:
     ] = False
 
 
+@contextmanager
+def hiding_unsettled_splits() -> Iterator[None]:
+    """For a command that is about to settle those splits, or reports them itself."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* splits are left as they are", DebiasWarning)
+        yield
+
+
 def open_patched(path: Path, flags: ModelFlags, data_flags: DataFlags) -> "PatchedModel":
     """The patched model, with gaps if there are training rows."""
     from debias.kernel.compiling import announce_compiling
@@ -75,8 +85,7 @@ def open_patched(path: Path, flags: ModelFlags, data_flags: DataFlags) -> "Patch
     if not flags.train:
         return wrap(path, **options)
     # The model comes first, because it says which columns to read.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* splits are left as they are", DebiasWarning)
+    with hiding_unsettled_splits():
         with_ties = wrap(path, **options)
     batches = (batch.features for batch in read_batches(flags.train, with_ties, data_flags))
     return wrap(with_ties, batches, check_train=flags.check_train)

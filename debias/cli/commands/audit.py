@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +11,8 @@ import typer
 
 from debias.cli.command import ExitCode
 from debias.cli.data import DataFlags, DataPaths, read_batches
-from debias.cli.model import ModelFlags, ModelPath, open_patched
-from debias.errors import DebiasError, DebiasWarning, ParityError
+from debias.cli.model import ModelFlags, ModelPath, hiding_unsettled_splits, open_patched
+from debias.errors import DebiasError, ParityError
 from debias.terminal import say
 
 if TYPE_CHECKING:
@@ -85,8 +84,7 @@ def audit(
     paths = [file.path for listed in files.values() for file in listed if file.path]
     _check_outputs(asked, [model, *model.rglob("*"), *paths])
 
-    with warnings.catch_warnings():  # the report says this itself
-        warnings.filterwarnings("ignore", ".* splits are left as they are", DebiasWarning)
+    with hiding_unsettled_splits():  # the report says this itself
         patched = open_patched(model, flags, data_flags)
     hashed = model_files(model) + [
         {"role": role, "path": file.name, "sha256": file.sha256()}

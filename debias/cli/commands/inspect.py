@@ -1,10 +1,7 @@
 """`debias inspect`."""
 
-import warnings
-
 from debias.cli.data import DataFlags
-from debias.cli.model import ModelFlags, ModelPath, open_patched
-from debias.errors import DebiasWarning
+from debias.cli.model import ModelFlags, ModelPath, hiding_unsettled_splits, open_patched
 from debias.terminal import printable
 
 
@@ -12,8 +9,7 @@ def inspect(model: ModelPath, *, flags: ModelFlags, data_flags: DataFlags) -> No
     """Say what a model is, and which of its splits can tie."""
     from debias.description import describe
 
-    with warnings.catch_warnings():  # the description says this itself
-        warnings.filterwarnings("ignore", ".* splits are left as they are", DebiasWarning)
+    with hiding_unsettled_splits():  # the description says this itself
         patched = open_patched(model, flags, data_flags)
     for line in describe(patched):
         print(printable(line))
