@@ -46,6 +46,8 @@ def test_what_a_release_stored_still_opens(path):
     model = debias.load(path) if path.suffix == ".debias" else pickle.loads(path.read_bytes())
     X, expected = pd.DataFrame(recorded["rows"]), recorded["scores"][path.stem]
     np.testing.assert_allclose(zoo.scores(model, X), expected, rtol=1e-6)
+    if path.stem.endswith("_with_gaps"):  # forests have no link, whose last bit depends on the CPU
+        np.testing.assert_array_equal(zoo.scores(model, X), expected)
 
 
 def test_the_current_version_has_fixtures():
