@@ -1,34 +1,25 @@
 """Saved models, told apart by content. Opening one runs no code unless pickles are allowed."""
 
 import io
-import re
-import struct
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from debias.adapters import lightgbm_objects, python_objects, treelite_models, xgboost_objects
+from debias.adapters import python_objects
+from debias.adapters.registry import ADAPTERS, SavedModel
 from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError, missing_package
-from debias.nodes import Ensemble, Source
 
 MAX_FILE_BYTES = 2**33
 
-_BOM = b"\xef\xbb\xbf"
 # A pickle of protocol 2 or later, or joblib's zlib, gzip, bz2, xz, lzma or lz4.
 _PICKLE_STARTS = (
     *(bytes([0x80, protocol]) for protocol in (2, 3, 4, 5)),
     *(b"\x78" + level for level in (b"\x01", b"\x5e", b"\x9c", b"\xda")),
     *(b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x5d\x00\x00", b"\x04\x22\x4d\x18", b"ccopy_reg\n"),
 )
-_MLFLOW_FILE_KEYS = {"sklearn": "pickled_model", "xgboost": "data", "lightgbm": "data"}
-
-
-class SavedModel(NamedTuple):
-    """A file in a library's own format, with the adapter that reads it."""
-
-    content: bytes
-    read: Callable[[bytes, int | None], tuple[Ensemble, Source]]
+_MLFLOW_FILE_KEYS = {
+    adapter.package: adapter.mlflow_key for adapter in ADAPTERS if adapter.mlflow_key
+}
 
 
 def open_model(path: Path, *, allow_pickle: bool) -> Any:
@@ -36,15 +27,10 @@ def open_model(path: Path, *, allow_pickle: bool) -> Any:
     if path.is_dir():
         path = _mlflow_model_file(path)
     content = _read(path, MAX_FILE_BYTES)
-    text = content.removeprefix(_BOM).lstrip()
-    if _is_legacy_xgboost(content):
-        return SavedModel(content, treelite_models.read_legacy_xgboost)
-    if text.startswith((b"{", b"[")):
-        return SavedModel(content.removeprefix(_BOM), xgboost_objects.read_file)
-    if re.match(rb"tree\r?\n", text):
-        return SavedModel(content, lightgbm_objects.read_file)
-    if _is_treelite_checkpoint(content):
-        return SavedModel(content, treelite_models.read_checkpoint)
+    for adapter in ADAPTERS:
+        for recognises, read in adapter.files:
+            if recognises(content):
+                return SavedModel(content, read)
     if content.startswith(b"PK") and zipfile.is_zipfile(io.BytesIO(content)):
         return python_objects.load_skops(path, content)
     if content.startswith(_PICKLE_STARTS):
@@ -64,21 +50,6 @@ def _read(path: Path, limit: int) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise DebiasError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-
-
-def _is_legacy_xgboost(content: bytes) -> bool:
-    """The oldest have no magic bytes, only an objective and a booster after a 136-byte header."""
-    names = content.removeprefix(b"binf")[136:256]
-    return bool(re.match(rb".\0{7}[a-z]+:\w+.\0{7}(gbtree|dart|gblinear)", names, re.DOTALL))
-
-
-def _is_treelite_checkpoint(content: bytes) -> bool:
-    if len(content) < 14:
-        return False
-    major, minor, patch, threshold_type, leaf_type = struct.unpack_from("<3I2B", content)
-    return bool(
-        major in (3, 4) and max(minor, patch) < 100 and threshold_type == leaf_type in (2, 3)
-    )
 
 
 def _mlflow_model_file(folder: Path) -> Path:

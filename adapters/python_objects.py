@@ -5,34 +5,12 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+from debias.adapters.registry import ADAPTERS
 from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError, missing_package
 
 # Trusted beside skops's own defaults. Their trees are validated before anything predicts.
-_TRUSTED = frozenset(
-    {
-        "collections.OrderedDict",
-        "functools.partial",
-        "lightgbm.basic.Booster",
-        *(f"lightgbm.sklearn.LGBM{role}" for role in ("Classifier", "Ranker", "Regressor")),
-        "numpy.dtype",
-        "sklearn.calibration._CalibratedClassifier",
-        "sklearn.calibration._SigmoidCalibration",
-        "sklearn.ensemble._hist_gradient_boosting.binning._BinMapper",
-        "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
-        "sklearn.metrics._scorer._PassthroughScorer",
-        *(
-            f"sklearn.model_selection._split.{splitter}"
-            for splitter in ("GroupKFold", "KFold", "StratifiedKFold", "TimeSeriesSplit")
-        ),
-        "sklearn.tree._tree.Tree",
-        "sklearn.utils._bunch.Bunch",
-        "sklearn.utils.validation.check_array",
-        "xgboost.core.Booster",
-        *(
-            f"xgboost.sklearn.XGB{role}"
-            for role in ("Classifier", "Ranker", "Regressor", "RFClassifier", "RFRegressor")
-        ),
-    }
+_TRUSTED = {"collections.OrderedDict", "functools.partial", "numpy.dtype"}.union(
+    *(adapter.trusted_types for adapter in ADAPTERS)
 )
 _MAX_UNPACKED_BYTES = 2**33
 

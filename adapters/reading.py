@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError
-from debias.nodes import Array
+from debias.nodes import ZERO_BAND, Array
 
-# The wrappers of the first two also inherit from scikit-learn's classes.
-_LIBRARIES = ("xgboost", "lightgbm", "treelite", "sklearn")
 _PREDICTION_METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 
 
@@ -18,23 +16,33 @@ def _package(cls: type) -> str:
     return cls.__module__.partition(".")[0]
 
 
-def library_of(model: Any) -> str | None:
-    """The supported library that the model's class descends from, without importing any."""
-    packages = {_package(cls) for cls in type(model).__mro__}
-    return next((library for library in _LIBRARIES if library in packages), None)
+def packages_of(value: Any) -> set[str]:
+    """The packages that a value's class descends from, found without importing any."""
+    return set(map(_package, type(value).__mro__))
 
 
-def prediction_methods(model: Any) -> tuple[str, ...]:
+def replaced_method(model: Any, *packages: str) -> str | None:
+    """A prediction method that comes from a class outside these packages and scikit-learn."""
+    foreign = [cls for cls in type(model).__mro__ if _package(cls) not in (*packages, "sklearn")]
+    replaced = (name for name in _PREDICTION_METHODS if any(name in vars(c) for c in foreign))
+    return next((name for name in replaced if hasattr(model, name)), None)
+
+
+def prediction_methods(model: Any, package: str) -> tuple[str, ...]:
     """The model's prediction methods. A subclass that replaces one is refused."""
-    methods = tuple(name for name in _PREDICTION_METHODS if hasattr(model, name))
-    for cls in type(model).__mro__:
-        replaced = [name for name in methods if name in vars(cls)]
-        if replaced and _package(cls) not in _LIBRARIES:
-            raise UnsupportedModelError(
-                f"{cls.__qualname__} has its own {replaced[0]}(), which debias cannot reproduce "
-                "from the trees. Wrap the plain model, and apply your own step to its result."
-            )
-    return methods
+    if replaced := replaced_method(model, package):
+        raise UnsupportedModelError(
+            f"{type(model).__qualname__} has its own {replaced}(), which debias cannot reproduce "
+            "from the trees. Wrap the plain model, and apply your own step to its result."
+        )
+    return tuple(name for name in _PREDICTION_METHODS if hasattr(model, name))
+
+
+def metadata_requests(model: Any) -> dict[str, dict[str, Any]]:
+    """What `set_score_request` and its like were told, for each method that a patch keeps."""
+    stored = getattr(model, "_metadata_request", None)
+    methods = (*_PREDICTION_METHODS, "score") if stored else ()
+    return {method: dict(getattr(stored, method).requests) for method in methods}
 
 
 def iterations_to_use(requested: int | None, stored: int, best: int | None = None) -> int:
@@ -52,6 +60,13 @@ def set_bits(words: Array) -> Array:
     """The positions of the set bits in 32-bit words, lowest first."""
     as_bytes = np.ascontiguousarray(words, "<u4").view(np.uint8)
     return np.flatnonzero(np.unpackbits(as_bytes, bitorder="little"))
+
+
+def midpoints_below(thresholds: Array) -> Array:
+    """LightGBM stores the double above a midpoint. Old versions stored the midpoint itself."""
+    is_round = (thresholds.view(np.uint64) & np.uint64(0xFFFF)) == 0
+    stepped_back = np.where(is_round, thresholds, np.nextafter(thresholds, -np.inf))
+    return np.where(abs(thresholds) <= ZERO_BAND, np.nan, stepped_back)
 
 
 @contextmanager
@@ -87,7 +102,7 @@ def is_fitted_wrapper(model: Any, wrapper: type, booster: type, a_library: str) 
             f"Cannot patch {a_library} {name}. Pass a Booster or a scikit-learn wrapper."
         )
     if not model.__sklearn_is_fitted__():
-        from debias.adapters.sklearn_estimators import UnfittedModelError
+        from debias.adapters.unfitted import UnfittedModelError
 
         raise UnfittedModelError(name)
     return True

@@ -1,11 +1,12 @@
 """What every writer is given, and how a reader knows a writer's work."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from importlib import import_module
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from debias.errors import UnsupportedModelError, warn
+from debias.errors import UnsupportedModelError, missing_package, warn
 from debias.nodes import Array, Ensemble, Placement, RawTree, Trees
 
 # Every export holds this key, in a place that its library keeps when it saves the model again.
@@ -28,6 +29,28 @@ class Answers(NamedTuple):
 
 
 Runtime: TypeAlias = Callable[[Array], Answers]
+
+
+class ExportFormat(NamedTuple):
+    name: str
+    title: str
+    extension: str
+    extra: str
+    packages: tuple[str, ...]  # the last one is the runtime
+    write: Callable[[PlainModel], bytes]
+    load: Callable[[bytes, Ensemble], Runtime]
+    only_from: str | None = None  # the library of the only sources that it takes
+    float32: Literal["sums", "results"] | None = None  # what the runtime rounds
+
+    def runtime_version(self) -> str:
+        """Nothing is written that cannot be verified, so this refuses a missing package."""
+        for package in self.packages:
+            try:
+                module = import_module(package)
+            except ImportError as error:
+                purpose = f"Writing and verifying {self.title}"
+                raise missing_package(package, self.extra, purpose) from error
+        return f"{self.packages[-1]} {module.__version__}"
 
 
 def leave_export_alone(trees: Sequence[RawTree]) -> None:

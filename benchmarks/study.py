@@ -77,17 +77,17 @@ def with_interval(name, by_fold):
 
 def with_plain_equality(patched, method):
     """The paper's ties: a float64 input that equals the stored threshold."""
-    patch, threshold = patched._patch, patched._patch.ensemble.trees.threshold
+    patch, threshold = patched.patch, patched.patch.ensemble.trees.threshold
     inputs = replace(patch.ensemble.inputs, precision="float64")
     zones = replace(patch.zones, left_up_to=np.nextafter(threshold, -np.inf), right_above=threshold)
     model = replace(patch.ensemble, inputs=inputs)
-    return build(replace(patch, ensemble=model, zones=zones, method=method), patched._source, None)
+    return build(replace(patch, ensemble=model, zones=zones, method=method), patched.source, None)
 
 
 def rho(patched, X):
     """The share of splits whose tie holds some value of its feature."""
-    trees, zones = patched._patch.ensemble.trees, patched._patch.zones
-    values = X.astype(patched._patch.ensemble.inputs.precision).T
+    trees, zones = patched.patch.ensemble.trees, patched.patch.zones
+    values = X.astype(patched.patch.ensemble.inputs.precision).T
     return np.mean(
         [
             zones.kind[node] == ZoneKind.TIE

@@ -1,22 +1,24 @@
 """Remove the arbitrary side of every split from a fitted tree model.
 
-The names here are the whole public interface. They load on first use, so that importing debias
+The names here are the whole public interface. Most load on first use, so that importing debias
 costs neither Numba nor scikit-learn.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from debias.errors import (
+    DataError,
+    DebiasError,
+    DebiasWarning,
+    InvalidModelError,
+    ParityError,
+    UnsupportedModelError,
+)
+from debias.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from debias.auditing import AuditReport, audit
-    from debias.errors import (
-        DataError,
-        DebiasError,
-        DebiasWarning,
-        InvalidModelError,
-        ParityError,
-        UnsupportedModelError,
-    )
     from debias.exporting import ExportReport, export
     from debias.meta import DebiasedClassifier, DebiasedRegressor
     from debias.patched import PatchedModel
@@ -39,32 +41,22 @@ __all__ = [
     "load",
     "wrap",
 ]
-__version__ = "0.1.0"
 
 _HOMES = {
-    "AuditReport": "auditing",
-    "DataError": "errors",
-    "DebiasError": "errors",
-    "DebiasWarning": "errors",
-    "DebiasedClassifier": "meta",
-    "DebiasedRegressor": "meta",
-    "ExportReport": "exporting",
-    "InvalidModelError": "errors",
-    "ParityError": "errors",
-    "PatchedModel": "patched",
-    "UnsupportedModelError": "errors",
-    "audit": "auditing",
-    "export": "exporting",
-    "load": "wrapping",
-    "wrap": "wrapping",
+    "auditing": ("AuditReport", "audit"),
+    "exporting": ("ExportReport", "export"),
+    "meta": ("DebiasedClassifier", "DebiasedRegressor"),
+    "patched": ("PatchedModel",),
+    "wrapping": ("load", "wrap"),
 }
 
 if not TYPE_CHECKING:  # so that a misspelt name is still a type error
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'debias' has no attribute {name!r}")
-        return getattr(import_module(f"debias.{_HOMES[name]}"), name)
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"debias.{module}"), name)
+        raise AttributeError(f"module 'debias' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -7,12 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from debias.errors import DataError, missing_package
-from debias.patched import PatchedModel, PatchedTrees
-from debias.scoring import training
+from debias.engine.gaps import GapSummary
+from debias.errors import DataError, UnsettledSplitsWarning, ignoring, missing_package
+from debias.patched import Patched, PatchedModel
+from debias.patched.training import GapSearch
+from debias.scoring import cluster
 from debias.scoring.batch import Scorer
-from debias.scoring.features import as_input
-from debias.scoring.frames import feature_columns, kept_columns
+from debias.wrapping import WrapOptions, patch_model
 from debias.zones import Method, Thresholds
 
 try:
@@ -36,11 +37,28 @@ def score(
 ) -> dd.DataFrame:
     """A lazy frame with the index and partitions of `frame`, and the columns of `debias score`.
 
-    `keep` names the columns to copy, and `with_original` adds the unpatched scores.
+    Parameters
+    ----------
+    patched : PatchedModel
+    frame : DataFrame
+    keep : str or list of str
+        The columns to copy.
+    with_original : bool
+        Add the unpatched scores.
+
+    Returns
+    -------
+    DataFrame
+
+    Examples
+    --------
+    >>> rows = dd.from_dict({"income": [70]}, npartitions=1)
+    >>> debias.dask.score(debias.wrap(tree), rows).compute()["prediction"].tolist()
+    [0.5]
     """
-    kept = kept_columns(_columns(frame), keep)
+    kept = cluster.kept_columns(_columns(frame), keep)
     scorer = Scorer(patched, kept, with_original, n_jobs=1)
-    features = feature_columns(patched, _columns(frame), kept)
+    features = cluster.feature_columns(scorer.model, _columns(frame), kept)
     needed = frame[list(dict.fromkeys([*kept, *features]))]
     return needed.map_partitions(
         _score_partition,
@@ -61,17 +79,37 @@ def wrap(
     check_train: bool = True,
     allow_pickle: bool = False,
 ) -> PatchedModel:
-    """As `debias.wrap`, with training rows that stay on the workers. It computes at once."""
-    search = training.GapSearch(model, method, thresholds, n_iterations, check_train, allow_pickle)
-    features = feature_columns(search.model, _columns(X_train), ())
-    shared = _shared(search.model)
+    """As `debias.wrap`, with training rows that stay on the workers. It computes at once.
+
+    Parameters
+    ----------
+    model, X_train, method, thresholds, n_iterations, check_train, allow_pickle
+        As in `debias.wrap`, except that `X_train` is a Dask DataFrame.
+
+    Returns
+    -------
+    PatchedModel
+
+    Examples
+    --------
+    >>> rows = dd.from_dict({"income": [60, 80]}, npartitions=1)
+    >>> debias.dask.wrap(tree, rows).predict([[75]])
+    array([0.75])
+    """
+    options = WrapOptions(method, thresholds, n_iterations, None, check_train, allow_pickle)
+    with ignoring(UnsettledSplitsWarning):
+        with_ties = patch_model(model, None, options)
+    search = GapSearch(with_ties, rows_are_in_order=False)
+    features = cluster.feature_columns(with_ties, _columns(X_train))
+    shared = _shared(with_ties)
     summaries = [dask.delayed(_summarise)(shared, part) for part in X_train[features].to_delayed()]
     while len(summaries) > 1:
         summaries = [
-            dask.delayed(reduce)(training.merge, summaries[start : start + _SUMMARIES_A_MERGE])
+            dask.delayed(reduce)(cluster.merge, summaries[start : start + _SUMMARIES_A_MERGE])
             for start in range(0, len(summaries), _SUMMARIES_A_MERGE)
         ]
-    return search.finish(summaries[0].compute())
+    search.merge(summaries[0].compute())
+    return search.finish(check=check_train)
 
 
 def _columns(frame: Any) -> list[Any]:
@@ -88,12 +126,14 @@ def _shared(value: Any) -> Any:
     return dask.delayed(pickle.loads)(pickle.dumps(value))
 
 
-def _as_input(model: PatchedModel, features: pd.DataFrame) -> Any:
-    if isinstance(model, PatchedTrees):
+def _as_input(model: Patched, features: pd.DataFrame) -> Any:
+    if model.columns.is_named:
+        features = features.set_axis(model.columns.names, axis=1)
+    if not any(isinstance(dtype, pd.StringDtype) for dtype in features.dtypes):
         return features
     # Dask gives text a type whose missing value, pd.NA, scikit-learn cannot compare.
     table = pa.Table.from_pandas(features, preserve_index=False, nthreads=1)
-    return as_input(model, table.replace_schema_metadata())
+    return table.replace_schema_metadata()
 
 
 def _score_partition(
@@ -103,5 +143,5 @@ def _score_partition(
     return rows[kept].assign(**{name: column.array for name, column in scores.items()})
 
 
-def _summarise(model: PatchedModel, rows: pd.DataFrame) -> list[training.Seen]:
-    return training.summarise(model, [_as_input(model, rows)])
+def _summarise(model: Patched, rows: pd.DataFrame) -> list[GapSummary]:
+    return cluster.summarise(model, [_as_input(model, rows)])

@@ -7,23 +7,26 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
 from sklearn.utils import _safe_indexing, get_tags
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from debias.composites import FitsAndPatches
 from debias.errors import DataError
 from debias.inputs import as_frame
 from debias.nodes import Array
+from debias.patched.estimators import offered_if
+from debias.wrapping import wrap
 from debias.zones import Method, Thresholds
 
 
-def _estimator_has(method: str) -> Callable[[Any], Any]:
-    decorator: Callable[[Any], Any] = available_if(
-        lambda self: hasattr(getattr(self, "patched_", self.estimator), method)
-    )
-    return decorator
+def _estimator_has(method: str) -> Callable[[Any], bool]:
+    return lambda self: hasattr(getattr(self, "patched_", self.estimator), method)
 
 
-class Debiased(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+    n_features_in_: int
+    feature_names_in_: Array
+    score: Callable[..., float]
+
     def __init__(
         self,
         estimator: Any,
@@ -41,8 +44,6 @@ class Debiased(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
         """Fit a clone of the estimator, passing on any `fit_params`, and patch it."""
-        from debias.wrapping import wrap  # which, through composites, imports this module
-
         if sample_weight is not None:
             fit_params["sample_weight"] = sample_weight
         self.estimator_ = clone(self.estimator).fit(X, y, **fit_params)
@@ -61,10 +62,10 @@ class Debiased(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
                 setattr(self, attribute, getattr(self.patched_, attribute))
         return self
 
-    def predict(self, X: Any) -> Array:
-        return self._call("predict", X)
+    def predict(self, X: Any, **params: Any) -> Array:
+        return self._call("predict", X, params)
 
-    def _call(self, method: str, X: Any) -> Array:
+    def _call(self, method: str, X: Any, params: dict[str, Any]) -> Array:
         check_is_fitted(self, "patched_")
         shape: tuple[int, ...] = getattr(X, "shape", ())
         n_features = getattr(self, "n_features_in_", None)
@@ -74,7 +75,7 @@ class Debiased(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
                 f"X has {shape[1]} features, but {type(self).__name__} is expecting {n_features} "
                 "features as input. Pass the training columns, in their order."
             )
-        result: Array = getattr(self.patched_, method)(X)
+        result: Array = getattr(self.patched_, method)(X, **params)
         return result
 
     def __sklearn_tags__(self) -> Any:
@@ -97,22 +98,52 @@ def _weighted_rows(X: Any, sample_weight: Any) -> Any:
 class DebiasedRegressor(RegressorMixin, Debiased):  # type: ignore[misc]
     """Fit a clone of a tree regressor, and patch it with its training rows.
 
-    `gaps=False` corrects ties alone. The other options are those of `debias.wrap`. After `fit`,
-    `estimator_` is the plain fitted clone and `patched_` is the patched model.
+    Parameters
+    ----------
+    estimator : estimator or Pipeline
+    gaps : bool
+        False corrects ties alone.
+    method, thresholds, n_jobs
+        As in `debias.wrap`.
+
+    Attributes
+    ----------
+    estimator_, patched_
+        The plain fitted clone, and the patched model.
+
+    Examples
+    --------
+    >>> debias.DebiasedRegressor(tree).fit([[60], [80]], [0, 1]).predict([[75]])
+    array([0.75])
     """
 
 
 class DebiasedClassifier(ClassifierMixin, Debiased):  # type: ignore[misc]
-    """Fit a clone of a tree classifier, and patch it. See `DebiasedRegressor`."""
+    """Fit a clone of a tree classifier, and patch it with its training rows.
 
-    @_estimator_has("predict_proba")
-    def predict_proba(self, X: Any) -> Array:
-        return self._call("predict_proba", X)
+    Parameters
+    ----------
+    estimator, method, gaps, thresholds, n_jobs
+        As in `DebiasedRegressor`, whose attributes it has too.
 
-    @_estimator_has("predict_log_proba")
-    def predict_log_proba(self, X: Any) -> Array:
-        return self._call("predict_log_proba", X)
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> model = debias.DebiasedClassifier(DecisionTreeClassifier()).fit([[60], [80]], [0, 1])
+    >>> model.predict_proba([[75]])
+    array([[0.25, 0.75]])
+    """
 
-    @_estimator_has("decision_function")
-    def decision_function(self, X: Any) -> Array:
-        return self._call("decision_function", X)
+    classes_: Array
+
+    @offered_if(_estimator_has("predict_proba"))
+    def predict_proba(self, X: Any, **params: Any) -> Array:
+        return self._call("predict_proba", X, params)
+
+    @offered_if(_estimator_has("predict_log_proba"))
+    def predict_log_proba(self, X: Any, **params: Any) -> Array:
+        return self._call("predict_log_proba", X, params)
+
+    @offered_if(_estimator_has("decision_function"))
+    def decision_function(self, X: Any, **params: Any) -> Array:
+        return self._call("decision_function", X, params)

@@ -6,12 +6,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from debias.errors import DataError, missing_package
+from debias.errors import DataError, UnsettledSplitsWarning, ignoring, missing_package
 from debias.patched import PatchedModel
-from debias.scoring import training
+from debias.patched.training import GapSearch
+from debias.scoring import cluster
 from debias.scoring.batch import Scorer
-from debias.scoring.features import as_input
-from debias.scoring.frames import feature_columns, kept_columns
+from debias.wrapping import WrapOptions, patch_model
 from debias.zones import Method, Thresholds
 
 try:
@@ -33,11 +33,28 @@ def score(
 ) -> DataFrame:
     """A lazy frame with one row for each row of `frame`, and the columns of `debias score`.
 
-    `keep` names the columns to copy, and `with_original` adds the unpatched scores.
+    Parameters
+    ----------
+    patched : PatchedModel
+    frame : DataFrame
+    keep : str or list of str
+        The columns to copy.
+    with_original : bool
+        Add the unpatched scores.
+
+    Returns
+    -------
+    DataFrame
+
+    Examples
+    --------
+    >>> rows = spark.createDataFrame([[70]], ["income"])
+    >>> debias.spark.score(debias.wrap(tree), rows).toArrow()["prediction"].to_pylist()
+    [0.5]
     """
-    kept = kept_columns(_columns(frame), keep)
+    kept = cluster.kept_columns(_columns(frame), keep)
     scorer = Scorer(patched, kept, with_original, n_jobs=1)
-    features = feature_columns(patched, frame.columns, kept)
+    features = cluster.feature_columns(scorer.model, frame.columns, kept)
     needed = list(dict.fromkeys([*kept, *features]))
     shared = frame.sparkSession.sparkContext.broadcast(scorer)
     # Spark has no unsigned integers, which class labels may be.
@@ -49,8 +66,8 @@ def score(
     def score_batches(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             rows = pa.table(batch).rename_columns(needed)
-            X = as_input(shared.value.model, rows.select(features))
-            columns = [*rows.select(kept).columns, *shared.value.scores(X).cast(schema).columns]
+            scores = shared.value.scores(rows.select(features)).cast(schema)
+            columns = [*rows.select(kept).columns, *scores.columns]
             yield from pa.table(columns, [*kept, *schema.names]).to_batches()
 
     fields = [*(frame.schema[name] for name in kept), *from_arrow_schema(schema)]
@@ -67,22 +84,41 @@ def wrap(
     check_train: bool = True,
     allow_pickle: bool = False,
 ) -> PatchedModel:
-    """As `debias.wrap`, with training rows that stay on the executors. It runs a job at once."""
-    search = training.GapSearch(model, method, thresholds, n_iterations, check_train, allow_pickle)
-    features = feature_columns(search.model, _columns(X_train), ())
-    shared = X_train.sparkSession.sparkContext.broadcast(search.model)
+    """As `debias.wrap`, with training rows that stay on the executors. It runs a job at once.
+
+    Parameters
+    ----------
+    model, X_train, method, thresholds, n_iterations, check_train, allow_pickle
+        As in `debias.wrap`, except that `X_train` is a Spark DataFrame.
+
+    Returns
+    -------
+    PatchedModel
+
+    Examples
+    --------
+    >>> rows = spark.createDataFrame([[60], [80]], ["income"])
+    >>> debias.spark.wrap(tree, rows).predict([[75]])
+    array([0.75])
+    """
+    options = WrapOptions(method, thresholds, n_iterations, None, check_train, allow_pickle)
+    with ignoring(UnsettledSplitsWarning):
+        with_ties = patch_model(model, None, options)
+    search = GapSearch(with_ties, rows_are_in_order=False)
+    features = cluster.feature_columns(with_ties, _columns(X_train))
+    shared = X_train.sparkSession.sparkContext.broadcast(with_ties)
 
     def summarise(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         tables = (pa.table(batch).rename_columns(features) for batch in batches)
-        summary = training.summarise(shared.value, (as_input(shared.value, t) for t in tables))
-        yield pa.record_batch({"summary": [pickle.dumps(summary)]})
+        yield pa.record_batch({"summary": [pickle.dumps(cluster.summarise(shared.value, tables))]})
 
     try:
         rows = _select(X_train, features).mapInArrow(summarise, "summary binary").rdd
         summaries = rows.map(lambda row: pickle.loads(row.summary))
-        return search.finish(summaries.treeAggregate([], training.merge, training.merge))
+        search.merge(summaries.treeAggregate([], cluster.merge, cluster.merge))
     finally:
         shared.destroy()
+    return search.finish(check=check_train)
 
 
 def _columns(frame: Any) -> list[str]:

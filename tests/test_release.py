@@ -1,6 +1,6 @@
 """A user's program against the release 5e57f94. It must keep passing as it stands.
 
-That release wrote everything in `fixtures/released_program`. Later ones may add names, flags and keys.
+That release wrote everything in `fixtures/released_program`. Later ones may add to it.
 """
 
 import inspect

@@ -141,5 +141,5 @@ def assert_close(actual, expected, tolerance=None):
 
 def as_block(patched, X):
     """The numbers that the kernel sees."""
-    rows = patched._predictor.reader.read(X)
+    rows = patched.predictor.reader.read(X)
     return rows.block(slice(0, rows.n_rows))

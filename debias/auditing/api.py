@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from debias.auditing.batches import read_batches
-from debias.auditing.decisions import read_cutoffs
 from debias.auditing.identity import Provenance, model_files
 from debias.auditing.report import AuditReport
 from debias.auditing.run import Plan, progress_bar, run_audit
+from debias.auditing.tallies.decisions import read_cutoffs
 from debias.auditing.verdict import Limits
 from debias.errors import DebiasError
-from debias.patched import PatchedModel
-from debias.wrapping import wrap
+from debias.wrapping import WrapOptions, patch_model
 from debias.zones import Method, Thresholds
 
 
@@ -43,47 +42,45 @@ def audit(
 
     Parameters
     ----------
-    model
-        Anything that `debias.wrap` takes.
-    X
-        The rows to audit, or an iterable of batches of them, which is read once. A tree never
-        changes on a row that it was fitted on, so use fresh rows.
-    y
+    model : estimator, Pipeline, Booster or path
+    X : table, or iterable of tables that is read once
+        Fresh rows, since a tree never changes on a row that it was fitted on.
+    y : array or str
         The targets, or the name of their column in X, for the change in accuracy.
-    X_train
+    X_train : table, or iterable of tables
         The rows that the model was fitted on. With them a split's zone is its whole gap.
-    cutoffs
+    cutoffs : float or list of float
         Decisions are `score >= cutoff`. Without any, a classifier's is its predicted class.
-    groups
-        Columns to count by: names of columns of X, or a frame, series or dict of values.
-    keep
-        Columns for `report.rows()`, given in the same ways.
-    max_flip_rate, max_change
+    groups : str, list of str, frame, series or dict
+        ArrowColumns to count by: names of columns of X, or a frame, series or dict of values.
+    keep : as groups
+        ArrowColumns for `report.rows()`, given in the same ways.
+    max_flip_rate, max_change : float
         Limits on the share of rows with a flipped decision, and on the largest change of a score.
-    seed
+    seed : int
         For the bootstrap.
-    progress
+    progress : bool
         Show a progress bar, if standard error is a terminal.
     method, thresholds, n_iterations, n_jobs, check_train, allow_pickle
         As in `debias.wrap`.
+
+    Returns
+    -------
+    AuditReport
+
+    Examples
+    --------
+    >>> debias.audit(tree, [[65], [70]]).to_dict()["summary"]["rows_changed"]
+    1
     """
     cutoffs, limits = read_cutoffs(cutoffs), Limits(max_flip_rate, max_change)
     if not isinstance(seed, int) or seed < 0:
         raise DebiasError(f"seed is {seed!r}. Pass a whole number, 0 or more.")
-    options: dict[str, Any] = {
-        "method": method,
-        "thresholds": thresholds,
-        "n_iterations": n_iterations,
-        "n_jobs": n_jobs,
-        "check_train": check_train,
-        "allow_pickle": allow_pickle,
-    }
-    # A model that is patched as asked keeps the kernels that it has laid out.
-    is_ready = isinstance(model, PatchedModel) and X_train is None and not _not_default(options)
-    patched = model if is_ready else wrap(model, X_train, **options)
+    options = WrapOptions(method, thresholds, n_iterations, n_jobs, check_train, allow_pickle)
+    patched = patch_model(model, X_train, options)
 
     tables = {"y": y, "X_train": X_train, "groups": groups, "keep": keep}
-    settings = {"cutoffs": list(cutoffs) or None, **vars(limits), "seed": seed, **options}
+    settings = {"cutoffs": list(cutoffs) or None, **vars(limits), "seed": seed, **vars(options)}
     arguments = [f"{name}=..." for name, table in tables.items() if table is not None]
     arguments += [f"{name}={value!r}" for name, value in _not_default(settings).items()]
     provenance = Provenance(

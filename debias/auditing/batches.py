@@ -8,24 +8,23 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from debias.adapters.xgboost_dmatrix import is_dmatrix
 from debias.errors import DataError
-from debias.inputs import as_frame, batches_of
+from debias.inputs import as_frame, batches_of, take
+from debias.inputs.batches import to_array
 from debias.inputs.labels import is_missing
-from debias.nodes import Array
-from debias.patched import PatchedModel
+from debias.patched import Patched
 
 _PIECE_ROWS = 65_536
 _PIECE_SCORES = 2**21
 
-Columns = dict[str, Any]  # of Arrow's chunked arrays
+ArrowColumns = dict[str, Any]  # of Arrow's chunked arrays
 
 
 class Batch(NamedTuple):
     features: Any
-    targets: Columns
-    groups: Columns
-    kept: Columns
+    truth: ArrowColumns
+    groups: ArrowColumns
+    kept: ArrowColumns
 
     @property
     def n_rows(self) -> int:
@@ -39,22 +38,15 @@ class Batch(NamedTuple):
             yield Batch(take(self.features, span), *extras)
 
 
-def take(X: Any, rows: slice | Array) -> Any:
-    """Some rows of a table, in the table's own kind."""
-    frame = as_frame(X)
-    return X[rows] if frame is None else frame[rows, :].to_native()
-
-
-def read_batches(model: PatchedModel, X: Any, y: Any, groups: Any, keep: Any) -> Iterator[Batch]:
+def read_batches(model: Patched, X: Any, y: Any, groups: Any, keep: Any) -> Iterator[Batch]:
     """The arguments of `audit`. Each of the last three names columns of X, or holds values."""
     extras = [_Extra("y", y), _Extra("groups", groups), _Extra("keep", keep)]
     named = {name for extra in extras for name in extra.names}
     start = 0
     for table in map(_as_table, batches_of(X)):
-        if n_rows := table.shape[0]:
-            columns = [extra.read(table, start, n_rows) for extra in extras]
-            yield Batch(_without(table, named, model), *columns)
-        start += n_rows
+        columns = [extra.read(table, start, table.shape[0]) for extra in extras]
+        yield Batch(_without(table, named, model), *columns)
+        start += table.shape[0]
     for extra in extras:
         extra.check_length(start)
 
@@ -64,26 +56,21 @@ def _as_table(X: Any) -> Any:
         return frame.to_native()
     if sparse.issparse(X):
         return X.tocsr()
-    if not (isinstance(X, np.ndarray) or is_dmatrix(X)):
-        try:
-            array = np.asarray(X)
-        except ValueError:
-            raise DataError("The rows differ in length. Give each the same columns.") from None
-        X = np.asarray(X, object) if array.dtype.kind == "U" else array
-    if not isinstance(X, np.ndarray) or (X.ndim != 2 and X.size):
-        found = f"has shape {X.shape}" if isinstance(X, np.ndarray) else "is a DMatrix"
+    array = X if isinstance(X, np.ndarray) else to_array(X)
+    if array.ndim != 2 and array.size:
+        found = f"has shape {array.shape}" if array.ndim else f"is a {type(X).__name__}"
         raise DataError(
             f"X {found}. Pass an array, a sparse matrix or a frame of rows, or batches of them."
         )
-    return X
+    return array
 
 
-def _without(table: Any, named: set[str], model: PatchedModel) -> Any:
+def _without(table: Any, named: set[str], model: Patched) -> Any:
     """A model that knows no names takes every column, so it must not get the others."""
     frame = as_frame(table)
-    if frame is None or hasattr(model, "feature_names_in_"):
+    if frame is None or model.columns.is_named:
         return table
-    is_exact = len(frame.columns) == getattr(model, "n_features_in_", None)
+    is_exact = len(frame.columns) == len(model.columns.features)
     return table if is_exact or not named else frame.drop(*named).to_native()
 
 
@@ -91,7 +78,7 @@ class _Extra:
     def __init__(self, argument: str, given: Any) -> None:
         self._argument = argument
         self.names: Sequence[str] = ()
-        self._values: Columns = {}
+        self._values: ArrowColumns = {}
         if isinstance(given, str):
             self.names = [given]
         elif isinstance(given, list | tuple) and self._are_names(given):
@@ -113,7 +100,7 @@ class _Extra:
         else:
             yield getattr(given, "name", None) or self._argument, given
 
-    def read(self, table: Any, start: int, n_rows: int) -> Columns:
+    def read(self, table: Any, start: int, n_rows: int) -> ArrowColumns:
         if any(len(values) < start + n_rows for values in self._values.values()):
             self.check_length(start + n_rows, "at least ")
         frame = as_frame(table)

@@ -1,61 +1,45 @@
 """Scores rows with and without the patch: through the trees, or through a composite's methods."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from debias import links
-from debias.auditing.attribution import Meetings, Splits, attribute
-from debias.auditing.causes import Causes
-from debias.auditing.task import Comparison, Outcome, Task
-from debias.explanation import predictor_for, watch
-from debias.inputs.labels import LabelTable
-from debias.nodes import Array, Outputs
-from debias.patched import PatchedModel, PatchedTrees
-from debias.predictor import Predictor, count_threads
-from debias.units import Ending
-from debias.wrapping import wrap
+from debias.auditing.comparison import Comparison
+from debias.auditing.tallies.causes import Causes
+from debias.engine import links
+from debias.engine.features import FinalTrees
+from debias.engine.predictor import Predictor, count_threads
+from debias.inputs import Rows
+from debias.kernel.attribution import Meetings, Splits, attribute
+from debias.nodes import Array
+from debias.patched import Patched, Predictions, Targets
+from debias.patched.targets import predictions_from
 
 _BLOCK_ROWS = 16_384
-
-
-def parts_of(model: Any) -> list[PatchedTrees]:
-    """Every patched tree model in a model."""
-    if not isinstance(model, PatchedTrees):
-        from debias.composites import patched_parts
-
-        return [inner for part in patched_parts(model) for inner in parts_of(part)]
-    start = model._source.start_model
-    return [model, *(parts_of(start) if isinstance(start, PatchedModel) else [])]
 
 
 class TreeComparer:
     """A row that meets no zone keeps its score, so only the others are scored a second time."""
 
-    def __init__(self, ending: Ending) -> None:
-        model = ending.model
-        self._ending, self._predictor = ending, model._predictor
-        trees, outputs = self._predictor.trees, self._predictor.outputs
-        self.task, self.causes = _task_of(outputs), Causes(ending)
-        self._outputs = replace(outputs, classes=tuple(np.arange(len(c)) for c in outputs.classes))
-        self._watch = watch(model) if model._patch.zones.kind.any() else None
+    def __init__(self, model: Patched, final: FinalTrees) -> None:
+        self._predictor, self._targets, self.causes = final.predictor, model.targets, Causes(final)
+        self._n_threads = count_threads(model.parts[0].n_jobs)
+        trees, self._outputs = self._predictor.trees, self._predictor.outputs
+        self._has_zones = bool(self._predictor.patch.zones.kind.any())
         self._splits = Splits(
             self._predictor.reader.column_of(trees.feature),
             trees.native_cut,
             trees.tree_output[trees.tree_of],
         )
-        self._visits_show_sides = model.method == "branches" and outputs.combine == "sum"
+        self._visits_show_sides = model.method == "branches" and self._outputs.combine == "sum"
 
-    def compare(self, X: Any) -> Comparison:
-        rows = self._predictor.reader.read(self._ending.transform(X))
-        n_threads = count_threads(self._ending.model.n_jobs)
+    def compare(self, rows: Rows) -> Comparison:
         spans = rows.spans(min(_BLOCK_ROWS, self._predictor.kernels[0].visit_rows))
         sums, is_tied = np.empty((4, rows.n_rows, self._outputs.n_outputs)), []
-        with ThreadPoolExecutor(n_threads) as pool:
-            results = (pool.map if n_threads > 1 else map)(
+        with ThreadPoolExecutor(self._n_threads) as pool:
+            results = (pool.map if self._n_threads > 1 else map)(
                 lambda span: self._compare_block(rows.block(span), sums[:, span]), spans
             )
             for block, met, tied in results:
@@ -71,10 +55,10 @@ class TreeComparer:
         """Fills `sums` with the original, the patched, the all-left and the all-right sums."""
         sums[:] = _sums(self._predictor, block)
         is_tied = np.zeros(len(block), np.bool_)
-        if self._watch is None:
+        if not self._has_zones:
             return block, [], is_tied
         shifts, passes = np.zeros(sums[2:].shape), []
-        for kernel in self._watch.kernels:
+        for kernel in self._predictor.reporting_kernels:
             visits = kernel.visits(block)
             values = self._predictor.leaf_values(block, visits.row, visits.node)
             passes.append(attribute(visits, values, self._splits, block, shifts))
@@ -82,7 +66,7 @@ class TreeComparer:
         is_tied[passes[0].row] = True
         if is_tied.any():
             tied = block[is_tied]
-            sums[0, is_tied] = _sums(self._watch.native, tied)
+            sums[0, is_tied] = _sums(self._predictor.native, tied)
             if self._visits_show_sides:
                 sums[2:] += shifts
             else:
@@ -90,23 +74,22 @@ class TreeComparer:
         return block, passes, is_tied
 
     def _subtract_source_leaves(self, block: Array, met: Meetings) -> None:
-        if self._watch and met.is_parting.any():
+        if met.is_parting.any():
             nodes, rows = met.node[met.is_parting], met.row[met.is_parting]
             distinct, which = np.unique(rows, return_inverse=True)
-            ends = self._watch.native.kernels[0].ends(block[distinct])
+            ends = self._predictor.native.kernels[0].ends(block[distinct])
             leaves = ends[self._predictor.trees.tree_of[nodes], which]
             met.effect[met.is_parting] -= self._predictor.leaf_values(block, rows, leaves)
 
     @cached_property
     def _sides(self) -> list[Predictor]:
-        return [predictor_for(self._ending.model, side) for side in ("left", "right")]
+        return [self._predictor.with_method("left"), self._predictor.with_method("right")]
 
     def _scores(self, sums: Array) -> Array:
-        return self.task.narrow(links.scores(self._outputs, sums))
+        return self._targets.narrow(links.scores(self._outputs, sums))
 
-    def _outcome(self, sums: Array) -> Outcome:
-        labels = links.labels(self._outputs, sums) if self.task.classes else sums[:, :0]
-        return Outcome(self._scores(sums), labels.astype(np.intp))
+    def _outcome(self, sums: Array) -> Predictions:
+        return _narrowed(self._targets, predictions_from(self._outputs, sums))
 
 
 def _sums(predictor: Predictor, block: Array) -> Array:
@@ -115,12 +98,8 @@ def _sums(predictor: Predictor, block: Array) -> Array:
     return sums
 
 
-def _task_of(outputs: Outputs) -> Task:
-    if outputs.decision == "none":
-        return Task("rank" if outputs.role == "ranker" else "prediction", outputs.n_outputs)
-    if outputs.decision == "each_score":
-        return Task("probability", outputs.n_outputs, (np.arange(2),) * outputs.n_outputs)
-    return Task("probability", len(outputs.classes), outputs.classes)
+def _narrowed(targets: Targets, found: Predictions) -> Predictions:
+    return Predictions(targets.narrow(found.scores), found.labels)
 
 
 class OuterComparer:
@@ -128,59 +107,13 @@ class OuterComparer:
 
     causes = None
 
-    def __init__(self, model: PatchedModel, first_row: Any) -> None:
-        self._patched = model
-        self._native, self._left, self._right = (
-            wrap(model, method=method) for method in ("native", "left", "right")
+    def __init__(self, model: Patched) -> None:
+        self._targets = model.targets
+        self._models = [model.with_method("native"), model]
+        self._models += [model.with_method("left"), model.with_method("right")]
+
+    def compare(self, prepared: Any) -> Comparison:
+        original, patched, left, right = (
+            _narrowed(self._targets, model.evaluate(prepared)) for model in self._models
         )
-        self.task = _outer_task(model, first_row)
-
-    def compare(self, X: Any) -> Comparison:
-        left, right = (outer_scores(side, self.task, X) for side in (self._left, self._right))
-        original, patched = (
-            Outcome(outer_scores(model, self.task, X), _outer_labels(model, self.task, X))
-            for model in (self._native, self._patched)
-        )
-        return Comparison(original, patched, abs(left - right).max(axis=1), None)
-
-
-def outer_scores(model: Any, task: Task, X: Any) -> Array:
-    if task.score != "vote":
-        return task.narrow(model.predict_proba(X) if task.classes else model.predict(X))
-    by_target = zip(_outer_labels(model, task, X).T, task.classes, strict=True)
-    return task.narrow([np.eye(len(classes))[labels] for labels, classes in by_target])
-
-
-def _outer_labels(model: Any, task: Task, X: Any) -> Array:
-    if not task.classes:
-        return np.empty((np.shape(X)[0], 0), np.intp)
-    columns = _dense(model.predict(X)).reshape(-1, task.n_targets).T
-    return np.column_stack(
-        [
-            LabelTable(classes.tolist(), refuses_unknown=True).encode(column, "prediction")
-            for column, classes in zip(columns, task.classes, strict=True)
-        ]
-    ).astype(np.intp)
-
-
-def _dense(predictions: Any) -> Array:
-    return np.asarray(predictions.toarray() if hasattr(predictions, "toarray") else predictions)
-
-
-def _outer_task(model: Any, row: Any) -> Task:
-    from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
-
-    from debias.composites import estimators_within
-
-    n_targets = _dense(model.predict(row)).size
-    if (classes := getattr(model, "classes_", None)) is None:
-        return Task("prediction", n_targets)
-    if not isinstance(classes, list):  # several targets and one array: they are yes-or-no labels
-        classes = [classes] if n_targets == 1 else [np.arange(2)] * n_targets
-    if not hasattr(model, "predict_proba"):
-        return Task("vote", n_targets, tuple(classes), knows_draws=False)
-    has_own_cutoff = any(
-        isinstance(part, FixedThresholdClassifier | TunedThresholdClassifierCV)
-        for part in estimators_within(getattr(model, "estimator_", None))
-    )
-    return Task("probability", n_targets, tuple(classes), knows_draws=not has_own_cutoff)
+        return Comparison(original, patched, abs(left.scores - right.scores).max(axis=1), None)

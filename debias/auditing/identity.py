@@ -16,21 +16,16 @@ import pyarrow as pa
 from joblib.hashing import NumpyHasher
 from scipy import sparse
 
-import debias
-from debias import storage
+from debias.adapters.registry import ADAPTERS
 from debias.auditing.batches import Batch, to_arrow
-from debias.auditing.task import Json
+from debias.auditing.comparison import Json
+from debias.files import files_of, hash_file
 from debias.inputs import as_frame
-from debias.patched import PatchedModel, PatchedTrees
+from debias.patched import Patched, storage
+from debias.version import __version__
 
-_LIBRARIES = {
-    "numpy": "numpy",
-    "numba": "numba",
-    "sklearn": "scikit-learn",
-    "xgboost": "xgboost",
-    "lightgbm": "lightgbm",
-    "treelite": "treelite",
-}
+_LIBRARIES = {name: name for name in ("numpy", "numba", *(adapter.package for adapter in ADAPTERS))}
+_LIBRARIES["sklearn"] = "scikit-learn"
 
 
 @dataclass(frozen=True)
@@ -42,12 +37,7 @@ class Provenance:
 
 
 def model_files(path: Path) -> list[Json]:
-    records = []
-    for file in sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]:
-        with file.open("rb") as content:
-            digest = hashlib.file_digest(content, "sha256").hexdigest()
-        records.append({"role": "model", "path": str(file), "sha256": digest})
-    return records
+    return [{"role": "model", "path": str(f), "sha256": hash_file(f)} for f in files_of(path)]
 
 
 class DataHash:
@@ -70,7 +60,7 @@ class DataHash:
         else:
             for index, column in enumerate(X.T):
                 self._add_column(f"X {index}", to_arrow(column))
-        for role, columns in (("y", batch.targets), ("group", batch.groups)):
+        for role, columns in (("y", batch.truth), ("group", batch.groups)):
             for name, column in columns.items():
                 self._add_column(f"{role} {name}", column)
 
@@ -103,38 +93,35 @@ class _ObjectHasher(NumpyHasher):  # type: ignore[misc]
         super().save(value.tolist() if np.ma.isMaskedArray(value) else value)
 
 
-def _model_hash(model: PatchedModel, parts: list[PatchedTrees]) -> str | None:
+def _model_hash(model: Patched) -> str | None:
     """Of the patch as it would be saved. None for a composite that cannot be pickled."""
-    if not isinstance(model, PatchedTrees) or model._source.start_model is not None:
+    if model.composite is not None or model.parts[0].source.start_model is not None:
         try:
             return str(_ObjectHasher("sha256").hash(model))
         except (pickle.PicklingError, AttributeError, TypeError):
             return None
-    header, arrays = storage.to_payload(parts[0]._patch)
+    header, arrays = storage.to_payload(model.parts[0].patch)
     digest = hashlib.sha256(json.dumps(header, sort_keys=True, default=str).encode())
     for array in arrays.values():
         digest.update(array.data)
     return digest.hexdigest()
 
 
-def identify(
-    model: PatchedModel, parts: list[PatchedTrees], data: DataHash, provenance: Provenance
-) -> Json:
-    origins = [part._patch.ensemble.origin for part in parts]
-    name = ", ".join(dict.fromkeys(f"{origin.library} {origin.name}" for origin in origins))
-    outer = getattr(model, "estimator_", None)
-    if is_composite := outer is not None:
-        name = f"{type(outer).__name__} with {name}"
+def identify(model: Patched, data: DataHash, provenance: Provenance) -> Json:
+    origins = [part.patch.ensemble.origin for part in model.parts]
+    name = ", ".join(dict.fromkeys(map(str, origins)))
+    if is_composite := model.composite is not None:
+        name = f"{type(model.composite).__name__} with {name}"
     used = {"numpy", "numba", *(origin.library.lower() for origin in origins)}
     return {
         "model": name,
-        "trees": sum(part._patch.ensemble.trees.n_trees for part in parts),
+        "trees": sum(part.patch.ensemble.trees.n_trees for part in model.parts),
         "method": model.method,
-        "training_rows": max(part._patch.n_training_rows for part in parts),
-        "model_sha256": _model_hash(model, parts),
+        "training_rows": max(part.patch.n_training_rows for part in model.parts),
+        "model_sha256": _model_hash(model),
         "data_sha256": data.hexdigest(),
         "files": list(provenance.files),
-        "versions": {"debias": debias.__version__, "python": platform.python_version()}
+        "versions": {"debias": __version__, "python": platform.python_version()}
         | {
             library: sys.modules[module].__version__
             for module, library in _LIBRARIES.items()

@@ -4,20 +4,27 @@ import copy
 import html
 import json
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from debias.atomic import whole_file
-from debias.auditing.console import to_text
-from debias.auditing.task import Json
+from debias.auditing.comparison import Json
+from debias.auditing.views.console import to_text
 from debias.errors import DebiasError
+from debias.files import check_replaceable, whole_file
 
 _SUFFIXES = (".html", ".json", ".txt")
 
 
 class AuditReport:
-    """What `debias.audit` returns. Print it, show it in a notebook, or save it."""
+    """What `debias.audit` returns. Print it, show it in a notebook, or save it.
+
+    Examples
+    --------
+    >>> report = debias.audit(tree, [[65], [70]])
+    >>> report.to_dict()["verdict"]["outcome"], report.rows()["row"].to_pylist()
+    ('affected', [1])
+    >>> report.save("audit.html")
+    """
 
     def __init__(self, document: Json, rows: Any, inputs: list[Path]) -> None:
         self._document, self._rows, self._inputs = document, rows, inputs
@@ -33,7 +40,8 @@ class AuditReport:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as .html, .json or .txt, by the extension. Never half a file."""
         path = Path(path)
-        check_report_path(path, self._inputs)
+        check_report_name(path)
+        check_replaceable(path, self._inputs, overwrite=True)
         match path.suffix.lower():
             case ".html":
                 text = self._page()
@@ -45,7 +53,9 @@ class AuditReport:
             partial.write_text(text, encoding="utf-8")
 
     def _page(self) -> str:
-        from debias.auditing.page import to_page  # matplotlib takes most of a second to import
+        from debias.auditing.views.page import (
+            to_page,  # matplotlib takes most of a second to import
+        )
 
         return to_page(self._document)
 
@@ -63,11 +73,9 @@ class AuditReport:
         return f"<AuditReport: {self._document['verdict']['sentence']}>"
 
 
-def check_report_path(path: Path, inputs: Iterable[Path]) -> None:
+def check_report_name(path: Path) -> None:
     if path.suffix.lower() not in _SUFFIXES:
         raise DebiasError(
             f"Cannot tell what kind of report {path} should be. "
             f"End its name with one of {', '.join(_SUFFIXES)}."
         )
-    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
-        raise DebiasError(f"{path} is an input of this audit. Choose another name for the report.")

@@ -9,22 +9,20 @@ import numpy as np
 from rich import progress
 from rich.console import Console
 
-from debias.auditing.batches import Batch, take
-from debias.auditing.changed_rows import ChangedRows, WorkedRow
-from debias.auditing.comparing import OuterComparer, TreeComparer, parts_of
-from debias.auditing.decisions import Decisions
-from debias.auditing.effects import Effects
-from debias.auditing.groups import Groups
+from debias.auditing.batches import Batch
+from debias.auditing.comparing import OuterComparer, TreeComparer
+from debias.auditing.comparison import Json, not_run
 from debias.auditing.identity import DataHash, Provenance, identify
-from debias.auditing.parity import Parity
-from debias.auditing.performance import Performance
 from debias.auditing.report import AuditReport
-from debias.auditing.task import Json, not_run
+from debias.auditing.tallies.changed_rows import ChangedRows, WorkedRow
+from debias.auditing.tallies.decisions import Decisions
+from debias.auditing.tallies.effects import Effects
+from debias.auditing.tallies.groups import Groups
+from debias.auditing.tallies.parity import Parity
+from debias.auditing.tallies.performance import Performance
 from debias.auditing.verdict import Limits, verdict
 from debias.errors import DataError, DebiasError
-from debias.patched import PatchedModel, PatchedTrees
-from debias.units import ending_of
-from debias.wrapping import count_unsettled
+from debias.patched import Patched
 
 SCHEMA_VERSION = 1
 _OUT_OF_REACH = "It covers a tree model, or a Pipeline that ends in one, and this is neither."
@@ -39,26 +37,25 @@ class Plan(NamedTuple):
 
 
 def run_audit(
-    model: PatchedModel, batches: Iterable[Batch], plan: Plan, bar: progress.Progress
+    model: Patched, batches: Iterable[Batch], plan: Plan, bar: progress.Progress
 ) -> AuditReport:
     if model.method == "native":
         raise DebiasError(
             "method='native' is the unpatched model, so an audit would compare it with itself. "
             "Choose another method, such as 'branches'."
         )
-    parts = parts_of(model)
-    n_outputs = max(part._outputs.n_outputs for part in parts)
+    n_outputs = max(part.patch.ensemble.outputs.n_outputs for part in model.parts)
     pieces = (piece for batch in batches for piece in batch.pieces(n_outputs))
     if (first := next(pieces, None)) is None:
         raise DataError("There are no rows to audit. Pass data with at least one row.")
-    tallies = _Tallies(model, parts, first, plan)
+    tallies = _Tallies(model, first, plan)
     with bar:
         for piece in chain([first], pieces):
             tallies.add(piece)
             bar.advance(bar.task_ids[0], piece.n_rows)
         document = tallies.document(bar)
     inputs = [Path(file["path"]).absolute() for file in plan.provenance.files]
-    inputs += [part._source.path for part in parts if part._source.path]
+    inputs += [part.source.path for part in model.parts if part.source.path]
     return AuditReport(document, tallies.changed.table() if tallies.changed else None, inputs)
 
 
@@ -80,30 +77,22 @@ def progress_bar(n_rows: int | None, *, is_shown: bool) -> progress.Progress:
 
 
 class _Tallies:
-    def __init__(
-        self, model: PatchedModel, parts: list[PatchedTrees], first: Batch, plan: Plan
-    ) -> None:
-        self.model, self.plan, self.parts = model, plan, parts
-        ending = ending_of(model)
-        self.comparer = (
-            TreeComparer(ending)
-            if ending
-            else OuterComparer(model, take(first.features, slice(0, 1)))
-        )
-        task = self.comparer.task
-        self.parity = Parity(model, self.parts, task)
-        self.effects = Effects(task)
-        self.decisions = Decisions(task, plan.cutoffs)
+    def __init__(self, model: Patched, first: Batch, plan: Plan) -> None:
+        self.model, self.plan, targets, final = model, plan, model.targets, model.final_trees
+        self.comparer = TreeComparer(model, final) if final else OuterComparer(model)
+        self.parity = Parity(model)
+        self.effects = Effects(targets)
+        self.decisions = Decisions(targets, plan.cutoffs)
         self.groups = {name: Groups(name) for name in first.groups}
-        self.performance = Performance(task, plan.seed)
-        self.worked = WorkedRow(task)
-        self.changed = ChangedRows(task) if plan.keeps_rows else None
+        self.performance = Performance(targets, plan.seed)
+        self.worked = WorkedRow(targets)
+        self.changed = ChangedRows(targets) if plan.keeps_rows else None
         self.data = DataHash()
 
     def add(self, batch: Batch) -> None:
         start = self.effects.n_rows
         try:
-            rows = self.comparer.compare(batch.features)
+            rows = self.comparer.compare(self.model.prepare(batch.features))
         except DataError as error:
             if start:
                 raise DataError(f"In the batch that starts at row {start:,}: {error}") from error
@@ -118,8 +107,8 @@ class _Tallies:
         self.parity.add(batch.features, rows.original.scores, start)
         for name, groups in self.groups.items():
             groups.add(batch.groups[name], rows, is_flipped)
-        if batch.targets:
-            self.performance.add(list(batch.targets.values()), rows)
+        if batch.truth:
+            self.performance.add(list(batch.truth.values()), rows)
         self.worked.add(batch, rows, is_flipped, start)
         if self.changed:
             self.changed.add(batch, rows, is_flipped, start)
@@ -128,14 +117,14 @@ class _Tallies:
     def document(self, bar: progress.Progress) -> Json:
         n_rows, n_flipped = self.effects.n_rows, self.decisions.n_flipped
         effects, parity, causes = self.effects.result(), self.parity.result(), self.comparer.causes
-        patches = [part._patch for part in self.parts]
+        patches = [part.patch for part in self.model.parts]
         summary = {
             "rows": n_rows,
             **{name: effects.pop(name) for name in ("rows_tied", "rows_changed", "max_change")},
             "decisions_flipped": n_flipped,
             "flip_rate": None if n_flipped is None else n_flipped / n_rows,
             "splits": sum(int(patch.ensemble.trees.is_numeric.sum()) for patch in patches),
-            "splits_unjudged": sum(map(count_unsettled, patches)),
+            "splits_unjudged": sum(patch.n_unsettled for patch in patches),
         }
         limits = self.plan.limits.judge(summary, parity)
         return {
@@ -152,5 +141,5 @@ class _Tallies:
                 lambda resamples: bar.track(resamples, description="Resampling")
             ),
             "worked_row": self.worked.result(self.model) if causes else not_run(_OUT_OF_REACH),
-            "identity": identify(self.model, self.parts, self.data, self.plan.provenance),
+            "identity": identify(self.model, self.data, self.plan.provenance),
         }

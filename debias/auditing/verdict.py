@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from debias.auditing.numerals import count, number, percent
-from debias.auditing.task import Json
+from debias.auditing.comparison import Json
 from debias.errors import DebiasError
+from debias.text import count, number, percent
 
 # Below both of these a model is practically unaffected.
 NEGLIGIBLE_FLIP_RATE = 1e-4
@@ -62,7 +62,7 @@ def verdict(summary: Json, effects: Json, parity: Json, limits: list[Json]) -> J
     found, n_unjudged = _findings(summary, effects), summary["splits_unjudged"]
     unjudged = f"{n_unjudged:,} of its {count(summary['splits'], 'numeric split')}"
     if _is_material(summary, effects) or any(limit["status"] == "fail" for limit in limits):
-        more = f", and {unjudged} cannot be judged without the training rows" * bool(n_unjudged)
+        more = f", and {unjudged} cannot be judged without the training rows" if n_unjudged else ""
         return {"outcome": "affected", "sentence": f"The model is affected: {found}{more}."}
     if n_unjudged:
         sentence = (

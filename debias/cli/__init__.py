@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-import debias
 from debias.cli.command import command
 from debias.cli.commands import audit, inspect, patch, score
+from debias.version import __version__
 
 app = typer.Typer(
     help="Remove the arbitrary side of every split from a fitted tree model.",
@@ -25,7 +25,7 @@ for function in (inspect.inspect, score.score, audit.audit, patch.patch):
 
 def _show_version(is_asked: bool) -> None:
     if is_asked:
-        print(f"debias {debias.__version__}")
+        print(f"debias {__version__}")
         raise typer.Exit
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import typer
 
 from debias.errors import DebiasError, DebiasWarning, ParityError
-from debias.terminal import say
+from debias.text import say
 
 
 class ExitCode(IntEnum):

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from debias.errors import DebiasError
+
 if TYPE_CHECKING:
-    from debias.patched import PatchedModel
-    from debias.tables import ReadOptions
+    from debias.patched import Patched
+    from debias.tables import ReadOptions, TableBatch
 
 DataPaths = Annotated[
     list[str],
@@ -73,33 +75,21 @@ class DataFlags:
         )
 
 
-class Batch(NamedTuple):
-    features: Any  # what the model's methods take
-    extra: Any  # an Arrow table of the other columns that were asked for
-
-
 def read_batches(
     paths: Sequence[str],
-    model: "PatchedModel",
+    model: "Patched",
     flags: DataFlags,
     *,
     text: Sequence[str] = (),
     numbers: Sequence[str] = (),
-) -> Iterator[Batch]:
+) -> Iterator["TableBatch"]:
     """The rows of all files, in order. From CSV, `text` columns stay as they were written."""
-    from debias.scoring.features import as_input, request_for
-    from debias.tables import TableReader, list_files
+    from debias.tables import Request, TableReader, list_files
 
-    reader = TableReader(request_for(model, text, numbers), flags.to_options())
-    empty = None
-    has_rows = False
-    for batch in reader.read(list_files(paths)):
-        converted = Batch(as_input(model, batch.features), batch.extra)
-        if len(batch.features):
-            has_rows = True
-            yield converted
-        else:
-            empty = converted
-    # scikit-learn's transformers refuse a batch without rows, so one comes only if it is all.
-    if empty and not has_rows:
-        yield empty
+    request = Request.of(model.columns, text, numbers)
+    return TableReader(request, flags.to_options()).read(list_files(paths))
+
+
+def check_standard_input(data: Sequence[str], train: Sequence[str] | None) -> None:
+    if "-" in data and "-" in (train or ()):
+        raise DebiasError("DATA and --train are both '-', and standard input can be read once.")

@@ -1,20 +1,17 @@
 """The flags that are options of `debias.wrap`, and opening the model that they describe."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from debias.cli.data import DataFlags, read_batches
-from debias.errors import DebiasWarning
-from debias.terminal import say
+from debias.errors import UnsettledSplitsWarning, ignoring
+from debias.text import say
 
 if TYPE_CHECKING:
-    from debias.patched import PatchedModel
+    from debias.patched import Patched
 
 ModelPath = Annotated[
     Path,
@@ -59,33 +56,19 @@ class ModelFlags:
     ] = False
 
 
-@contextmanager
-def hiding_unsettled_splits() -> Iterator[None]:
-    """For a command that is about to settle those splits, or reports them itself."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* splits are left as they are", DebiasWarning)
-        yield
-
-
-def open_patched(path: Path, flags: ModelFlags, data_flags: DataFlags) -> "PatchedModel":
+def open_patched(path: Path, flags: ModelFlags, data_flags: DataFlags) -> "Patched":
     """The patched model, with gaps if there are training rows."""
     from debias.kernel.compiling import announce_compiling
-    from debias.wrapping import wrap
+    from debias.wrapping import WrapOptions, patch_model
 
     announce_compiling(
         lambda: say("Compiling for this machine. It takes a few seconds, and the result is cached.")
     )
-    options: dict[str, Any] = {
-        "method": flags.method,
-        "thresholds": flags.thresholds,
-        "n_iterations": flags.n_iterations,
-        "n_jobs": flags.n_jobs,
-        "allow_pickle": flags.allow_pickle,
-    }
+    options = WrapOptions(**{name: value for name, value in vars(flags).items() if name != "train"})
     if not flags.train:
-        return wrap(path, **options)
+        return patch_model(path, None, options)
     # The model comes first, because it says which columns to read.
-    with hiding_unsettled_splits():
-        with_ties = wrap(path, **options)
+    with ignoring(UnsettledSplitsWarning):
+        with_ties = patch_model(path, None, options)
     batches = (batch.features for batch in read_batches(flags.train, with_ties, data_flags))
-    return wrap(with_ties, batches, check_train=flags.check_train)
+    return patch_model(with_ties, batches, WrapOptions(check_train=flags.check_train))

@@ -15,7 +15,7 @@ from debias.nodes import Array, Inputs
 _LARGEST_LABEL = 2**24 - 1  # beyond it, float32 mixes whole numbers up
 
 
-class Columns:
+class ExportColumns:
     def __init__(self, source: Inputs) -> None:
         self.inputs = source  # with only the tables whose codes the export takes
         self.labels: dict[int, Array] = {}  # for the features whose labels it takes

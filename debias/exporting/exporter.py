@@ -4,17 +4,17 @@ import os
 from pathlib import Path
 from typing import Any
 
-from debias.adapters.writing import PlainModel
-from debias.atomic import whole_file
-from debias.errors import DebiasError, ParityError, UnsupportedModelError, warn
-from debias.exporting.columns import Columns
-from debias.exporting.formats import TARGETS, Format, Target, choose_format
+from debias.adapters.writing import ExportFormat, PlainModel
+from debias.errors import ParityError, UnsupportedModelError, warn
+from debias.exporting.columns import ExportColumns
+from debias.exporting.formats import check_source, choose_format
 from debias.exporting.lowering import check_exportable, lower
 from debias.exporting.probes import Probes
-from debias.exporting.report import Comparison, ExportReport
+from debias.exporting.report import Agreement, ExportReport
 from debias.exporting.verifying import TOLERANCE, Verifier, given_blocks
-from debias.patch import Patch
-from debias.patched import PatchedModel, PatchedTrees
+from debias.files import check_replaceable, whole_file
+from debias.patched import Part, PatchedModel, require_patched
+from debias.zones import Patch
 
 # Rounding is worth a warning once it blurs this share of the range of the scores.
 _NOTICEABLE_SHARE = 1e-3
@@ -24,7 +24,7 @@ def export(
     patched: PatchedModel,
     path: str | os.PathLike[str],
     *,
-    format: Format | None = None,
+    format: str | None = None,
     verify_on: Any = None,
 ) -> ExportReport:
     """Write a corrected model that XGBoost, LightGBM, ONNX Runtime or treelite loads unchanged.
@@ -34,71 +34,72 @@ def export(
 
     Parameters
     ----------
-    patched
-        One tree model from `debias.wrap` or `debias.load`, with any method but "branches".
-    path
+    patched : PatchedModel
+        One tree model, with any method but "branches".
+    path : str or path
         Its extension names the format: .json, .ubj, .txt, .onnx or .tl.
-    format
-        For any other extension: "xgboost-json", "xgboost-ubj", "lightgbm", "onnx" or "treelite".
-    verify_on
-        More rows to compare on, or an iterable of batches of them.
+    format : {"xgboost-json", "xgboost-ubj", "lightgbm", "onnx", "treelite"}
+        For any other extension.
+    verify_on : table, or iterable of tables
+        More rows to compare on.
+
+    Returns
+    -------
+    ExportReport
+
+    Examples
+    --------
+    >>> debias.export(debias.wrap(tree, method="operators"), "model.onnx").format
+    'onnx'
     """
     path = Path(path)
-    format = choose_format(path, format)
-    model, target = bare_model(patched), TARGETS[format]
-    patch = model._patch
-    source = model._source.path
-    if source and path.exists() and path.resolve().is_relative_to(source):
-        raise DebiasError(f"Writing {path} would replace the source model. Choose another name.")
+    form = choose_format(path, format)
+    patch, source, n_jobs, _ = _only_part(patched)
+    check_replaceable(path, [source.path], overwrite=True)
     check_exportable(patch)
-    target.check_source(patch.ensemble)
-    runtime_name = target.runtime_version()
+    check_source(form, patch.ensemble.origin)
+    runtime_name = form.runtime_version()
 
-    columns = Columns(patch.ensemble.inputs)
+    columns = ExportColumns(patch.ensemble.inputs)
     plain = lower(patch, columns)
     n_trees = plain.ensemble.trees.n_trees
     with whole_file(path) as partial:
-        partial.write_bytes(target.write(plain))
+        partial.write_bytes(form.write(plain))
         try:
-            runtime = target.load(partial.read_bytes(), plain.ensemble)
+            runtime = form.load(partial.read_bytes(), plain.ensemble)
         except Exception as error:  # each runtime has exceptions of its own
             reason = str(error).partition("\n")[0][:300]
             raise ParityError(
-                f"{runtime_name} cannot load the model as {target.title} ({reason}). No file was "
+                f"{runtime_name} cannot load the model as {form.title} ({reason}). No file was "
                 "written. Upgrade it; if that does not help, please report this."
             ) from error
-        verifier = Verifier(patch, columns, target, runtime, n_trees, model.n_jobs)
+        verifier = Verifier(patch, columns, form, runtime, n_trees, n_jobs)
         probes = Probes(patch.ensemble, patch.zones).blocks()
-        comparisons = [verifier.compare(probes, "those at zone edges")]
+        agreements = [verifier.compare(probes, "those at zone edges")]
         if verify_on is not None:
             given = given_blocks(patch.ensemble, verify_on)
-            comparisons.append(verifier.compare(given, "verify_on"))
-        _warn_of_rounding(target, comparisons[0])
+            agreements.append(verifier.compare(given, "verify_on"))
+        _warn_of_rounding(form, agreements[0])
 
     return ExportReport(
-        format=format,
+        format=form.name,
         n_trees=n_trees,
-        n_rows=sum(comparison.n_rows for comparison in comparisons),
-        largest_difference=max(comparison.largest_difference for comparison in comparisons),
-        mean_from_branches=comparisons[-1].mean_from_branches,
-        largest_from_branches=comparisons[-1].largest_from_branches,
+        n_rows=sum(agreement.n_rows for agreement in agreements),
+        largest_difference=max(agreement.largest_difference for agreement in agreements),
+        mean_from_branches=agreements[-1].mean_from_branches,
+        largest_from_branches=agreements[-1].largest_from_branches,
         lines=(
-            *_describe_file(path, target, patch, plain),
-            *_describe_checks(target, patch, comparisons),
+            *_describe_file(path, form, patch, plain),
+            *_describe_checks(form, patch, agreements),
         ),
     )
 
 
-def bare_model(patched: Any) -> PatchedTrees:
+def _only_part(patched: PatchedModel) -> Part:
     """The one tree model that a file can hold."""
-    name = type(patched).__name__
-    if not isinstance(patched, PatchedModel):
-        remedy = "Pass debias.wrap(model, X_train, method='operators')."
-        if hasattr(patched, "patched_"):
-            remedy = "Pass its patched_ attribute."
-        raise DebiasError(f"export takes a patched model, and this is a {name}. {remedy}")
-    if not isinstance(patched, PatchedTrees):
-        name = type(patched.estimator_).__name__  # type: ignore[attr-defined]
+    model = require_patched(patched, "debias.wrap(model, X_train, method='operators')")
+    if model.composite is not None:
+        name = type(model.composite).__name__
         remedy = "Wrap and export each tree model inside it, and serve the rest yourself."
         if name == "Pipeline":
             remedy = (
@@ -108,33 +109,33 @@ def bare_model(patched: Any) -> PatchedTrees:
         elif name.endswith("SearchCV"):
             remedy = "Wrap and export its best_estimator_."
         raise UnsupportedModelError(f"An export holds one tree model, not a {name}. {remedy}")
-    if (start_model := patched._source.start_model) is not None:
+    if (start_model := model.parts[0].source.start_model) is not None:
         raise UnsupportedModelError(
             f"The model starts from another estimator (init={type(start_model).__name__}), and an "
             "export holds only trees. Fit it with the default init, or pickle the patched model."
         )
-    return patched
+    return model.parts[0]
 
 
-def _warn_of_rounding(target: Target, edges: Comparison) -> None:
+def _warn_of_rounding(form: ExportFormat, edges: Agreement) -> None:
     limit = min(TOLERANCE * edges.scale, _NOTICEABLE_SHARE * edges.spread)
-    if target.float32 and edges.spread and edges.largest_difference > limit:
+    if form.float32 and edges.spread and edges.largest_difference > limit:
         warn(
-            f"The runtime for {target.title} rounds its {target.float32} to float32, which moves "
+            f"The runtime for {form.title} rounds its {form.float32} to float32, which moves "
             f"this model's scores by up to {edges.largest_difference:.2g}, where they span "
             f"{edges.spread:.3g}. A treelite checkpoint (.tl) keeps float64."
         )
 
 
-def _describe_file(path: Path, target: Target, patch: Patch, plain: PlainModel) -> list[str]:
+def _describe_file(path: Path, form: ExportFormat, patch: Patch, plain: PlainModel) -> list[str]:
     trees, inputs = patch.ensemble.trees, plain.ensemble.inputs
     lines = [
-        f"Wrote {path} as {target.title}, with method {patch.method!r}.",
+        f"Wrote {path} as {form.title}, with method {patch.method!r}.",
         f"Splits with a zone: {patch.zones.kind.astype(bool).sum():,} of "
         f"{trees.is_numeric.sum():,}. Trees: {plain.ensemble.trees.n_trees:,}, "
         f"from {trees.n_trees:,}.",
     ]
-    if inputs.label_tables and target.only_from is None:
+    if inputs.label_tables and form.only_from is None:
         lines.append(
             "Pass each label of a categorical column as its position in that column's list, "
             "under 'categories' in the file's metadata."
@@ -142,19 +143,19 @@ def _describe_file(path: Path, target: Target, patch: Patch, plain: PlainModel) 
     return lines
 
 
-def _describe_checks(target: Target, patch: Patch, comparisons: list[Comparison]) -> list[str]:
-    edges, last = comparisons[0], comparisons[-1]
-    has_given = len(comparisons) > 1
-    difference = max(comparison.largest_difference for comparison in comparisons)
-    scale = max(comparison.scale for comparison in comparisons)
+def _describe_checks(form: ExportFormat, patch: Patch, agreements: list[Agreement]) -> list[str]:
+    edges, last = agreements[0], agreements[-1]
+    has_given = len(agreements) > 1
+    difference = max(agreement.largest_difference for agreement in agreements)
+    scale = max(agreement.scale for agreement in agreements)
     lines = [
-        f"Verified in {target.runtime_version()} on {edges.n_rows:,} rows at zone edges"
+        f"Verified in {form.runtime_version()} on {edges.n_rows:,} rows at zone edges"
         + (f" and {last.n_rows:,} of yours" if has_given else "")
         + f": the largest difference is {difference:.2g}, in scores up to {scale:.3g}."
     ]
-    if target.float32 and patch.ensemble.outputs.precision == "float64":
+    if form.float32 and patch.ensemble.outputs.precision == "float64":
         lines.append(
-            f"The source gives float64, and {target.title} rounds its results to float32, "
+            f"The source gives float64, and {form.title} rounds its results to float32, "
             f"here by up to {difference:.2g}."
         )
     if not patch.zones.kind.any():

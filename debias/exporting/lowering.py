@@ -6,10 +6,9 @@ import numpy as np
 
 from debias.adapters.writing import PlainModel, tree_spans
 from debias.errors import DebiasError
-from debias.exporting.columns import Columns
+from debias.exporting.columns import ExportColumns
 from debias.nodes import Array, LinearLeaf, Placement, RawTree, Trees, assemble
-from debias.patch import Patch
-from debias.zones import routings
+from debias.zones import Patch, routings
 
 
 def check_exportable(patch: Patch) -> None:
@@ -21,7 +20,7 @@ def check_exportable(patch: Patch) -> None:
         )
 
 
-def lower(patch: Patch, columns: Columns) -> PlainModel:
+def lower(patch: Patch, columns: ExportColumns) -> PlainModel:
     """Each tree once for each of the method's passes, unless these agree on all of its cuts."""
     trees = patch.ensemble.trees
     passes = [routing.left_up_to for routing in routings(trees, patch.zones, patch.method)]
@@ -42,7 +41,9 @@ def lower(patch: Patch, columns: Columns) -> PlainModel:
     return PlainModel(ensemble, np.array(source_tree), patch.method)
 
 
-def _plain_tree(trees: Trees, tree: int, span: slice, cut: Array, columns: Columns) -> RawTree:
+def _plain_tree(
+    trees: Trees, tree: int, span: slice, cut: Array, columns: ExportColumns
+) -> RawTree:
     start, feature = span.start, trees.feature[span]
     missing_goes_left = trees.missing_goes_left[span]
     # No threshold sends every value right, so such a split changes sides and sends all left.
@@ -60,8 +61,8 @@ def _plain_tree(trees: Trees, tree: int, span: slice, cut: Array, columns: Colum
 
     left = trees.left[span] - start
     return RawTree(
-        left=np.where(trees.is_leaf[span], -1, left + swap),
-        right=left + ~swap,
+        left=np.where(trees.is_leaf[span], -1, np.where(swap, left + 1, left)),
+        right=np.where(swap, left, left + 1),
         feature=feature,
         threshold=np.where(swap, np.inf, cut),
         value=trees.value[span],

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
-class Comparison(NamedTuple):
+class Agreement(NamedTuple):
     """Over one set of rows, in the units of the scores."""
 
     n_rows: int
@@ -20,13 +20,27 @@ class ExportReport:
     """What `debias.export` returns. Print it for the same in words.
 
     Differences are in the units of the scores: probabilities, or else predictions.
+
+    Attributes
+    ----------
+    format, n_trees
+        Of the file.
+    n_rows, largest_difference
+        The rows that were verified, and how far the runtime lies from the patched model on them.
+    mean_from_branches, largest_from_branches
+        How far the method lies from "branches": on `verify_on`, or else at the edges of zones.
+
+    Examples
+    --------
+    >>> debias.export(debias.wrap(tree, method="operators"), "model.onnx").n_trees
+    2
     """
 
     format: str
     n_trees: int
-    n_rows: int  # that were verified
-    largest_difference: float  # between the runtime and the patched model
-    mean_from_branches: float  # on `verify_on` if given, and else on the rows at zone edges
+    n_rows: int
+    largest_difference: float
+    mean_from_branches: float
     largest_from_branches: float
     lines: tuple[str, ...] = field(repr=False)
 

@@ -2,21 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, cast
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from debias import links
-from debias.adapters.writing import Answers, Runtime
+from debias.adapters.writing import Answers, ExportFormat, Runtime
+from debias.engine import links
+from debias.engine.predictor import Predictor
 from debias.errors import DataError, ParityError
-from debias.exporting.columns import Columns
-from debias.exporting.formats import Target
-from debias.exporting.report import Comparison
+from debias.exporting.columns import ExportColumns
+from debias.exporting.report import Agreement
 from debias.inputs import Reader, batches_of
 from debias.nodes import Array, Ensemble
-from debias.patch import Patch
-from debias.patched import PatchedModel, PatchedTrees
-from debias.predictor import Predictor
+from debias.zones import Patch
 
 TOLERANCE = 1e-5  # of the output's scale
 _SINGLE_ROWS = 200
@@ -27,47 +26,44 @@ _FLOAT32_SLACK = 2.0**-22
 
 def given_blocks(ensemble: Ensemble, X: Any) -> Iterator[Array]:
     """The user's rows as numbers, with categories as codes."""
-    reader, n_rows = Reader(ensemble, all_columns=True), 0
-    for batch in batches_of(X):
-        rows = reader.read(batch)
-        n_rows += rows.n_rows
-        yield from map(rows.block, rows.spans(_BLOCK_ROWS))
-    _check_has_rows(n_rows)
+    reader = Reader(ensemble, all_columns=True)
+    return (block for batch in _given_batches(X) for block in reader.blocks(batch, _BLOCK_ROWS))
 
 
-def compare_with_saved(patched: PatchedModel, saved: PatchedModel, batches: Iterable[Any]) -> int:
+def _given_batches(X: Any) -> Iterator[Any]:
+    batches = batches_of(X)
+    if (first := next(batches, None)) is None:
+        raise DataError("verify_on (--verify-on) holds no rows. Pass some, or leave it out.")
+    return chain([first], batches)
+
+
+def compare_with_saved(patch: Patch, saved: Patch, X: Any) -> int:
     """A .debias file must agree to the last bit. Returns the number of rows."""
-    n_rows = 0
-    for batch in batches:
-        sums = [cast(PatchedTrees, model)._sums(batch) for model in (patched, saved)]
+    predictors, n_rows = (Predictor(patch), Predictor(saved)), 0
+    for batch in _given_batches(X):
+        sums = [predictor.sums(batch) for predictor in predictors]
         if (difference := _differences(*sums).max(initial=0)) > 0:
             raise ParityError(
                 f"Loaded again, the model gives margins that are up to {difference:.2g} off. "
                 "No file was written. Please report this, with the model if you can."
             )
         n_rows += len(sums[0])
-    _check_has_rows(n_rows)
     return n_rows
-
-
-def _check_has_rows(n_rows: int) -> None:
-    if not n_rows:
-        raise DataError("verify_on (--verify-on) holds no rows. Pass some, or leave it out.")
 
 
 class Verifier:
     def __init__(
         self,
         patch: Patch,
-        columns: Columns,
-        target: Target,
+        columns: ExportColumns,
+        form: ExportFormat,
         runtime: Runtime,
         n_trees: int,
         n_jobs: int | None,
     ) -> None:
-        self._columns, self._target, self._runtime = columns, target, runtime
+        self._columns, self._form, self._runtime = columns, form, runtime
         self._outputs, self._n_jobs = patch.ensemble.outputs, n_jobs
-        self._n_roundings = {"sums": n_trees, "results": 1, None: 0}[target.float32]
+        self._n_roundings = {"sums": n_trees, "results": 1, None: 0}[form.float32]
         self._scale = np.zeros(self._outputs.n_outputs)
 
         # The patched model, as it reads the very numbers that the runtime gets.
@@ -79,9 +75,9 @@ class Verifier:
         )
         patch = replace(patch, ensemble=replace(patch.ensemble, inputs=inputs))
         self._patched = Predictor(patch)
-        self._branches = Predictor(replace(patch, method="branches"))
+        self._branches = self._patched.with_method("branches")
 
-    def compare(self, blocks: Iterable[Array], where: str) -> Comparison:
+    def compare(self, blocks: Iterable[Array], where: str) -> Agreement:
         """Raise ParityError at the first row that differs, in a batch or on its own."""
         n_rows, difference, total_distance, distance = 0, 0.0, 0.0, 0.0
         low, high = np.inf, -np.inf
@@ -110,7 +106,7 @@ class Verifier:
             distance = max(distance, distances.max())
             low, high = np.minimum(low, finite.min(axis=0)), np.maximum(high, finite.max(axis=0))
             n_rows += len(rows)
-        return Comparison(
+        return Agreement(
             n_rows=n_rows,
             scale=float(np.max(np.maximum(abs(low), abs(high)))),
             spread=float(np.max(high - low)),
@@ -174,15 +170,15 @@ class Verifier:
         return is_near
 
     def _mismatch(self, found: str, *, is_out_of_range: bool = False) -> ParityError:
-        target = self._target
+        form = self._form
         remedy = "Please report this, with the model if you can."
-        if is_out_of_range and target.float32 and self._outputs.precision == "float64":
+        if is_out_of_range and form.float32 and self._outputs.precision == "float64":
             remedy = (
-                f"{target.title} gives float32 results, whose range cannot hold those of this "
+                f"{form.title} gives float32 results, whose range cannot hold those of this "
                 "float64 model. A treelite checkpoint (.tl) keeps float64."
             )
         return ParityError(
-            f"As {target.title} in {target.runtime_version()}, the model gives {found}. "
+            f"As {form.title} in {form.runtime_version()}, the model gives {found}. "
             f"No file was written. {remedy}"
         )
 

@@ -1,6 +1,8 @@
 """From what users pass to blocks of numbers, by the source library's own rules."""
 
-from debias.inputs.frames import as_frame, match_names
-from debias.inputs.reader import Reader, Rows, batches_of
+from debias.inputs.batches import batches_of, is_empty, take
+from debias.inputs.columns import Column, Columns
+from debias.inputs.frames import as_frame
+from debias.inputs.reader import Reader, Rows
 
-__all__ = ["Reader", "Rows", "as_frame", "batches_of", "match_names"]
+__all__ = ["Column", "Columns", "Reader", "Rows", "as_frame", "batches_of", "is_empty", "take"]

@@ -1,7 +1,5 @@
-"""pandas, polars and Arrow frames: columns matched by name, and turned into numbers."""
+"""pandas, polars and Arrow frames, and their columns as numbers."""
 
-from collections.abc import Sequence
-from difflib import get_close_matches
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -28,43 +26,6 @@ def as_frame(X: Any) -> Frame | None:
     if isinstance(frame, nw.LazyFrame):
         raise DataError("The frame is lazy, and rows are needed. Collect or compute it first.")
     return frame if isinstance(frame, nw.DataFrame) else None
-
-
-def match_names(
-    found: Sequence[Any],
-    names: Sequence[str] | None,
-    n_features: int,
-    *,
-    names_lose_spaces: bool = False,
-    where: str = "the frame",
-) -> list[int]:
-    """The position among `found` of each feature. Columns that the model lacks are left out."""
-    spelled = [str(name).replace(" ", "_") if names_lose_spaces else str(name) for name in found]
-    is_numbered = list(found) == list(range(len(found)))
-    if names is None or (is_numbered and not set(names) <= set(spelled)):
-        if len(found) != n_features:
-            raise DataError(
-                f"The model takes {n_features} columns, and {where} has {len(found)}. They cannot "
-                "be matched by name, so pass exactly the training columns, in their order."
-            )
-        return list(range(n_features))
-
-    position = {name: index for index, name in enumerate(spelled)}
-    if absent := [name for name in names if name not in position]:
-        others = f" (and {len(absent) - 1} more)" if len(absent) > 1 else ""
-        similar = get_close_matches(absent[0], sorted(position.keys() - set(names)), n=1)
-        raise DataError(
-            f"Column {absent[0]!r}{others} is missing from {where}. The model needs {n_features} "
-            f"columns; add it or rename {repr(similar[0]) if similar else 'an existing one'}."
-        )
-    needed = set(names)
-    for index, name in enumerate(spelled):
-        if name in needed and position[name] != index:
-            raise DataError(
-                f"Columns {found[index]!r} and {found[position[name]]!r} of {where} both match "
-                f"the model's {name!r}. Drop or rename one."
-            )
-    return [position[name] for name in names]
 
 
 def is_categorical(series: Series) -> bool:
@@ -123,3 +84,8 @@ def to_numbers(values: Array, column: str) -> Array:
                 "there. Encode the column as you did for training."
             ) from None
     return numbers
+
+
+def to_objects(series: Series, missing: float | None) -> Array:
+    """Python's own values, with one spelling of missing."""
+    return np.array([missing if is_missing(value) else value for value in series.to_list()], object)

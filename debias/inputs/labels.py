@@ -8,6 +8,7 @@ import numpy as np
 
 from debias.errors import DataError
 from debias.nodes import Array, Label
+from debias.text import listed
 
 
 def is_missing(value: Any) -> bool:
@@ -57,8 +58,7 @@ class LabelTable:
                     return self._codes_by_number[number]
         if is_comparable and not self._refuses_unknown:
             return np.nan
-        shown = ", ".join(map(repr, self.labels[:5])) + (", ..." if len(self.labels) > 5 else "")
         raise DataError(
-            f"Column {column} holds {value!r}, but the model's categories there are {shown}. "
-            "Pass one of those labels, or a missing value."
+            f"Column {column} holds {value!r}, but the model's categories there are "
+            f"{listed(self.labels, most=5)}. Pass one of those labels, or a missing value."
         )

@@ -1,16 +1,18 @@
 """Reads any accepted input in blocks, so that working memory does not grow with the rows."""
 
-import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from debias.adapters import xgboost_dmatrix
+from debias.adapters import unpack_rows
+from debias.adapters.adapter import UnpackedRows
 from debias.errors import DataError
 from debias.inputs import frames
+from debias.inputs.batches import is_empty, is_sparse, to_array
 from debias.inputs.labels import LabelTable
+from debias.inputs.names import locate_in_frame
 from debias.nodes import Array, Ensemble
 
 _BLOCK_CELLS = 2**21
@@ -31,27 +33,6 @@ class Rows:
     def spans(self, max_rows: int) -> list[slice]:
         size = max(1, min(max_rows, _BLOCK_CELLS // self.width))
         return [slice(start, start + size) for start in range(0, self.n_rows, size)]
-
-
-def batches_of(X: Any) -> Iterator[Any]:
-    """X itself if it is one table, or else its items."""
-    if isinstance(X, list | tuple):
-        is_one_table = not X or not _is_table(X[0], depth=2)
-    else:
-        is_one_table = _is_table(X) or isinstance(X, str) or not isinstance(X, Iterable)
-    return iter([X] if is_one_table else X)
-
-
-def _is_table(X: Any, depth: int | None = None) -> bool:
-    if isinstance(X, list | tuple):
-        return bool(X) and isinstance(X[0], list | tuple | np.ndarray)
-    if hasattr(X, "shape"):
-        return depth in (None, len(X.shape))
-    return xgboost_dmatrix.is_dmatrix(X) or frames.as_frame(X) is not None
-
-
-def _is_sparse(X: Any) -> bool:
-    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(X))
 
 
 class Reader:
@@ -84,15 +65,28 @@ class Reader:
         """Where these features, which the trees use, lie in a block."""
         return features if self._features is None else np.searchsorted(self._features, features)
 
+    def locate(self, found: Sequence[Any]) -> list[int]:
+        """The position of each feature among the columns of a frame."""
+        inputs = self.inputs
+        return locate_in_frame(
+            found, inputs.names, inputs.n_features, lose_spaces=inputs.names_lose_spaces
+        )
+
+    def blocks(self, X: Any, max_rows: int = _BLOCK_CELLS) -> Iterator[Array]:
+        rows = self.read(X)
+        return map(rows.block, rows.spans(max_rows))
+
     def read(self, X: Any) -> Rows:
         if not isinstance(X, np.ndarray):
-            if _is_sparse(X):
+            if isinstance(X, Rows):
+                return X
+            if is_sparse(X):
                 return self._read_sparse(X)
-            if xgboost_dmatrix.is_dmatrix(X):
-                return self._read_dmatrix(xgboost_dmatrix.unpack(X))
             if (frame := frames.as_frame(X)) is not None:
                 return self._read_frame(frame)
-            X = self._to_array(X)
+            if (unpacked := unpack_rows(X)) is not None:
+                return self._read_dmatrix(unpacked)
+            X = np.empty((0, self.inputs.n_features)) if is_empty(X) else to_array(X)
         elif type(X) is not np.ndarray:
             X = np.where(X.mask, np.nan, X.data) if np.ma.is_masked(X) else np.asarray(X)  # type: ignore[attr-defined]
 
@@ -105,17 +99,6 @@ class Reader:
 
     def _rounds_integers(self, dtype: np.dtype[Any]) -> bool:
         return self.inputs.integer_arrays_are_float32 and dtype.kind != "f"
-
-    def _to_array(self, X: Any) -> Array:
-        try:
-            array = np.asarray(X)
-            # NumPy would turn the numbers beside a string into strings.
-            array = np.asarray(X, object) if array.dtype.kind == "U" else array
-        except ValueError as error:
-            raise DataError(
-                f"The rows differ in length. Give each of them {self.inputs.n_features} values."
-            ) from error
-        return array.reshape(0, self.inputs.n_features) if array.shape == (0,) else array
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:
         n_features = self.inputs.n_features
@@ -140,12 +123,9 @@ class Reader:
         return frames.to_numbers(values, self._name(feature))
 
     def _read_frame(self, frame: frames.Frame) -> Rows:
-        inputs, found = self.inputs, frame.columns
-        positions = frames.match_names(
-            found, inputs.names, inputs.n_features, names_lose_spaces=inputs.names_lose_spaces
-        )
-        series = [frame.get_column(found[position]) for position in positions]
-        table_of = self._tables_for(series) if inputs.tables_follow_frame else self._table_of
+        found = frame.columns
+        series = [frame.get_column(found[position]) for position in self.locate(found)]
+        table_of = self._tables_for(series) if self.inputs.tables_follow_frame else self._table_of
 
         def column(feature: int) -> Array:
             if feature in table_of:
@@ -210,13 +190,11 @@ class Reader:
         dense[entries.row, entries.col] = entries.data
         return dense
 
-    def _read_dmatrix(self, matrix: xgboost_dmatrix.Unpacked) -> Rows:
+    def _read_dmatrix(self, matrix: UnpackedRows) -> Rows:
         if self.inputs.sparse_absent != "missing":
             raise DataError("X is a DMatrix, but the model is not XGBoost's. Pass the data itself.")
         X = matrix.values
-        order = frames.match_names(
-            matrix.names or range(X.shape[1]), self.inputs.names, self.inputs.n_features
-        )
+        order = self.locate(matrix.names or range(X.shape[1]))
         X = X[:, order]
         for feature, table in self._table_of.items():
             if labels := matrix.labels.get(order[feature]):

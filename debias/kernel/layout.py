@@ -73,7 +73,8 @@ class Ranks(NamedTuple):
 
 def assign_lanes(trees: Trees, columns: Array) -> tuple[Array, Array]:
     """The lanes, as yet without cuts, and the lane of each node."""
-    keys = 2 * columns.astype(np.intp) + (trees.missing_rule == MissingRule.NAN_AND_ZERO)
+    zero_is_missing = trees.missing_rule == MissingRule.NAN_AND_ZERO
+    keys = np.ravel_multi_index((columns, zero_is_missing), (columns.max() + 1, 2))
     is_used = np.bincount(keys[~trees.is_leaf], minlength=keys.max() + 1) > 0
     lanes = np.zeros(is_used.sum(), LANE)
     lanes["column"], lanes["zero_is_missing"] = np.divmod(np.flatnonzero(is_used), 2)

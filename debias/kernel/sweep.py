@@ -4,7 +4,7 @@ A row's position in a tree is one byte, and so is each rank, so one instruction 
 rows. That beats the walk although most rows are not at the split being visited.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import int8, uint64
@@ -20,6 +20,7 @@ MAX_COLUMNS = 8192
 BLOCK_ROWS = 16 * WIDTH
 STRIDE = BLOCK_ROWS + 64  # off a power of two, or the columns would share cache sets
 _WINDOW = 255
+_KEY_RANGES = (2**31 - 1, 2, 2**30, 2)
 
 # A numeric column holds a window of one lane's ranks: rank - start, clamped to a signed byte.
 # A categorical one holds, for eight splits, a bit that says whether the row goes right.
@@ -52,6 +53,22 @@ class Sweep(NamedTuple):
     first_rank: Array  # of each lane
 
 
+class _ColumnKey(NamedTuple):
+    """What tells the columns apart. Packed into one number, keys sort in this order."""
+
+    lane: Any
+    is_categorical: Any
+    window: Any  # of ranks; or the group of eight categorical splits
+    missing_goes_right: Any
+
+    def pack(self) -> Array:
+        return np.asarray(np.ravel_multi_index(np.broadcast_arrays(*self), _KEY_RANGES))
+
+    @classmethod
+    def unpack(cls, keys: Array) -> "_ColumnKey":
+        return cls(*np.unravel_index(keys, _KEY_RANGES))
+
+
 def suits(trees: Trees) -> bool:
     return bool(1 < np.diff(trees.tree_start).max() <= MAX_TREE_NODES)
 
@@ -67,14 +84,16 @@ def plan_sweep(trees: Trees, layout: Layout, ranks: Ranks) -> Sweep | None:
     if len(categorical) > 8 * MAX_COLUMNS:
         return None
 
-    # Name each column by (lane, is categorical, window or group of eight, missing goes right).
     bounds = np.stack([ranks.left_up_to[numeric], ranks.right_above[numeric]]).astype(np.int64)
     window, within = np.divmod(bounds, _WINDOW)
     lane = ranks.lane.astype(np.int64)
-    numeric_keys = lane[numeric] << 32 | window << 1 | ~trees.missing_goes_left[numeric]
     turn, listings = _distinct_listings(trees, ranks, categorical)
-    categorical_keys = lane[categorical] << 32 | 1 << 31 | turn // 8 << 1
+    group, bit = np.divmod(turn, 8)
+    numeric_keys = _ColumnKey(lane[numeric], 0, window, ~trees.missing_goes_left[numeric]).pack()
+    categorical_keys = _ColumnKey(lane[categorical], 1, group, 0).pack()
     keys, column_of = np.unique(np.append(numeric_keys, categorical_keys), return_inverse=True)
+    key = _ColumnKey.unpack(keys)
+    bound_columns, category_columns = np.split(column_of, [bounds.size])
     if len(keys) > MAX_COLUMNS:
         return None
 
@@ -84,30 +103,30 @@ def plan_sweep(trees: Trees, layout: Layout, ranks: Ranks) -> Sweep | None:
     steps["kind"] = np.where(ranks.left_up_to == ranks.right_above, _PLAIN, _ZONE)[splits]
     steps["kind"][~is_numeric] = _CATEGORICAL
     for side, (column, bound) in enumerate((("low_column", "low"), ("high_column", "high"))):
-        steps[column][is_numeric] = STRIDE * column_of[: bounds.size].reshape(2, -1)[side]
+        steps[column][is_numeric] = STRIDE * bound_columns.reshape(2, -1)[side]
         steps[bound][is_numeric] = within[side] - 128
-    steps["low_column"][~is_numeric] = STRIDE * column_of[bounds.size :]
-    steps["low"][~is_numeric] = (1 << turn % 8).astype(int8)
+    steps["low_column"][~is_numeric] = STRIDE * category_columns
+    steps["low"][~is_numeric] = (1 << bit).astype(int8)
 
     columns = np.zeros(len(keys), COLUMN)
-    columns["start"] = (keys >> 1 & 2**30 - 1) * _WINDOW
-    columns["missing"] = np.where(keys & 1, 255, 0)
-    sizes = np.where(keys >> 31 & 1, layout.lanes["search_size"][keys >> 32] + 1, 0).astype(int)
+    columns["start"] = key.window * _WINDOW
+    columns["missing"] = np.where(key.missing_goes_right, 255, 0)
+    sizes = np.where(key.is_categorical, layout.lanes["search_size"][key.lane] + 1, 0).astype(int)
     if sizes.sum() > 2**26:
         return None
     columns["table"] = np.where(sizes, np.cumsum(sizes) - sizes, -1)
     tables = np.full(sizes.sum(), 0xFF, np.uint8)
     for index in listings:
-        node, column = categorical[index], column_of[bounds.size + index]
+        node, column = categorical[index], category_columns[index]
         going_left = _ranks_going_left(trees, layout, ranks.lane[node], node)
-        tables[columns["table"][column] + going_left] &= ~np.uint8(1 << turn[index] % 8)
+        tables[columns["table"][column] + going_left] &= ~np.uint8(1 << bit[index])
 
     first_rank = np.cumsum(np.append(0, layout.lanes["search_size"] + 1), dtype=np.int64)
     zones = np.flatnonzero(steps["kind"] == _ZONE)
     below = first_rank[lane[splits[zones]]] + 1
     return Sweep(
         columns,
-        np.searchsorted(keys >> 32, np.arange(len(layout.lanes) + 1)),
+        np.searchsorted(key.lane, np.arange(len(layout.lanes) + 1)),
         tables,
         steps,
         np.searchsorted(splits, trees.tree_start),

@@ -130,6 +130,9 @@ class Origin:
     n_iterations_stored: int = 1
     details: dict[str, Any] = field(default_factory=dict)  # JSON that only its adapter reads
 
+    def __str__(self) -> str:
+        return f"{self.library} {self.name}"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ensemble:
@@ -171,3 +174,7 @@ class Source:
     start_model: Any = None
     # The file that the model came from, which nothing that debias writes may replace.
     path: Path | None = None
+    # The object that was read, unless `n_iterations` cut it short.
+    model: Any = None
+    # What scikit-learn's metadata routing sends to each method.
+    requests: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -9,17 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from debias.errors import DataError, DebiasError
-from debias.nodes import Array
-from debias.patched import PatchedModel, PatchedTrees
-from debias.scoring.features import as_input
-from debias.scoring.outputs import OutputColumns
+from debias.patched import Patched, PatchedModel, Predictions, require_patched
+from debias.patched.targets import CHANGED
 from debias.tables import TableBatch
-from debias.wrapping import wrap
 
 # Averaging two equal leaves can move a sum by a rounding error, which is no change.
 _ROUNDING = 1e-12
-# As in an audit, so that both count the same rows.
-_SMALLEST_COUNTED = 1e-6
 
 
 @dataclass(frozen=True)
@@ -47,19 +42,21 @@ class Scorer:
     def __init__(
         self, model: PatchedModel, keep: Sequence[str], with_original: bool, n_jobs: int | None
     ) -> None:
-        if not isinstance(model, PatchedModel):
-            raise DebiasError(
-                f"The model is a {type(model).__name__}, and a patched one is needed. "
-                "Pass debias.wrap(model)."
-            )
         self._arguments = (model, keep, with_original, n_jobs)
-        self.model = wrap(model, n_jobs=n_jobs)
-        self._original = wrap(self.model, method="native") if _can_differ(model) else None
-        self._outputs, self._with_original = OutputColumns(model), with_original
-        # A composite's own steps may not be safe to run twice at once on one frame.
-        self._passes_overlap = n_jobs is None and isinstance(model, PatchedTrees)
+        self.model = require_patched(model).map_parts(
+            lambda part: part._replace(n_jobs=n_jobs or part.n_jobs)
+        )
+        self._original = self.model.with_method("native") if _can_differ(self.model) else None
+        self._with_original = with_original
+        # A composite's own members may not be safe to run twice at once on one frame.
+        self._passes_overlap = n_jobs is None and self.model.final_trees is not None
 
-        fields = list(self._outputs.schema)
+        targets = self.model.targets
+        self._classes = [pa.array(classes.tolist()) for classes in targets.classes]
+        self._score_type = pa.from_numpy_dtype(np.dtype(targets.precision))
+        self._score_names = [] if targets.score == "vote" else targets.score_names
+        fields = [pa.field(n, c.type) for n, c in zip(targets.names, self._classes, strict=False)]
+        fields += [pa.field(name, self._score_type) for name in self._score_names]
         originals = [field.with_name(f"original_{field.name}") for field in fields]
         self.schema = pa.schema(fields + originals if with_original else fields)
         if clashes := [name for name in keep if name in self.schema.names]:
@@ -73,9 +70,9 @@ class Scorer:
 
     def score(self, batch: TableBatch) -> Scored:
         """The kept columns and the scores of rows from a file, and how many of them changed."""
-        X, n_rows = as_input(self.model, batch.features), len(batch.features)
+        n_rows = len(batch.features)
         try:
-            arrays, tally = self._columns(X, n_rows, is_tallied=True)
+            arrays, tally = self._columns(batch.features, is_tallied=True)
         except DataError as error:
             raise DataError(f"{batch.file.name}, in a batch of {n_rows:,} rows: {error}") from error
         names = [*batch.extra.column_names, *self.schema.names]
@@ -83,44 +80,46 @@ class Scorer:
 
     def scores(self, X: Any) -> pa.Table:
         """The scores alone, for a frame that is in memory."""
-        return pa.table(self._columns(X, len(X), is_tallied=False)[0], schema=self.schema)
+        return pa.table(self._columns(X, is_tallied=False)[0], schema=self.schema)
 
-    def _columns(self, X: Any, n_rows: int, *, is_tallied: bool) -> tuple[list[pa.Array], Tally]:
-        if not n_rows:
+    def _columns(self, X: Any, *, is_tallied: bool) -> tuple[list[pa.Array], Tally]:
+        if not len(X):
             return [pa.array([], field.type) for field in self.schema], Tally()
-        outputs, tally = self._outputs, Tally(n_rows)
+        prepared, tally = self.model.prepare(X), Tally(len(X))
         if self._original is not None and (is_tallied or self._with_original):
-            patched, original = self._both_passes(self._original, X)
-            tally = _compare(patched, original, outputs.n_labels)
+            patched, original = self._both_passes(self._original, prepared)
+            tally = _compare(patched, original, len(self._score_names))
         else:
-            patched = original = outputs.predict(self.model, X)
-        arrays = outputs.to_arrow(patched)
-        return arrays + outputs.to_arrow(original) if self._with_original else arrays, tally
+            patched = original = self.model.evaluate(prepared)
+        arrays = self._to_arrow(patched)
+        return arrays + self._to_arrow(original) if self._with_original else arrays, tally
 
-    def _both_passes(self, original: PatchedModel, X: Any) -> tuple[list[Array], list[Array]]:
-        predict = self._outputs.predict
+    def _both_passes(self, original: Patched, prepared: Any) -> tuple[Predictions, Predictions]:
         if not self._passes_overlap:
-            return predict(self.model, X), predict(original, X)
+            return self.model.evaluate(prepared), original.evaluate(prepared)
         with ThreadPoolExecutor(1) as beside:
-            unpatched = beside.submit(predict, original, X)
-            return predict(self.model, X), unpatched.result()
+            unpatched = beside.submit(original.evaluate, prepared)
+            return self.model.evaluate(prepared), unpatched.result()
+
+    def _to_arrow(self, found: Predictions) -> list[pa.Array]:
+        labels = [
+            classes.take(at) for classes, at in zip(self._classes, found.labels.T, strict=True)
+        ]
+        scores = found.scores.T[: len(self._score_names)]
+        return labels + [pa.array(column).cast(self._score_type) for column in scores]
 
 
-def _can_differ(model: PatchedModel) -> bool:
+def _can_differ(model: Patched) -> bool:
     """Whether the original scores need a pass of their own."""
-    if isinstance(model, PatchedTrees) and model._source.start_model is None:
-        return model.method != "native" and bool(model._patch.zones.kind.any())
-    return True
+    return any(p.patch.method != "native" and p.patch.zones.kind.any() for p in model.parts)
 
 
-def _compare(patched: list[Array], original: list[Array], n_labels: int) -> Tally:
-    is_changed, largest = np.zeros(len(patched[0]), bool), 0.0
-    for new, old in zip(patched[:n_labels], original, strict=False):
-        is_changed |= new != old
-    for new, old in zip(patched[n_labels:], original[n_labels:], strict=True):
+def _compare(patched: Predictions, original: Predictions, n_scores: int) -> Tally:
+    is_changed, largest = (patched.labels != original.labels).any(axis=1), 0.0
+    for new, old in zip(patched.scores.T[:n_scores], original.scores.T, strict=False):
         with np.errstate(invalid="ignore"):  # an infinite score is no change from itself
             change = abs(new.astype(np.float64) - old)
         differs = change > _ROUNDING * np.minimum(abs(new), abs(old))
-        is_changed |= differs & (change > _SMALLEST_COUNTED)
+        is_changed |= differs & (change > CHANGED)
         largest = max(largest, float(change[differs].max(initial=0)))
-    return Tally(len(is_changed), int(is_changed.sum()), largest)
+    return Tally(len(is_changed), int(np.count_nonzero(is_changed)), largest)

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 from debias.errors import DebiasError
+from debias.files import check_replaceable
 from debias.scoring.folder import PartsFolder
-from debias.tables import DataFile, Format, check_replaceable, format_of
+from debias.tables import DataFile, Format, format_of
 from debias.tables.opening import open_bytes
 
 

@@ -6,10 +6,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from debias.atomic import whole_file
 from debias.errors import DebiasError
+from debias.files import hash_file, whole_file
 from debias.scoring.batch import Tally
-from debias.tables.files import hash_file
 
 # Spark, Dask and Arrow pass over a file whose name begins with an underscore.
 MANIFEST = "_manifest.json"

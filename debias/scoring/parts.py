@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from debias.errors import DebiasError, warn
+from debias.files import hash_file
 from debias.scoring.batch import Scorer, Tally
 from debias.scoring.engines import Engine
 from debias.scoring.folder import PartsFolder, Receipt
 from debias.scoring.progress import show_progress
 from debias.scoring.stream import score_stream
 from debias.tables import DataFile, Format, ReadOptions, Request, TableReader, open_writer
-from debias.tables.files import hash_file
-from debias.terminal import say
+from debias.text import say
 
 
 @dataclass(frozen=True)
-class Part:
+class PartTask:
     """One task, which needs only the scorer to run anywhere."""
 
     source: DataFile
@@ -73,7 +73,7 @@ def plan_parts(
     request: Request,
     options: ReadOptions,
     raw_text: bool,
-) -> list[Part]:
+) -> list[PartTask]:
     if not request.is_named:
         # Each part has a reader of its own, and all must take the columns in the same order.
         reader = TableReader(request, options)
@@ -81,13 +81,18 @@ def plan_parts(
         request = replace(request, found_names=reader.found_names)
     digits = max(5, len(str(len(files))))
     return [
-        Part(file, folder.staging / f"part-{i:0{digits}}.{kind}", request, options, raw_text)
+        PartTask(file, folder.staging / f"part-{i:0{digits}}.{kind}", request, options, raw_text)
         for i, file in enumerate(files)
     ]
 
 
 def score_parts(
-    parts: list[Part], folder: PartsFolder, plan: dict[str, Any], engine: Engine, *, resume: bool
+    parts: list[PartTask],
+    folder: PartsFolder,
+    plan: dict[str, Any],
+    engine: Engine,
+    *,
+    resume: bool,
 ) -> Tally:
     if resume and (total := folder.finished(plan)):
         say("The folder is complete already.")
@@ -106,7 +111,7 @@ def score_parts(
         raise
 
 
-def _write_parts(parts: list[Part], folder: PartsFolder, engine: Engine) -> list[Receipt]:
+def _write_parts(parts: list[PartTask], folder: PartsFolder, engine: Engine) -> list[Receipt]:
     receipts = []
     with show_progress([part.source for part in parts]) as progress:
         if not engine.is_remote:

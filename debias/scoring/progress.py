@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any
 
 from debias.tables import DataFile, TableBatch
-from debias.terminal import say
+from debias.text import say
 
 TERMINAL_SECONDS = 0.2
 LOG_SECONDS = 10.0

@@ -1,12 +1,11 @@
 """Data files as people save them, read in batches and written whole. Nothing here knows a model."""
 
-from debias.tables.files import DataFile, check_replaceable, list_files
+from debias.tables.files import DataFile, list_files
 from debias.tables.reading import TableBatch, TableReader
-from debias.tables.request import Column, ReadOptions, Request
+from debias.tables.request import ReadOptions, Request
 from debias.tables.writing import Format, Writer, format_of, open_writer, stream_writer
 
 __all__ = [
-    "Column",
     "DataFile",
     "Format",
     "ReadOptions",
@@ -14,7 +13,6 @@ __all__ = [
     "TableBatch",
     "TableReader",
     "Writer",
-    "check_replaceable",
     "format_of",
     "list_files",
     "open_writer",

@@ -4,28 +4,23 @@ import re
 import unicodedata
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from debias.errors import DataError
+from debias.inputs import Column
+from debias.inputs.labels import is_missing
 from debias.tables.numbers import NumberParser, Refusal
-from debias.tables.request import Cells, Column, Notify, ReadOptions
+from debias.tables.request import Cells, Notify, ReadOptions
 from debias.tables.spellings import Spellings
-
-_MAX_SHOWN = 60
+from debias.text import listed, quoted
 
 
 def holds_text(kind: pa.DataType) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return kind in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def shown(value: object) -> str:
-    text = repr(value)
-    return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}..."
 
 
 class Converter:
@@ -73,7 +68,7 @@ class Converter:
         value = array[row].as_py()
         return DataError(
             f"{self._name}, {cells.place(row)}, column {column.name!r}: "
-            f"{'null' if value is None else shown(value)} {complaint}"
+            f"{'null' if value is None else quoted(value)} {complaint}"
         )
 
     def _decide(self, column: Column, array: pa.Array) -> Column:
@@ -143,12 +138,11 @@ class Converter:
         if column.name in self._told_of_labels or pa.types.is_nested(array.type):
             return
         known = set(column.labels)
-        others = [v for v in array.unique().to_pylist() if not _is_missing(v) and v not in known]
+        others = [v for v in array.unique().to_pylist() if not is_missing(v) and v not in known]
         if not others:
             return
         row = array.to_pylist().index(others[0])
-        examples = ", ".join(map(shown, column.labels[:5])) + ", ..." * (len(column.labels) > 5)
-        complaint = f"is not among the model's categories ({examples})."
+        complaint = f"is not among the model's categories ({listed(column.labels, most=5)})."
         if not column.allows_other_labels:
             raise refuse(row, f"{complaint} Use one of those, or leave the cell empty.")
         self._told_of_labels.add(column.name)
@@ -161,13 +155,9 @@ def _plain(label: str) -> str:
     return text.lower() if text.lower() in ("true", "false") else text
 
 
-def _is_missing(value: Any) -> bool:
-    return value is None or bool(value != value)
-
-
 def _takes_numbers(column: Column) -> bool:
     if column.kind == "label":
-        present = [label for label in column.labels if not _is_missing(label)]
+        present = [label for label in column.labels if not is_missing(label)]
         return bool(present) and all(isinstance(label, int | float) for label in present)
     return column.kind == "number"
 
@@ -197,10 +187,10 @@ def _check_range(column: Column, array: pa.Array, refuse: Refusal) -> None:
     if not pa.types.is_floating(array.type) or (column.allows_missing and column.largest == np.inf):
         return
     if not column.allows_missing:
-        is_missing = pc.is_null(array, nan_is_null=True)
-        if is_missing.true_count:
+        is_null = pc.is_null(array, nan_is_null=True)
+        if is_null.true_count:
             raise refuse(
-                is_missing.index(True).as_py(),
+                is_null.index(True).as_py(),
                 "is a missing value, which this model does not take. "
                 "Fill it in or drop the row, as you did for training.",
             )

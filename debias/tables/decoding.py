@@ -1,6 +1,5 @@
 """From bytes to blocks of whole lines, in whichever encoding the file has."""
 
-import codecs
 import io
 import re
 from collections.abc import Iterator
@@ -15,17 +14,10 @@ BLOCK_CHARACTERS = 2**22
 MAX_ROW_CHARACTERS = 2**26
 _MAX_LINES_TO_CLOSE_A_QUOTE = 1000
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 # Python keeps a byte that it cannot decode as one of these.
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_DECODED_BEYOND_ASCII = re.compile("[^\x00-\x7f\udc80-\udcff]")
+# Plain characters show nothing, and chardet takes a header such as "BMI" for an image.
+_BLANK_ASCII = bytes.maketrans(bytes(range(128)), b"a" * 128)
 
 
 class Block(NamedTuple):
@@ -41,18 +33,25 @@ def count_lines(text: str) -> int:
 
 
 def read_blocks(opened: Opened, name: str, encoding: str | None, notify: Notify) -> Iterator[Block]:
-    encoding = encoding or _declared_encoding(opened.start)
-    stream = io.TextIOWrapper(opened.stream, encoding or "utf-8", "surrogateescape", newline="")
-    fallback = None if encoding else _WindowsFallback(name, notify)
-    line = 1
+    encoding = encoding or _wide_encoding(opened.start)
+    # Any other file shows its encoding only at its first accent. Latin-1 keeps its bytes.
+    holds_bytes, line = encoding is None, 1
+    stream = io.TextIOWrapper(opened.stream, encoding or "latin-1", "surrogateescape", newline="")
     try:
         while text := _read_rows(stream, name):
+            if holds_bytes and not text.isascii():
+                data = text.encode("latin-1")
+                encoding = encoding or _narrow_encoding(data, name, notify)
+                # Any bytes pass for Windows-1252, so UTF-8 among them would go unnoticed.
+                is_mixed = encoding == "cp1252" and not data.decode(errors="ignore").isascii()
+                text = data.decode("utf-8" if is_mixed else encoding, "surrogateescape")
+                if is_mixed and not _UNDECODED.search(text):
+                    raise _not_text(name, f"from line {line}", None)
             # The second is the end-of-file mark that DOS tools leave.
             block = Block(text.removeprefix("\ufeff").removesuffix("\x1a"), line)
-            if not block.text.isascii():
-                block = fallback.decode(block) if fallback else block
-                if found := _UNDECODED.search(block.text):
-                    raise _not_text(name, f"line {block.line_at(found.start())}", encoding)
+            if not text.isascii() and (found := _UNDECODED.search(block.text)):
+                place = f"line {block.line_at(found.start())}"
+                raise _not_text(name, place, None if holds_bytes else encoding)
             if (offset := block.text.find("\0")) >= 0:
                 raise DataError(
                     f"{name}, line {block.line_at(offset)}: a zero byte is no text. Remove it, or "
@@ -78,40 +77,34 @@ def _read_rows(stream: io.TextIOWrapper, name: str) -> str:
     return "".join(lines)
 
 
-def _declared_encoding(start: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero byte beside each ASCII character.
+def _detect(sample: bytes, encodings: list[str]) -> str | None:
+    import chardet  # which plain files have no need to wait for
+
+    found = chardet.detect(
+        sample, max_bytes=len(sample), compat_names=False, include_encodings=encodings
+    )
+    return found["encoding"]
+
+
+def _wide_encoding(start: bytes) -> str | None:
+    found = None if start.isascii() else _detect(start, ["utf-16", "utf-32", "cp1252"])
+    if found in ("utf-16", "utf-32"):
+        return found
+    # chardet misses UTF-16 without a mark, which shows in the zero beside each ASCII character.
     at_even, at_odd = start[::2].count(0), start[1::2].count(0)
     if abs(at_even - at_odd) > len(start) / 4:
         return "utf-16-be" if at_even > at_odd else "utf-16-le"
     return None
 
 
-class _WindowsFallback:
-    """A file is UTF-8 or Windows-1252 throughout, and shows which only at its first accent."""
-
-    def __init__(self, name: str, notify: Notify) -> None:
-        self._name, self._notify = name, notify
-        self._is_utf8 = self._is_windows = False
-
-    def decode(self, block: Block) -> Block:
-        self._is_utf8 |= _DECODED_BEYOND_ASCII.search(block.text) is not None
-        found = _UNDECODED.search(block.text)
-        if self._is_utf8 and (found or self._is_windows):
-            place = f"line {block.line_at(found.start())}" if found else "at its start"
-            raise _not_text(self._name, place, None)
-        if not found:
-            return block
-        if not self._is_windows:
-            self._is_windows = True
-            self._notify(
-                f"{self._name} is not UTF-8, so it is read as Windows-1252. "
-                "If it has another encoding, pass --encoding."
-            )
-        data = block.text.encode("utf-8", "surrogateescape")
-        return block._replace(text=data.decode("cp1252", "surrogateescape"))
+def _narrow_encoding(data: bytes, name: str, notify: Notify) -> str:
+    if _detect(data.translate(_BLANK_ASCII) + b"a", ["utf-8", "utf-8-sig", "cp1252"]) != "cp1252":
+        return "utf-8"
+    notify(
+        f"{name} is not UTF-8, so it is read as Windows-1252. "
+        "If it has another encoding, pass --encoding."
+    )
+    return "cp1252"
 
 
 def _not_text(name: str, place: str, encoding: str | None) -> DataError:

@@ -16,11 +16,11 @@ import pyarrow.csv
 
 from debias.errors import DataError
 from debias.tables import decoding
-from debias.tables.cells import shown
 from debias.tables.decoding import Block, count_lines, read_blocks
 from debias.tables.layout import find_layout, split_lines
 from debias.tables.opening import Opened
 from debias.tables.request import Cells, Notify, ReadOptions, Request
+from debias.text import count, quoted
 
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
 
@@ -72,7 +72,7 @@ class DelimitedFile:
             )
         if self._n_blank_rows:
             self._notify(
-                f"{self._name}: skipped {self._n_blank_rows:,} row{'s' * (self._n_blank_rows > 1)} "
+                f"{self._name}: skipped {count(self._n_blank_rows, 'row')} "
                 "with only empty cells. To score such rows as missing, pass --keep-blank-rows."
             )
 
@@ -97,7 +97,8 @@ class DelimitedFile:
         # A row with one cell too many. Arrow reports it as such only if all quotes are closed.
         end = "\0" + self.delimiter * len(names)
         is_ended = block.text.endswith(("\n", "\r")) or not block.text
-        data = block.text.encode() + (end if is_ended else f"\n{end}").encode()
+        text = block.text if is_ended else f"{block.text}\n"
+        data = text.encode() + end.encode()
         uneven: list[Any] = []
 
         def note(row: Any) -> str:
@@ -129,8 +130,7 @@ class DelimitedFile:
         if table is None or not uneven or uneven[0].text != end:
             return None
         # Two stray quotes would swallow the rows between them.
-        may_span_lines = '"' in block.text and len(table) < count_lines(block.text) + (not is_ended)
-        if may_span_lines and (error := self._bad_quote(block)):
+        if '"' in text and len(table) < count_lines(text) and (error := self._bad_quote(block)):
             raise error
         return table
 
@@ -149,7 +149,7 @@ class DelimitedFile:
         line = block.first_line
         with suppress(csv.Error):
             for cells in reader:
-                yield line, cells or [""] * self._empty_line_is_row
+                yield line, [""] if self._empty_line_is_row and not cells else cells
                 line = block.first_line + reader.line_num
 
     def _place(self, block: Block, rows: np.ndarray[Any, Any], row: int) -> str:
@@ -167,8 +167,8 @@ class DelimitedFile:
             block.first_line,
         )
         return DataError(
-            f"{self._name}, line {line}: {shown(row.text)} has {row.actual_columns} "
-            f"cell{'s' * (row.actual_columns > 1)}, and the table has {row.expected_columns} "
+            f"{self._name}, line {line}: {quoted(row.text)} has "
+            f"{count(row.actual_columns, 'cell')}, and the table has {row.expected_columns} "
             f"columns. Correct or remove the line, put quotes around cells that hold "
             f"{self.delimiter!r}, or pass --delimiter."
         )

@@ -1,16 +1,14 @@
 """From DATA arguments to files: globs, folders and their partitions, and standard input."""
 
 import glob
-import hashlib
-import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from debias.errors import DataError, DebiasError, warn
+from debias.errors import DataError, warn
+from debias.files import hash_file
 
 _DATA_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".parquet", ".parq", ".pq", ""}
 _COMPRESSED_SUFFIXES = {".gz", ".bz2", ".xz"}
@@ -37,11 +35,6 @@ class DataFile:
 
     def sha256(self) -> str | None:
         return None if self.path is None or self.size is None else hash_file(self.path)
-
-
-def hash_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def list_files(paths: Sequence[str]) -> list[DataFile]:
@@ -84,8 +77,9 @@ def _files_in(folder: Path) -> list[Path]:
     if not data:
         raise DataError(f"The folder {folder} holds no CSV, TSV or Parquet file. Check the path.")
     if others := [path for path in files if not _is_data(path)]:
+        more = f" and {len(others) - 1} more" if len(others) > 1 else ""
         warn(
-            f"Left out {others[0]}{f' and {len(others) - 1} more' * (len(others) > 1)}: not named "
+            f"Left out {others[0]}{more}: not named "
             "as CSV, TSV or Parquet. To read such files, name them or give a glob."
         )
     return data
@@ -114,19 +108,3 @@ def _natural_order(path: Path) -> tuple[list[str | int], str]:
     """part.2 comes before part.10."""
     pieces = re.split("([0-9]+)", str(path))
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], str(path)
-
-
-def check_replaceable(output: Path, inputs: Iterable[Path], *, overwrite: bool) -> None:
-    """Refuse an output that is or holds an input, or that exists and may not be replaced."""
-    if not output.exists():
-        return
-    with suppress(OSError):  # standard input may be closed
-        if os.path.samestat(os.fstat(0), output.stat()) and output.is_file():
-            raise DebiasError(f"{output} is also standard input. Choose another output.")
-    for path in inputs:
-        if path.exists() and any(map(output.samefile, [path, *path.resolve().parents])):
-            raise DebiasError(
-                f"Writing {output} would replace the input {path}. Choose another output."
-            )
-    if not overwrite:
-        raise DebiasError(f"{output} exists. Choose another name, or pass --overwrite.")

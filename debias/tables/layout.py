@@ -8,16 +8,17 @@ from itertools import islice
 from typing import NamedTuple
 
 from debias.errors import DataError
-from debias.tables.matching import fold, listed
+from debias.inputs.names import fold
 from debias.tables.request import Notify, ReadOptions, Request
 from debias.tables.spellings import Spellings
+from debias.text import listed
 
 # Commas come last, since they also occur inside numbers and text.
 _DELIMITERS = "\t;|,"
 _SAMPLE_LINES = 200
 
 
-class Layout(NamedTuple):
+class TextLayout(NamedTuple):
     delimiter: str
     header: list[str]  # the columns' numbers, where the file names none
     has_header: bool
@@ -38,7 +39,7 @@ def split_lines(text: str) -> io.StringIO:
 
 def find_layout(
     text: str, name: str, request: Request, options: ReadOptions, notify: Notify
-) -> Layout | None:
+) -> TextLayout | None:
     """`text` is the start of the file. None means that it holds no cell."""
     lines = list(islice(split_lines(text), _SAMPLE_LINES))
     samples = {mark: _sample(lines, mark) for mark in options.delimiter or _DELIMITERS}
@@ -70,14 +71,14 @@ def find_layout(
     return _layout(delimiter, rows[n_titles:], has_header=has_header)
 
 
-def _layout(delimiter: str, rows: list[_Row], *, has_header: bool) -> Layout:
+def _layout(delimiter: str, rows: list[_Row], *, has_header: bool) -> TextLayout:
     first = rows[0]
     if not has_header:
         numbers = [str(position + 1) for position in range(len(first.cells))]
-        return Layout(delimiter, numbers, False, first.first_line - 1, set())
+        return TextLayout(delimiter, numbers, False, first.first_line - 1, set())
     is_empty = all(not "".join(row.cells[len(first.cells) - 1 :]).strip() for row in rows)
     unused = {first.cells[-1]} if is_empty else set()
-    return Layout(delimiter, first.cells, True, first.last_line, unused)
+    return TextLayout(delimiter, first.cells, True, first.last_line, unused)
 
 
 def _sample(lines: list[str], delimiter: str) -> list[_Row]:

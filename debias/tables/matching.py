@@ -1,49 +1,11 @@
 """Which of a file's columns are the wanted ones."""
 
-import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from difflib import get_close_matches
+from collections.abc import Collection, Sequence
 
 from debias.errors import DataError
+from debias.inputs.names import absent_columns, fold, match_names
 from debias.tables.request import Notify, Request
-
-_MAX_LISTED = 8
-
-
-def fold(name: str) -> str:
-    """A name without what spreadsheets, databases and NumPy's `# ` change in it."""
-    return re.sub(r'^#\s|[\s_"]', "", unicodedata.normalize("NFKC", name).casefold())
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
-    return ", ".join(repr(name[:40]) for name in names[:_MAX_LISTED]) + more
-
-
-def match(names: Sequence[str], found: Sequence[str], where: str) -> dict[str, int]:
-    """The position among `found` of each name that is there. The closest spelling wins."""
-    positions: dict[str, int] = {}
-    spellings: tuple[Callable[[str], str], ...] = (str, str.strip, fold)
-    for spell in spellings:
-        taken = set(positions.values())
-        free, wanted = defaultdict(list), defaultdict(list)
-        for position, name in enumerate(found):
-            if position not in taken:
-                free[spell(name)].append(position)
-        for name in dict.fromkeys(names):
-            if name not in positions:
-                wanted[spell(name)].append(name)
-        for key in (key for key in wanted if key in free):
-            if len(free[key]) > 1 or len(wanted[key]) > 1:
-                raise DataError(
-                    f"In {where}, it is unclear which of {listed([found[i] for i in free[key]])} "
-                    f"is {listed(wanted[key])}. Rename a column, or leave one out by its number "
-                    f"with --ignore {free[key][-1] + 1}."
-                )
-            positions[wanted[key][0]] = free[key][0]
-    return positions
+from debias.text import listed
 
 
 class Matcher:
@@ -52,8 +14,7 @@ class Matcher:
     def __init__(self, request: Request, ignore: Sequence[str], notify: Notify) -> None:
         self._request, self._ignore, self._notify = request, ignore, notify
         # A model without names takes the first file's, so later files may have another order.
-        own_names = tuple(column.name for column in request.features)
-        self.feature_names = own_names if request.is_named else request.found_names
+        self.feature_names = request.names if request.is_named else request.found_names
 
     def locate(
         self, header: Sequence[str], implied: Collection[str], where: str, *, has_header: bool
@@ -82,7 +43,7 @@ class Matcher:
         for column, position in zip(self._request.extra, extra, strict=True):
             position = by_model_name.get(column.name) if position is None else position
             if position is None:
-                raise _absent([column.name], header, where, "Check the name")
+                raise absent_columns([column.name], header, where, "Check the name")
             positions.append(position)
         return positions
 
@@ -92,20 +53,20 @@ class Matcher:
 
     def _find(self, name: str, header: Sequence[str], where: str) -> int | None:
         """A column that the user gave by name, or by its number from 1."""
-        position = match([name], header, where).get(name)
+        position = match_names([name], header, where).get(name)
         if position is None and name.isdecimal() and 1 <= int(name) <= len(header):
             return int(name) - 1
         return position
 
     def _by_name(self, names: Sequence[str], found: list[str], where: str) -> list[int]:
-        positions = match(names, found, where)
+        positions = match_names(names, found, where, **self._request.name_rules)
         if absent := [name for name in names if name not in positions]:
             others = [name for i, name in enumerate(found) if i not in positions.values()]
             needs = "The model needs" if self._request.is_named else "The first file gave the model"
             remedy = f"{needs} {len(names)} columns; add it or rename an existing one"
             if not positions:
                 remedy += ", or say how the file is laid out with --delimiter or --no-header"
-            raise _absent(absent, [name for name in others if name != "\0"], where, remedy)
+            raise absent_columns(absent, [name for name in others if name != "\0"], where, remedy)
         return [positions[name] for name in names]
 
     def _by_position(
@@ -138,10 +99,3 @@ class Matcher:
             f"{cause}, so columns go by position. The model takes {n_features}, and {where} has "
             f"{len(usable)}: {listed([header[i] for i in usable])}. {remedy}."
         )
-
-
-def _absent(names: list[str], others: Sequence[str], where: str, remedy: str) -> DataError:
-    more = f" (and {len(names) - 1} more)" if len(names) > 1 else ""
-    similar = get_close_matches(names[0], others, n=1)
-    hint = f"which has {listed(similar or others)}" if others else "which has no other columns"
-    return DataError(f"Column {names[0]!r}{more} is missing from {where}, {hint}. {remedy}.")

@@ -8,13 +8,15 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from debias.errors import warn
+from debias.inputs import Column
+from debias.inputs.names import fold
 from debias.tables.cells import Converter
 from debias.tables.delimited import DelimitedFile
 from debias.tables.files import DataFile
-from debias.tables.matching import Matcher, fold
+from debias.tables.matching import Matcher
 from debias.tables.opening import open_bytes
 from debias.tables.parquet import ParquetFile
-from debias.tables.request import Cells, Column, Notify, ReadOptions, Request
+from debias.tables.request import Cells, Notify, ReadOptions, Request
 
 
 class TableBatch(NamedTuple):

@@ -3,38 +3,29 @@
 import codecs
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 import pyarrow as pa
 
 from debias.errors import DebiasError
+from debias.inputs import Column, Columns
 
 # Tells the user of a choice that was made for them.
 Notify: TypeAlias = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Column:
-    """One column to read.
+class Request(Columns):
+    """A model's columns, and others to read beside them."""
 
-    "number" and "label" are a model's inputs. "either" is one whose type the model does not show,
-    so its first cells decide. "verbatim" is passed through.
-    """
-
-    name: str
-    kind: Literal["number", "label", "either", "verbatim"] = "number"
-    labels: tuple[Any, ...] = ()  # the categories that the model knows
-    allows_other_labels: bool = True
-    allows_missing: bool = True
-    largest: float = float("inf")  # the largest magnitude that the model takes
-
-
-@dataclass(frozen=True)
-class Request:
-    features: tuple[Column, ...]  # none, if the model does not say: then all columns are
-    is_named: bool  # otherwise the features can only be found by position
     extra: tuple[Column, ...] = ()
     found_names: tuple[str, ...] | None = None  # what an earlier file called unnamed features
+
+    @classmethod
+    def of(cls, model: Columns, text: Sequence[str] = (), numbers: Sequence[str] = ()) -> Self:
+        """From CSV, `text` columns stay as they were written."""
+        extra = {name: Column(name, "verbatim") for name in text} | {n: Column(n) for n in numbers}
+        return cls(**vars(model), extra=tuple(extra.values()))
 
     @property
     def columns(self) -> tuple[Column, ...]:

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from debias.atomic import whole_file
 from debias.errors import DataError, DebiasError
+from debias.files import whole_file
 from debias.tables.cells import holds_text
 
 Format: TypeAlias = Literal["csv", "tsv", "parquet"]

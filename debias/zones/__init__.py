@@ -1,19 +1,19 @@
 """Zones: the values of a split for which training chose no side."""
 
 from debias.zones.arrays import ZoneKind, Zones
-from debias.zones.methods import METHODS, Method, Routing, check_method, routings
-from debias.zones.ties import THRESHOLDS, Thresholds, find_ties, placements
+from debias.zones.methods import METHODS, Method, Routing, routings
+from debias.zones.patch import Patch
+from debias.zones.ties import THRESHOLDS, Thresholds, find_ties
 
 __all__ = [
     "METHODS",
     "THRESHOLDS",
     "Method",
+    "Patch",
     "Routing",
     "Thresholds",
     "ZoneKind",
     "Zones",
-    "check_method",
     "find_ties",
-    "placements",
     "routings",
 ]

@@ -44,7 +44,7 @@ def _best_step(steps: Array, values: Array, slack: Array) -> float | None:
     multiples = values / steps[:, None]
     chance = np.clip(2 * slack / steps[:, None], 1e-9, 1)
     fits = abs(multiples - multiples.round()) <= chance / 2
-    log_odds = np.log(_STRAY_SHARE + (1 - _STRAY_SHARE) * fits / chance).sum(axis=1)
+    log_odds = np.log(_STRAY_SHARE + np.where(fits, (1 - _STRAY_SHARE) / chance, 0)).sum(axis=1)
     # Close neighbours in a forest repeat their distance, so a minority of fits proves nothing.
     is_telling = chance < 0.5
     log_odds[(fits & is_telling).sum(axis=1) <= is_telling.sum(axis=1) * 0.6] = -np.inf

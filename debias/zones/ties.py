@@ -95,7 +95,7 @@ def _half_widths(centres: Array, n_rows: float, precision: str, training: Traini
     # One midpoint can come out of different nodes a rounding error apart. Between two global bin
     # edges, though, there is always a training value.
     distances, blur = np.diff(centres), narrow[:-1] + narrow[1:]
-    is_apart = distances > blur * training.node_midpoints
+    is_apart = distances > (blur if training.node_midpoints else 0)
     step = decimal_step(centres, narrow) or scaled_step(distances[is_apart], blur[is_apart])
     if step:  # so no training value is nearer than that
         width = np.minimum(np.clip(step / 64, narrow, wide), step / 2)
@@ -106,9 +106,10 @@ def _half_widths(centres: Array, n_rows: float, precision: str, training: Traini
     density = _density(centres[np.append(True, is_apart)], n_rows)[
         np.cumsum(np.append(0, is_apart))
     ]
+    rounding = own if is_rounded else 0
     for width in (wide, narrow, 0 * own):
         width = np.where(is_exact, 0.0, width)
-        if (density * (2 * width + is_rounded * own)).sum() <= _MAX_RISK:
+        if (density * (2 * width + rounding)).sum() <= _MAX_RISK:
             return np.where(is_unsafe, np.nan, width)
     return np.full(len(centres), np.nan)
 

@@ -175,7 +175,7 @@ def assert_matches_predictions(model, X_train, X, **options):
 
 def twin_causes(patched, X):
     """For each feature, the rows that meet its zones and their net changes, one node at a time."""
-    ensemble, zones = patched._patch.ensemble, patched._patch.zones
+    ensemble, zones = patched.patch.ensemble, patched.patch.zones
     trees, block = ensemble.trees, zoo.as_block(patched, X)
     met = defaultdict(set)
     net = np.zeros((ensemble.inputs.n_features, len(X), ensemble.outputs.n_outputs))

@@ -92,11 +92,10 @@ def test_a_limit_fails_only_when_exceeded(options, expected):
     assert statuses(debias.audit(stump(), column(1, 2, 3, 4), **options)) == expected
 
 
-def test_a_model_that_changed_since_it_was_read_voids_the_report():
+def test_a_source_that_its_trees_do_not_explain_voids_the_report():
     model = stump()
-    patched = debias.wrap(model)
-    model.tree_.value[2] += 1e-6
-    report = debias.audit(patched, column(1, 2, 3), max_change=100)
+    model.predict = lambda X, predict=model.predict: predict(X) + 1e-6
+    report = debias.audit(model, column(1, 2, 3), max_change=100)
 
     assert report.to_dict()["parity"]["status"] == "fail"
     assert report.to_dict()["parity"]["max_difference"] == pytest.approx(1e-6)

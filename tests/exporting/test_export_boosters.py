@@ -14,7 +14,7 @@ import debias
 
 X, SIGNAL = zoo.make_table(0, missing=0.1)
 FRESH, FRESH_SIGNAL = zoo.make_table(0, missing=0.1, fresh=True)
-TARGETS = {
+EXPORT_FORMATS = {
     "real": SIGNAL,
     "positive": np.exp(SIGNAL / 2),
     "binary": (SIGNAL > 0).astype(int),
@@ -51,7 +51,9 @@ def export_everywhere(booster, folder, *names):
     ],
 )
 def test_xgboost_objectives(tmp_path, target, parameters):
-    booster = xgboost.train({"max_depth": 3} | parameters, xgboost.DMatrix(X, TARGETS[target]), 3)
+    booster = xgboost.train(
+        {"max_depth": 3} | parameters, xgboost.DMatrix(X, EXPORT_FORMATS[target]), 3
+    )
     patched = export_everywhere(booster, tmp_path, "m.json", "m.ubj")
     served = xgboost.Booster(model_file=tmp_path / "m.json")
     zoo.assert_close(served.predict(xgboost.DMatrix(FRESH)), patched.predict(FRESH))
@@ -84,7 +86,7 @@ def test_xgboost_quantiles_keep_their_order(tmp_path):
 )
 def test_lightgbm_objectives(tmp_path, target, parameters):
     small = {"verbose": -1, "min_data_in_leaf": 5, "num_leaves": 6}
-    booster = lightgbm.train(small | parameters, lightgbm.Dataset(X, TARGETS[target]), 3)
+    booster = lightgbm.train(small | parameters, lightgbm.Dataset(X, EXPORT_FORMATS[target]), 3)
     patched = export_everywhere(booster, tmp_path, "m.txt")
     served = lightgbm.Booster(model_file=tmp_path / "m.txt")
     for raw_score in (False, True):
@@ -272,6 +274,6 @@ def test_lightgbm_gaps_that_reach_into_its_band_around_zero(tmp_path):
 
 def test_float32_sums_behind_a_steep_link_warn_with_the_measured_difference(tmp_path):
     model = xgboost.XGBRegressor(objective="reg:gamma", n_estimators=200, max_depth=1)
-    patched = debias.wrap(model.fit(X, 1e15 * TARGETS["positive"]), X, method="operators")
+    patched = debias.wrap(model.fit(X, 1e15 * EXPORT_FORMATS["positive"]), X, method="operators")
     with pytest.warns(debias.DebiasWarning, match="rounds its sums to float32, which moves"):
         debias.export(patched, tmp_path / "m.ubj")

@@ -74,7 +74,7 @@ def test_odd_and_many_category_codes_go_where_the_source_sends_them(tmp_path, fa
     model = zoo.FAMILIES[family].make("regression", categorical=True).fit(X, y)
     rows = np.append(np.arange(-2, 160, 0.5), [np.nan, 1e9])[:, None]
     native = debias.wrap(model, method="native")
-    expected = native._source.scores(rows)
+    expected = native.source.scores(rows)
     zoo.assert_close(serve(native, tmp_path, rows)["prediction"][:, 0], expected, 1e-5)
 
 

@@ -12,8 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import debias
+from debias.adapters import EXPORT_FORMATS
 from debias.adapters.writing import Answers
-from debias.exporting.formats import EXTENSIONS, TARGETS
+from debias.exporting.formats import EXTENSIONS
 
 X, Y = zoo.make_table(0)
 
@@ -30,7 +31,7 @@ def fitted(model, X=X):
     ("make", "name", "message"),
     [
         (lambda: debias.wrap(zoo.fit("tree")[0]), "m.onnx", "'branches' .* method='operators'"),
-        (lambda: zoo.fit("tree")[0], "m.onnx", "this is a DecisionTreeRegressor. Pass debias.wrap"),
+        (lambda: zoo.fit("tree")[0], "m.onnx", "is a DecisionTreeRegressor.*Pass debias.wrap"),
         (lambda: operators("tree"), "m.bin", r"names no format. End it in \.json"),
         (lambda: operators("tree"), "m.debias", "Call patched.save"),
         (lambda: operators("tree"), "absent/m.tl", "Cannot write"),
@@ -127,7 +128,7 @@ def test_the_report_measures_the_distance_from_branches_on_the_given_rows(tmp_pa
 
 def plant_fault(monkeypatch, extension, **parts):
     name = EXTENSIONS[extension]
-    monkeypatch.setitem(TARGETS, name, TARGETS[name]._replace(**parts))
+    monkeypatch.setitem(EXPORT_FORMATS, name, EXPORT_FORMATS[name]._replace(**parts))
 
 
 @pytest.mark.parametrize("direction", [-np.inf, np.inf])
@@ -142,7 +143,7 @@ def plant_fault(monkeypatch, extension, **parts):
 def test_one_deep_cut_that_is_one_step_off_is_caught(
     tmp_path, monkeypatch, family, extension, dtype, direction
 ):
-    write = TARGETS[EXTENSIONS[extension]].write
+    write = EXPORT_FORMATS[EXTENSIONS[extension]].write
 
     def write_wrongly(model):
         trees = model.ensemble.trees
@@ -173,7 +174,7 @@ def test_one_deep_cut_that_is_one_step_off_is_caught(
     ],
 )
 def test_a_runtime_that_disagrees_is_caught(tmp_path, monkeypatch, spoil, message):
-    load = TARGETS["onnx"].load
+    load = EXPORT_FORMATS["onnx"].load
 
     def load_wrongly(content, ensemble):
         run = load(content, ensemble)
@@ -200,6 +201,6 @@ def test_an_export_never_replaces_the_file_that_was_wrapped(tmp_path):
     zoo.fit("xgboost")[0].save_model(source := tmp_path / "m.json")
     content = source.read_bytes()
     patched = debias.wrap(debias.wrap(source, X), method="operators")
-    with pytest.raises(debias.DebiasError, match="would replace the source model"):
+    with pytest.raises(debias.DebiasError, match="would replace the input"):
         debias.export(patched, source)
     assert source.read_bytes() == content

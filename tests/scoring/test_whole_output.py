@@ -14,9 +14,8 @@ from shop import NUMERIC, wait_until, write
 
 from debias.scoring.batch import Scorer
 from debias.scoring.engines import local_engine
-from debias.scoring.features import request_for
 from debias.scoring.stream import score_stream
-from debias.tables import ReadOptions, TableReader, list_files, parquet
+from debias.tables import ReadOptions, Request, TableReader, list_files, parquet
 
 ROWS = shop.rows(60)
 CSV = ROWS.to_csv(index=False)
@@ -226,7 +225,7 @@ def test_reading_stays_only_a_few_batches_ahead_of_writing(monkeypatch, tmp_path
     """This is what bounds memory, and what lets reading overlap the rest."""
     monkeypatch.setattr(parquet, "BATCH_ROWS", 1)
     files = list_files([write(tmp_path / "data.parquet", ROWS.to_parquet())])
-    batches = TableReader(request_for(shop.patched()), ReadOptions()).read(files)
+    batches = TableReader(Request.of(shop.patched().columns), ReadOptions()).read(files)
     read, leads = [], []
 
     class SlowWriter:

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from debias.cli.command import ExitCode
-from debias.cli.data import DataFlags, DataPaths, read_batches
-from debias.cli.model import ModelFlags, ModelPath, hiding_unsettled_splits, open_patched
-from debias.errors import DebiasError, ParityError
-from debias.terminal import say
+from debias.cli.data import DataFlags, DataPaths, check_standard_input, read_batches
+from debias.cli.model import ModelFlags, ModelPath, open_patched
+from debias.errors import DebiasError, ParityError, UnsettledSplitsWarning, ignoring
+from debias.files import check_replaceable
+from debias.text import say
 
 if TYPE_CHECKING:
     from debias.auditing.batches import Batch
-    from debias.patched import PatchedModel
+    from debias.patched import Patched
 
 
 @dataclass(frozen=True)
@@ -70,21 +71,20 @@ def audit(
     data_flags: DataFlags,
 ) -> None:
     """Report how many scores and decisions in DATA rest on an arbitrary side."""
-    from debias.auditing.console import show
-    from debias.auditing.decisions import read_cutoffs
     from debias.auditing.identity import Provenance, model_files
     from debias.auditing.run import Plan, progress_bar, run_audit
+    from debias.auditing.tallies.decisions import read_cutoffs
     from debias.auditing.verdict import Limits
+    from debias.auditing.views.console import show
     from debias.tables import list_files, open_writer
 
     cutoffs, limits = read_cutoffs(asked.cutoff), Limits(asked.max_flip_rate, asked.max_change)
-    if "-" in data and "-" in (flags.train or ()):
-        raise DebiasError("DATA and --train are both '-', and standard input can be read once.")
+    check_standard_input(data, flags.train)
     files = {"data": list_files(data), "training": list_files(flags.train or [])}
     paths = [file.path for listed in files.values() for file in listed if file.path]
-    _check_outputs(asked, [model, *model.rglob("*"), *paths])
+    _check_outputs(asked, [model, *paths])
 
-    with hiding_unsettled_splits():  # the report says this itself
+    with ignoring(UnsettledSplitsWarning):  # the report says this itself
         patched = open_patched(model, flags, data_flags)
     hashed = model_files(model) + [
         {"role": role, "path": file.name, "sha256": file.sha256()}
@@ -110,8 +110,8 @@ def audit(
 
 def _check_outputs(asked: AuditFlags, inputs: list[Path]) -> None:
     """Before the work, so that a typing error does not cost a long run."""
-    from debias.auditing.report import check_report_path
-    from debias.tables import check_replaceable, format_of
+    from debias.auditing.report import check_report_name
+    from debias.tables import format_of
 
     if asked.keep and not asked.rows:
         raise DebiasError("--keep chooses columns for --rows. Add --rows FILE, or leave it out.")
@@ -121,7 +121,7 @@ def _check_outputs(asked: AuditFlags, inputs: list[Path]) -> None:
             "End its name with .csv, .tsv, .csv.gz, .tsv.gz or .parquet."
         )
     for path in asked.output or ():
-        check_report_path(path, ())
+        check_report_name(path)
     for path in filter(None, [*(asked.output or ()), asked.rows]):
         check_replaceable(path, inputs, overwrite=True)
         if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
@@ -129,19 +129,15 @@ def _check_outputs(asked: AuditFlags, inputs: list[Path]) -> None:
 
 
 def _read(
-    data: list[str], model: "PatchedModel", asked: AuditFlags, data_flags: DataFlags
+    data: list[str], model: "Patched", asked: AuditFlags, data_flags: DataFlags
 ) -> Iterator["Batch"]:
-    import numpy as np
-
     from debias.auditing.batches import Batch, plain_column
 
     roles = [asked.target or [], asked.group or [], asked.keep or []]
-    classes = getattr(model, "classes_", [])
-    by_target = classes if isinstance(classes, list) else [classes]
-    has_text = any(isinstance(label, str) for labels in by_target for label in np.ravel(labels))
+    has_text = any(isinstance(c, str) for labels in model.targets.classes for c in labels.tolist())
     numbers = [] if has_text else list(dict.fromkeys(roles[0]))
     text = list(dict.fromkeys(name for names in roles for name in names if name not in numbers))
-    for features, extra in read_batches(data, model, data_flags, text=text, numbers=numbers):
+    for features, extra, *_ in read_batches(data, model, data_flags, text=text, numbers=numbers):
         yield Batch(features, *({n: plain_column(extra[n]) for n in names} for names in roles))
 
 

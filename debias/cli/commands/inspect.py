@@ -1,15 +1,16 @@
 """`debias inspect`."""
 
 from debias.cli.data import DataFlags
-from debias.cli.model import ModelFlags, ModelPath, hiding_unsettled_splits, open_patched
-from debias.terminal import printable
+from debias.cli.model import ModelFlags, ModelPath, open_patched
+from debias.errors import UnsettledSplitsWarning, ignoring
+from debias.text import printable
 
 
 def inspect(model: ModelPath, *, flags: ModelFlags, data_flags: DataFlags) -> None:
     """Say what a model is, and which of its splits can tie."""
-    from debias.description import describe
+    from debias.cli.description import describe
 
-    with hiding_unsettled_splits():  # the description says this itself
+    with ignoring(UnsettledSplitsWarning):  # the description says this itself
         patched = open_patched(model, flags, data_flags)
     for line in describe(patched):
         print(printable(line))

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from debias.atomic import whole_file
 from debias.cli.data import DataFlags, read_batches
 from debias.cli.model import ModelFlags, ModelPath, open_patched
 from debias.errors import DebiasError
-from debias.terminal import printable, say
+from debias.files import check_replaceable, whole_file
+from debias.text import printable, say
 
 if TYPE_CHECKING:
-    from debias.patched import PatchedModel
+    from debias.patched import Patched
 
 
 def patch(
@@ -44,8 +44,7 @@ def patch(
     """
     from debias.exporting import export
     from debias.exporting.formats import EXTENSIONS
-    from debias.tables import check_replaceable, list_files
-    from debias.wrapping import wrap
+    from debias.tables import list_files
 
     extension = output.suffix.lower()
     if extension not in (known := (".debias", *EXTENSIONS)):
@@ -53,7 +52,7 @@ def patch(
             f"The extension of {output} names no format. End it in {', '.join(known)}."
         )
     files = list_files([*(flags.train or ()), *(verify_on or ())])
-    check_replaceable(output, [model, *(file.path for file in files if file.path)], overwrite=True)
+    check_replaceable(output, [model, *(file.path for file in files)], overwrite=True)
 
     patched = open_patched(model, flags, data_flags)
     batches = None
@@ -64,20 +63,20 @@ def patch(
     else:
         if flags.method is None and patched.method == "branches":
             say("Using --method operators, because 'branches' has no compact form in a runtime.")
-            patched = wrap(patched, method="operators")
+            patched = patched.with_method("operators")
         lines = list(export(patched, output, verify_on=batches).lines)
     for line in lines:
         print(printable(line))
 
 
-def _save(patched: "PatchedModel", output: Path, batches: Iterator[Any] | None) -> list[str]:
+def _save(patched: "Patched", output: Path, batches: Iterator[Any] | None) -> list[str]:
     from debias.exporting.verifying import compare_with_saved
-    from debias.wrapping import load
+    from debias.patched import storage
 
     lines = [f"Wrote {output}: {patched!r}."]
     with whole_file(output) as partial:
         patched.save(partial)
         if batches is not None:
-            n_rows = compare_with_saved(patched, load(partial), batches)
+            n_rows = compare_with_saved(patched.parts[0].patch, storage.read(partial), batches)
             lines.append(f"Loaded again, it gives the same scores on your {n_rows:,} rows.")
     return lines

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-import debias
-from debias.cli.data import DataFlags, DataPaths
+from debias.cli.data import DataFlags, DataPaths, check_standard_input
 from debias.cli.model import ModelFlags, ModelPath, open_patched
-from debias.errors import DebiasError
-from debias.terminal import say
+from debias.files import files_of
+from debias.text import count, say
+from debias.version import __version__
 
 if TYPE_CHECKING:
     from debias.scoring.batch import Tally
@@ -74,19 +74,17 @@ def score(
     from debias.scoring.batch import Scorer
     from debias.scoring.destination import check_destination, choose_destination
     from debias.scoring.engines import dask_engine, local_engine
-    from debias.scoring.features import request_for
     from debias.scoring.folder import PartsFolder
     from debias.scoring.parts import describe_files, plan_parts, score_parts
-    from debias.tables import TableReader, list_files
+    from debias.tables import Request, TableReader, list_files
 
     options, train = data_flags.to_options(), flags.train or []
-    if "-" in data and "-" in train:
-        raise DebiasError("DATA and --train are both '-', and standard input can be read once.")
+    check_standard_input(data, flags.train)
     files, train_files = list_files(data), list_files(train)
     destination = choose_destination(out.output, out.format, files)
     check_destination(
         destination,
-        [*_model_files(model), *(file.path for file in files + train_files if file.path)],
+        [model, *(file.path for file in files + train_files if file.path)],
         [path for path in map(Path, data + train) if path.is_dir()],
         overwrite=out.overwrite,
         resume=out.resume,
@@ -95,13 +93,13 @@ def score(
     keep = list(dict.fromkeys(out.keep or ()))
     patched = open_patched(model, flags, data_flags)
     scorer = Scorer(patched, keep, out.with_original, 1 if scheduler else flags.n_jobs)
-    request = request_for(patched, keep)
+    request = Request.of(patched.columns, keep)
     starting = dask_engine(scorer, scheduler) if scheduler else local_engine(scorer)
     with _tidy_on_sigterm(), starting as engine:
         if destination.kind == "folder":
             plan = {
-                "debias": debias.__version__,
-                "model": describe_files(_as_data_files(_model_files(model))),
+                "debias": __version__,
+                "model": describe_files(list_files(list(map(str, files_of(model))))),
                 "train": describe_files(train_files),
                 "data": describe_files(files, engine),
                 "options": _deciding_options(out, flags, data_flags, destination),
@@ -112,7 +110,7 @@ def score(
         else:
             tally = _score_to_one(TableReader(request, options), files, destination, out, engine)
     say(
-        f"Scored {tally.rows:,} row{'s' * (tally.rows != 1)}: {tally.rows_changed:,} changed, "
+        f"Scored {count(tally.rows, 'row')}: {tally.rows_changed:,} changed, "
         f"largest change {tally.largest_change:.6g}."
     )
 
@@ -152,16 +150,6 @@ def _score_to_one(
         tally = score_stream(reader.read(files), engine, writer, progress.add_batch)
     sys.stdout.flush()
     return tally
-
-
-def _model_files(model: Path) -> list[Path]:
-    return sorted(filter(Path.is_file, model.rglob("*"))) if model.is_dir() else [model]
-
-
-def _as_data_files(paths: list[Path]) -> list["DataFile"]:
-    from debias.tables import list_files
-
-    return list_files([str(path) for path in paths])
 
 
 def _deciding_options(

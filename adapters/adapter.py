@@ -1,0 +1,31 @@
+"""What a library's folder tells the registry."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+from debias.adapters.writing import ExportFormat
+from debias.nodes import Array, Ensemble, Label, Source
+
+# From a model, or the bytes of a file, and the number of iterations to use.
+Read: TypeAlias = Callable[[Any, int | None], tuple[Ensemble, Source]]
+
+
+class UnpackedRows(NamedTuple):
+    """The content of a library's own container of rows."""
+
+    values: Any  # CSR; an absent entry is missing
+    names: list[str] | None
+    labels: dict[int, list[Label]]  # what the codes of a categorical column stand for
+    base_margin: Array | None
+
+
+class Adapter(NamedTuple):
+    package: str
+    read: Read | None = None  # an object whose class descends from the package
+    is_tree_model: Callable[[Any], bool] = lambda model: True  # even one that `read` refuses
+    # A test of a file's content, and its reader.
+    files: tuple[tuple[Callable[[bytes], bool], Read], ...] = ()
+    mlflow_key: str | None = None  # which names the model's file, in the flavor of this package
+    trusted_types: tuple[str, ...] = ()  # that a skops file may hold
+    unpack_rows: Callable[[Any], UnpackedRows] | None = None
+    exports: tuple[ExportFormat, ...] = ()

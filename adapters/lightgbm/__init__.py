@@ -1,0 +1,15 @@
+"""LightGBM: Boosters, wrappers and text files."""
+
+from debias.adapters.adapter import Adapter
+from debias.adapters.lightgbm import objects, text, writer
+
+_ROLES = ("Classifier", "Ranker", "Regressor")
+
+ADAPTER = Adapter(
+    "lightgbm",
+    objects.read,
+    files=((text.is_model_text, objects.read_file),),
+    mlflow_key="data",
+    trusted_types=("lightgbm.basic.Booster", *(f"lightgbm.sklearn.LGBM{role}" for role in _ROLES)),
+    exports=(writer.TEXT,),
+)

@@ -1,0 +1,83 @@
+"""LightGBM's Booster, its scikit-learn wrappers and its saved files."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from debias.adapters.lightgbm.text import parse
+from debias.adapters.reading import is_fitted_wrapper, parsing, prediction_methods
+from debias.errors import UnsupportedModelError
+from debias.nodes import Ensemble, Outputs, Source
+
+
+def read_file(content: bytes, n_iterations: int | None) -> tuple[Ensemble, Source]:
+    with parsing("LightGBM model"):
+        text = content.decode("utf-8-sig")
+    ensemble = parse(text, name="text file", n_iterations=n_iterations)
+
+    @cache
+    def load_booster() -> Any:
+        import lightgbm
+
+        # LightGBM kills the process on CRLF or a stale tree_sizes line, and needs neither.
+        safe = re.sub(r"\ntree_sizes=.*", "", text.replace("\r\n", "\n"))
+        return lightgbm.Booster(model_str=safe)
+
+    return ensemble, Source(scores=_scores_of(load_booster, ensemble))
+
+
+def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
+    import lightgbm
+
+    name = type(model).__name__
+    is_wrapper = is_fitted_wrapper(model, lightgbm.LGBMModel, lightgbm.Booster, "a LightGBM")
+    if is_wrapper and model.get_params().get("pred_early_stop"):
+        raise UnsupportedModelError(
+            f"This {name} has pred_early_stop=True, which cuts each prediction short. "
+            "Call set_params(pred_early_stop=False), then wrap it."
+        )
+
+    booster = model.booster_ if is_wrapper else model
+    ensemble = parse(
+        booster.model_to_string(num_iteration=-1),
+        name=name,
+        n_iterations=n_iterations,
+        best=booster.best_iteration if booster.best_iteration > 0 else None,
+    )
+    outputs = replace(ensemble.outputs, methods=prediction_methods(model, "lightgbm"))
+    ensemble = replace(
+        ensemble, outputs=_wrapper_outputs(model, outputs) if is_wrapper else outputs
+    )
+    return ensemble, Source(scores=_scores_of(lambda: booster, ensemble))
+
+
+def _wrapper_outputs(model: Any, outputs: Outputs) -> Outputs:
+    import lightgbm
+
+    if not isinstance(model, lightgbm.LGBMClassifier):
+        is_ranker = isinstance(model, lightgbm.LGBMRanker)
+        return replace(
+            outputs, role="ranker" if is_ranker else "regressor", classes=(), decision="none"
+        )
+    classes = np.array(model.classes_)
+    if len(classes) < 2 or (len(classes) == 2 and outputs.n_outputs > 1):
+        raise UnsupportedModelError(
+            f"This LGBMClassifier has {len(classes)} classes and {outputs.n_outputs} outputs, "
+            "for which its own predict_proba is malformed. Wrap its booster_ instead."
+        )
+    # With a custom objective the wrapper has no probabilities, and predicts raw scores.
+    decides = not callable(model.objective_)
+    return replace(
+        outputs,
+        role="classifier",
+        classes=(classes,),
+        decision="largest_score" if decides else "none",
+    )
+
+
+def _scores_of(get_booster: Callable[[], Any], ensemble: Ensemble) -> Callable[[Any], Any]:
+    return lambda X: get_booster().predict(X, num_iteration=ensemble.origin.n_iterations)

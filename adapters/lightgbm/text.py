@@ -1,0 +1,290 @@
+"""LightGBM's model text. Needs no LightGBM."""
+
+import json
+import re
+from typing import Any
+
+import numpy as np
+
+from debias.adapters.reading import iterations_to_use, midpoints_below, parsing, set_bits
+from debias.adapters.writing import EXPORT_MARK, leave_export_alone
+from debias.errors import InvalidModelError, UnsupportedModelError
+from debias.nodes import (
+    ZERO_BAND,
+    Array,
+    Ensemble,
+    Inputs,
+    LinearLeaf,
+    Link,
+    MissingRule,
+    Origin,
+    Outputs,
+    Placement,
+    RawTree,
+    Training,
+    assemble,
+)
+from debias.nodes.facts import MAX_OUTPUTS
+from debias.nodes.trees import require
+
+_OBJECTIVES: dict[Link, tuple[str, ...]] = {
+    "identity": (
+        "regression",
+        "regression_l1",
+        "huber",
+        "fair",
+        "quantile",
+        "mape",
+        "lambdarank",
+        "rank_xendcg",
+        "custom",
+    ),
+    "exp": ("poisson", "gamma", "tweedie"),
+    "sigmoid": ("binary", "multiclassova", "cross_entropy"),
+    "softmax": ("multiclass",),
+    "softplus": ("cross_entropy_lambda",),
+}
+_LINKS = {name: link for link, names in _OBJECTIVES.items() for name in names}
+_MISSING_RULES = np.array([MissingRule.NAN_AS_ZERO, MissingRule.NAN_AND_ZERO, MissingRule.NAN])
+_LABELS = "\npandas_categorical:"
+_CARRIED_OVER = (
+    "version",
+    "num_class",
+    "label_index",
+    "objective",
+    "average_output",
+    "feature_names",
+    "monotone_constraints",
+    "feature_infos",
+)
+
+
+def is_model_text(content: bytes) -> bool:
+    return bool(re.match(rb"(\xef\xbb\xbf)?\s*tree\r?\n", content))
+
+
+def parse(text: str, *, name: str, n_iterations: int | None, best: int | None = None) -> Ensemble:
+    """The model as its Booster predicts."""
+    body, end, footer = text.replace("\r\n", "\n").partition("\nend of trees")
+    if not end:
+        raise InvalidModelError(
+            "The LightGBM model has no 'end of trees' line, so it is truncated. "
+            "Copy it again, or save it again from LightGBM."
+        )
+    with parsing("LightGBM model"):
+        head, *blocks = body.split("\nTree=")
+        header = _fields(head)
+        if header["version"] not in ("v2", "v3", "v4"):
+            raise UnsupportedModelError(
+                f"The LightGBM model has format {header['version']!r}, and debias reads v2 to v4. "
+                "Upgrade debias."
+            )
+        if _is_cut_short(footer, header["version"]):
+            raise ValueError("it ends before its parameters and category labels do")
+        settings = dict(re.findall(r"^\[(\w+): (.*)\]$", footer, re.MULTILINE))
+        n_outputs = int(header["num_tree_per_iteration"])
+        require(0 < n_outputs <= MAX_OUTPUTS, f"it claims {n_outputs:,} outputs")
+        require(len(blocks) % n_outputs == 0, "its last round lacks a tree")
+        stored = len(blocks) // n_outputs
+        used = iterations_to_use(n_iterations, stored, best)
+
+        has_forced_bins = bool(settings.get("forcedbins_filename"))
+        trees = []
+        for index, block in enumerate(blocks[: used * n_outputs]):
+            require(block.startswith(f"{index}\n"), f"tree {index} is missing")
+            trees.append(_read_tree(_fields(block), index % n_outputs, has_forced_bins))
+        if EXPORT_MARK in settings:
+            leave_export_alone(trees)
+
+        # What the writer needs beside the trees.
+        details = {
+            "header": {key: header[key] for key in _CARRIED_OVER if key in header},
+            "parameters": settings,
+        }
+        is_forest = "average_output" in header
+        objective = header.get("objective", "custom")
+        return Ensemble(
+            assemble(trees),
+            _inputs(header, footer),
+            _outputs(objective, n_outputs, divisor=used if is_forest else 1),
+            Training(
+                family="forest" if is_forest and used > 1 else "boosted",
+                counts_are_rows=True,
+                counts_zero_weights=True,
+                doubt="The model was trained with forced bin edges"
+                if has_forced_bins
+                else "LightGBM cuts just beside zero, wherever the neighbouring values lie",
+                gaps_refusal=_gaps_refusal(settings),
+            ),
+            Origin(
+                "LightGBM", name, f"format {header['version']}", objective, used, stored, details
+            ),
+        )
+
+
+def _is_cut_short(footer: str, version: str) -> bool:
+    """Python ends a file with its labels, and other callers end it with the parameters."""
+    if _LABELS in footer:
+        return False  # their JSON shows whether they are whole
+    _, has_end, rest = footer.partition("\nend of parameters")
+    if has_end:
+        return bool(rest.strip()) and _LABELS.startswith(f"\n{rest.strip()}")
+    return version != "v2" or "\nparameters:" in footer  # early files had no parameters
+
+
+def _fields(block: str) -> dict[str, str]:
+    return {key: value for key, _, value in (line.partition("=") for line in block.split("\n"))}
+
+
+def _numbers(fields: dict[str, str], key: str, dtype: type, length: int | None = None) -> Array:
+    words = fields[key].split() if length != 0 else []
+    require(length in (None, len(words)), f"'{key}' has {len(words)} entries, not {length}")
+    return np.array(words, dtype)
+
+
+def _outputs(objective: str, n_outputs: int, divisor: int) -> Outputs:
+    name, *words = objective.split(" ")
+    options = {key: value for key, _, value in (word.partition(":") for word in words)}
+    if name not in _LINKS or options.keys() - {"sigmoid", "num_class", "sqrt", ""}:
+        raise UnsupportedModelError(
+            f"The LightGBM objective {objective!r} is not one whose link debias knows. "
+            f"It reads {', '.join(_LINKS)}."
+        )
+    link = _LINKS[name]
+    has_classes = name in ("binary", "multiclass", "multiclassova")
+    return Outputs(
+        role="booster",
+        base=(0.0,) * n_outputs,
+        divisor=float(divisor),
+        link="signed_square" if "sqrt" in options and link == "identity" else link,
+        link_scale=float(options["sigmoid"]) if name in ("binary", "multiclassova") else 1.0,
+        classes=(np.arange(max(n_outputs, 2)),) if has_classes else (),
+        decision="largest_score" if has_classes else "none",
+        margin_keyword="raw_score",
+        margin_is_undivided=True,
+    )
+
+
+def _inputs(header: dict[str, str], footer: str) -> Inputs:
+    names = tuple(header["feature_names"].split(" "))
+    require(len(names) == int(header["max_feature_idx"]) + 1, "a feature name is missing")
+    is_unnamed = all(name == f"Column_{i}" for i, name in enumerate(names))
+    _, found, labels = footer.rpartition(_LABELS)
+    tables = tuple(map(tuple, json.loads(labels) or ())) if found else ()
+    require(
+        all(isinstance(label, str | int | float) for table in tables for label in table),
+        "a category label is neither text nor a number",
+    )
+    return Inputs(
+        n_features=len(names),
+        precision="float64",
+        names=None if is_unnamed else names,
+        names_lose_spaces=True,
+        integer_arrays_are_float32=True,
+        label_tables=tables,
+        labelled_features=_labelled_features(header, tables),
+        tables_follow_frame=True,
+        codes_round_toward_zero=True,
+    )
+
+
+def _labelled_features(
+    header: dict[str, str], tables: tuple[tuple[Any, ...], ...]
+) -> tuple[int, ...] | None:
+    """The file does not say whose the tables are, but its categorical features may fit them."""
+    if not tables:
+        return ()
+    largest_codes = {
+        feature: max(map(int, info.split(":")))
+        for feature, info in enumerate(header["feature_infos"].split(" "))
+        if info != "none" and not info.startswith("[")
+    }
+    fits = len(largest_codes) == len(tables) and all(
+        code < len(table) for code, table in zip(largest_codes.values(), tables, strict=True)
+    )
+    return tuple(largest_codes) if fits else None
+
+
+def _gaps_refusal(settings: dict[str, str]) -> str:
+    is_monotone = settings.get("monotone_constraints", "").strip("0,")
+    method = settings.get("monotone_constraints_method")
+    if is_monotone and method == "advanced":
+        return f"gaps would break the monotone constraints of LightGBM's '{method}' method"
+    return ""
+
+
+def _read_tree(fields: dict[str, str], output: int, has_forced_bins: bool) -> RawTree:
+    """Splits keep their numbers, and the leaves follow them."""
+    n_leaves = int(fields["num_leaves"])
+    n_splits = n_leaves - 1
+    leaf_value = _numbers(fields, "leaf_value", np.float64, n_leaves)
+
+    def at_splits(values: Array, at_leaves: float = 0) -> Array:
+        return np.concatenate([values, np.full(n_leaves, at_leaves, values.dtype)])
+
+    def children(key: str) -> Array:
+        child = _numbers(fields, key, np.int64, n_splits)
+        require((child < n_splits).all(), f"an index in '{key}' is out of range")
+        return at_splits(np.where(child < 0, n_splits + ~child, child), -1)
+
+    stored = _numbers(fields, "threshold", np.float64, n_splits)
+    kind = _numbers(fields, "decision_type", np.int64, n_splits)
+    if ((kind < 0) | (kind >= 4 * len(_MISSING_RULES))).any():
+        raise UnsupportedModelError(
+            "The LightGBM model has a decision_type that debias does not know. Upgrade debias."
+        )
+    is_categorical = (kind & 1) == 1
+    rule = np.where(is_categorical, MissingRule.NAN, _MISSING_RULES[kind >> 2])
+    default_left = np.where(rule == MissingRule.NAN_AS_ZERO, stored >= 0, (kind & 2) == 2)
+
+    # LightGBM reads any input within ZERO_BAND as 0, so a cut inside the band acts at its edge.
+    in_band = abs(stored) <= ZERO_BAND
+    threshold = np.where(in_band, np.where(stored < 0, -ZERO_BAND, ZERO_BAND), stored)
+    placement = np.where(in_band | has_forced_bins, Placement.UNKNOWN, Placement.MIDPOINT)
+    counts = np.array(fields.get("leaf_count", "").split() or ["nan"] * n_leaves, np.float64)
+    return RawTree(
+        left=children("left_child"),
+        right=children("right_child"),
+        feature=at_splits(_numbers(fields, "split_feature", np.int64, n_splits)),
+        threshold=at_splits(threshold),
+        value=np.concatenate([np.zeros(n_splits), leaf_value]),
+        missing_goes_left=at_splits(default_left & ~is_categorical),
+        placement=at_splits(np.where(abs(stored) >= 1e300, Placement.NONE, placement)),
+        equal_goes_left=at_splits(threshold != -ZERO_BAND),
+        missing_rule=at_splits(rule),
+        centre=at_splits(midpoints_below(stored)),
+        count=np.concatenate([np.full(n_splits, np.nan), counts]),
+        output=output,
+        categories=_categories(fields, stored, is_categorical),
+        linear=_linear_leaves(fields, n_leaves) if fields.get("is_linear") == "1" else {},
+    )
+
+
+def _categories(fields: dict[str, str], slices: Array, is_categorical: Array) -> dict[int, Array]:
+    if not is_categorical.any():
+        return {}
+    bounds = _numbers(fields, "cat_boundaries", np.int64, int(fields["num_cat"]) + 1)
+    words = _numbers(fields, "cat_threshold", np.uint32, int(bounds[-1]))
+    require(bounds[0] == 0 and (np.diff(bounds) >= 0).all(), "its category lists overlap")
+    used = slices[is_categorical]
+    require(
+        np.isin(used, np.arange(len(bounds) - 1)).all() and len(set(used)) == len(used),
+        "a categorical split has no list of its own",
+    )
+    return {
+        int(node): set_bits(words[bounds[i] : bounds[i + 1]])
+        for node, i in zip(np.flatnonzero(is_categorical), used.astype(int), strict=True)
+    }
+
+
+def _linear_leaves(fields: dict[str, str], n_leaves: int) -> dict[int, LinearLeaf]:
+    constants = _numbers(fields, "leaf_const", np.float64, n_leaves)
+    sizes = _numbers(fields, "num_features", np.int64, n_leaves)
+    features = _numbers(fields, "leaf_features", np.int64, int(sizes.sum()))
+    coefficients = _numbers(fields, "leaf_coeff", np.float64, len(features))
+    require((sizes >= 0).all() and (features >= 0).all(), "a linear leaf has a negative index")
+    ends = np.cumsum(sizes)
+    return {
+        n_leaves - 1 + leaf: LinearLeaf(constants[leaf], features[a:b], coefficients[a:b])
+        for leaf, (a, b) in enumerate(zip(ends - sizes, ends, strict=True))
+    }

@@ -1,0 +1,6 @@
+"""ONNX, which is written and never read."""
+
+from debias.adapters.adapter import Adapter
+from debias.adapters.onnx import writer
+
+ADAPTER = Adapter("onnx", exports=(writer.ONNX,))

@@ -1,0 +1,47 @@
+"""Every adapter, and the choice among them."""
+
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from debias.adapters.adapter import Adapter, Read, UnpackedRows
+from debias.adapters.reading import packages_of
+from debias.nodes import Ensemble, Source
+
+# The first match wins, and the wrappers of other libraries also descend from scikit-learn.
+_FOLDERS = ("xgboost", "lightgbm", "onnx", "treelite", "sklearn")
+
+ADAPTERS: list[Adapter] = [import_module(f"debias.adapters.{name}").ADAPTER for name in _FOLDERS]
+EXPORT_FORMATS = {export.name: export for adapter in ADAPTERS for export in adapter.exports}
+
+
+class SavedModel(NamedTuple):
+    """A file in a library's own format, with the function that reads it."""
+
+    content: bytes
+    read: Read
+
+
+def _adapter_of(value: Any) -> Adapter | None:
+    packages = packages_of(value)
+    return next((adapter for adapter in ADAPTERS if adapter.package in packages), None)
+
+
+def is_tree_model(model: Any) -> bool:
+    """Whether the model is made of trees, even if of a kind that `read_model` refuses."""
+    if (adapter := _adapter_of(model)) and adapter.read:
+        return adapter.is_tree_model(model)
+    return isinstance(model, SavedModel)
+
+
+def read_model(model: Any, n_iterations: int | None = None) -> tuple[Ensemble, Source]:
+    """Parse a tree model: a fitted one, or a file that `open_model` opened."""
+    if (adapter := _adapter_of(model)) and adapter.read:
+        return adapter.read(model, n_iterations)
+    saved: SavedModel = model
+    return saved.read(saved.content, n_iterations)
+
+
+def unpack_rows(X: Any) -> UnpackedRows | None:
+    """None unless X is a library's own container of rows."""
+    adapter = _adapter_of(X)
+    return adapter.unpack_rows(X) if adapter and adapter.unpack_rows else None

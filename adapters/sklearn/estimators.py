@@ -1,0 +1,170 @@
+"""Which scikit-learn estimators are read, and those that average or vote."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn import ensemble, tree
+from sklearn.base import is_classifier
+
+from debias.adapters.reading import iterations_to_use, parsing, prediction_methods
+from debias.adapters.sklearn import boosting
+from debias.adapters.sklearn.trees import FEATURE_THRESHOLD, label_tables, read_inputs, read_tree
+from debias.adapters.unfitted import UnfittedModelError
+from debias.errors import UnsupportedModelError
+from debias.nodes import Array, Ensemble, Origin, Outputs, RawTree, Source, Training, assemble
+
+_TREES = (tree.DecisionTreeRegressor, tree.DecisionTreeClassifier)
+_FORESTS = (
+    ensemble.RandomForestRegressor,
+    ensemble.RandomForestClassifier,
+    ensemble.ExtraTreesRegressor,
+    ensemble.ExtraTreesClassifier,
+)
+_BAGGING = (ensemble.BaggingRegressor, ensemble.BaggingClassifier)
+_ADABOOST = (ensemble.AdaBoostRegressor, ensemble.AdaBoostClassifier)
+_GRADIENT = (ensemble.GradientBoostingRegressor, ensemble.GradientBoostingClassifier)
+_HISTOGRAM = (ensemble.HistGradientBoostingRegressor, ensemble.HistGradientBoostingClassifier)
+_REFUSED = (ensemble.IsolationForest, ensemble.RandomTreesEmbedding)
+
+
+def is_tree_model(model: Any) -> bool:
+    if isinstance(model, _BAGGING + _ADABOOST):
+        return model.estimator is None or isinstance(model.estimator, _TREES)
+    return isinstance(model, _TREES + _FORESTS + _GRADIENT + _HISTOGRAM + _REFUSED)
+
+
+def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
+    name = type(model).__name__
+    if not is_tree_model(model) or isinstance(model, _REFUSED):
+        inner = getattr(model, "estimator", None) if isinstance(model, _ADABOOST) else None
+        raise UnsupportedModelError(
+            f"Cannot patch {name}{'' if inner is None else ' of ' + type(inner).__name__}. "
+            "From scikit-learn, debias reads decision trees, random forests, extra trees, both "
+            "kinds of gradient boosting, and Bagging or AdaBoost of trees."
+        )
+    if not any(hasattr(model, fitted) for fitted in ("tree_", "estimators_", "_predictors")):
+        raise UnfittedModelError(name)
+
+    origin = Origin("scikit-learn", name, sklearn.__version__)
+    source = Source(scores=_scores_of(model) if n_iterations is None else None)
+    with parsing(name):
+        outputs = Outputs(
+            role="classifier" if is_classifier(model) else "regressor",
+            base=(0.0,),
+            methods=prediction_methods(model, "sklearn"),
+        )
+        if isinstance(model, _HISTOGRAM):
+            return boosting.read_histogram(model, n_iterations, outputs, origin), source
+        if isinstance(model, _GRADIENT):
+            return (
+                boosting.read_gradient(model, n_iterations, outputs, origin),
+                replace(source, start_model=boosting.start_model(model)),
+            )
+
+        stored = [model] if isinstance(model, _TREES) else model.estimators_
+        members = stored[: iterations_to_use(n_iterations, len(stored))]
+        origin = replace(origin, n_iterations=len(members), n_iterations_stored=len(stored))
+        if isinstance(model, _BAGGING + _ADABOOST) and any(map(label_tables, members)):
+            raise UnsupportedModelError(
+                f"Cannot patch {name} of trees with categorical_features, because each tree "
+                "codes the labels in its own way. Encode them before the model, in a Pipeline."
+            )
+        if isinstance(model, _ADABOOST):
+            return _read_adaboost(model, members, outputs, origin), source
+        if isinstance(model, _BAGGING) or getattr(model, "bootstrap", False):
+            source = replace(source, tree_rows=lambda: model.estimators_samples_[: len(members)])
+        return _read_average(model, members, outputs, origin), source
+
+
+def _scores_of(model: Any) -> Callable[[Any], Any]:
+    def scores(X: Any) -> Any:
+        result = model.predict_proba(X) if is_classifier(model) else model.predict(X)
+        return np.hstack(result) if isinstance(result, list) else result
+
+    return scores
+
+
+def _read_average(model: Any, members: Sequence[Any], outputs: Outputs, origin: Origin) -> Ensemble:
+    """A tree, a forest or Bagging: the mean of the leaves."""
+    if is_classifier(model):
+        per_target = model.classes_ if isinstance(model.classes_, list) else [model.classes_]
+        classes = tuple(np.array(labels) for labels in per_target)
+        outputs = replace(
+            outputs,
+            base=(0.0,) * sum(map(len, classes)),
+            classes=classes,
+            decision="largest_score",
+        )
+    else:
+        outputs = replace(outputs, base=(0.0,) * members[0].n_outputs_)
+
+    tables = label_tables(model)
+    trees = [read_tree(m, _leaf_values(model, m, outputs), tables) for m in members]
+    if isinstance(model, _BAGGING):
+        for raw, columns in zip(trees, model.estimators_features_, strict=False):
+            raw.feature = columns[np.maximum(raw.feature, 0)]
+    return Ensemble(
+        assemble(trees),
+        read_inputs(model, allows_nan=bool(members[0].__sklearn_tags__().input_tags.allow_nan)),
+        replace(outputs, divisor=float(len(members))),
+        Training(
+            family="forest" if len(members) > 1 else "tree",
+            counts_are_rows=True,
+            node_midpoints=True,
+            smallest_gap=FEATURE_THRESHOLD,
+        ),
+        origin,
+    )
+
+
+def _leaf_values(model: Any, member: Any, outputs: Outputs) -> Array:
+    stored: Array = member.tree_.value  # (nodes, targets, classes), padded to the most classes
+    if not outputs.classes:
+        return stored[:, :, 0]
+    if isinstance(model, _BAGGING):  # a member knows only the classes that it saw
+        value = np.zeros((len(stored), outputs.n_outputs))
+        value[:, member.classes_.astype(np.intp)] = stored[:, 0]
+        return value
+    return np.hstack([stored[:, k, : len(labels)] for k, labels in enumerate(outputs.classes)])
+
+
+def _read_adaboost(
+    model: Any, members: Sequence[Any], outputs: Outputs, origin: Origin
+) -> Ensemble:
+    weights = model.estimator_weights_[: len(members)]
+    trees: list[RawTree] = []
+    for member, weight in zip(members, weights, strict=True):
+        if is_classifier(model):
+            trees.append(read_tree(member, _votes(member, weight, model.classes_), {}))
+        else:
+            trees.append(replace(read_tree(member, member.tree_.value[:, 0], {}), weight=weight))
+
+    if is_classifier(model):
+        n_classes = len(model.classes_)
+        outputs = replace(
+            outputs,
+            base=(0.0,) * trees[0].value.shape[1],
+            divisor=float(weights.sum()),
+            link="sigmoid" if n_classes == 2 else "softmax",
+            link_scale=1 / max(n_classes - 1, 1),
+            classes=(np.array(model.classes_),),
+            decision="largest_margin",
+        )
+    else:
+        outputs = replace(outputs, combine="weighted_median")
+    training = Training(
+        family="boosted", counts_are_rows=False, node_midpoints=True, smallest_gap=FEATURE_THRESHOLD
+    )
+    return Ensemble(assemble(trees), read_inputs(model), outputs, training, origin)
+
+
+def _votes(member: Any, weight: float, classes: Array) -> Array:
+    """What each leaf's hard vote adds to AdaBoost's decision function."""
+    winner = member.classes_[member.tree_.value[:, 0].argmax(axis=1)]
+    if len(classes) == 1:
+        return np.zeros((len(winner), 1))
+    votes: Array = np.where(winner[:, None] == classes, weight, -1 / (len(classes) - 1) * weight)
+    return 2 * votes[:, 1:] if len(classes) == 2 else votes

@@ -1,0 +1,16 @@
+"""XGBoost: Boosters, wrappers, DMatrix, and JSON and UBJSON files."""
+
+from debias.adapters.adapter import Adapter
+from debias.adapters.xgboost import dmatrix, document, objects, writer
+
+_ROLES = ("Classifier", "Ranker", "Regressor", "RFClassifier", "RFRegressor")
+
+ADAPTER = Adapter(
+    "xgboost",
+    objects.read,
+    files=((document.is_document, objects.read_file),),
+    mlflow_key="data",
+    trusted_types=("xgboost.core.Booster", *(f"xgboost.sklearn.XGB{role}" for role in _ROLES)),
+    unpack_rows=dmatrix.unpack,
+    exports=(writer.JSON, writer.UBJSON),
+)

@@ -1,0 +1,275 @@
+"""An XGBoost model document, as JSON or UBJSON holds it. Needs no XGBoost."""
+
+import json
+import re
+from typing import Any
+
+import numpy as np
+
+from debias.adapters.reading import iterations_to_use, parsing
+from debias.adapters.writing import EXPORT_MARK, leave_export_alone
+from debias.adapters.xgboost import ubjson
+from debias.adapters.xgboost.signs import place_thresholds
+from debias.errors import UnsupportedModelError
+from debias.nodes import (
+    Array,
+    Ensemble,
+    Inputs,
+    Label,
+    Link,
+    Origin,
+    Outputs,
+    Placement,
+    RawTree,
+    Training,
+    assemble,
+)
+from debias.nodes.facts import MAX_OUTPUTS
+from debias.nodes.trees import require
+
+_OBJECTIVES: dict[Link, tuple[str, ...]] = {
+    "identity": (
+        "reg:squarederror",
+        "reg:linear",
+        "reg:squaredlogerror",
+        "reg:pseudohubererror",
+        "reg:absoluteerror",
+        "reg:quantileerror",
+        "rank:pairwise",
+        "rank:ndcg",
+        "rank:map",
+        "binary:logitraw",
+    ),
+    "sigmoid": ("binary:logistic", "reg:logistic"),
+    "step": ("binary:hinge",),
+    "exp": ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"),
+    "softmax": ("multi:softprob", "multi:softmax"),
+}
+_LINKS = {name: link for link, names in _OBJECTIVES.items() for name in names}
+_LABEL_TYPES = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), start=9))
+_SORTS_QUANTILES_SINCE = (3, 4, 0)
+_STORES_WHOLE_LABELS_SINCE = (3, 4, 0)
+
+
+def is_document(content: bytes) -> bool:
+    return bool(re.match(rb"(\xef\xbb\xbf)?\s*[{[]", content))
+
+
+def is_ubjson(content: bytes) -> bool:
+    return content[:1] == b"{" and content[1:2] in (b"L", b"l", b"I", b"i", b"U", b"#")
+
+
+def decode(content: bytes) -> Any:
+    with parsing("XGBoost model"):
+        return ubjson.decode(content) if is_ubjson(content) else json.loads(content)
+
+
+def parse(
+    document: Any, *, name: str, n_iterations: int | None, stop_at_best: bool, tree_method: str
+) -> Ensemble:
+    """The model as its Booster predicts. `tree_method` is "auto" where it is not known."""
+    if not isinstance(document, dict) or "learner" not in document:
+        raise UnsupportedModelError(
+            "The JSON has no 'learner', so it is not a saved XGBoost model. A dump_model() file "
+            "cannot be read exactly; write the model with save_model() instead."
+        )
+    with parsing("XGBoost model"):
+        learner = document["learner"]
+        version = tuple(int(part) for part in document["version"])
+        booster = learner["gradient_booster"]
+        if booster["name"] not in ("gbtree", "dart"):
+            raise UnsupportedModelError(
+                f"The XGBoost booster is {booster['name']!r}, which has no splits to correct. "
+                "debias reads 'gbtree' and 'dart'."
+            )
+        model = booster.get("gbtree", booster)["model"]
+        outputs = _outputs(learner, version)
+
+        round_starts = _round_starts(learner, model, outputs.n_outputs)
+        best = learner.get("attributes", {}).get("best_iteration") if stop_at_best else None
+        stored = len(round_starts) - 1
+        used = iterations_to_use(n_iterations, stored, None if best is None else int(best) + 1)
+        require(used > 0, "it holds no tree")
+        documents = model["trees"][: round_starts[used]]
+        weights = booster.get("weight_drop", model.get("weight_drop", [1.0] * len(documents)))
+        trees = [
+            _read_tree(tree, int(model["tree_info"][i]), float(np.float32(weights[i])))
+            for i, tree in enumerate(documents)
+        ]
+        objective = learner["objective"]["name"]
+        doubt = place_thresholds(trees, documents, tree_method, objective)
+        if EXPORT_MARK in learner.get("attributes", {}):
+            leave_export_alone(trees)
+        details = _details(learner, model, round_starts[: used + 1])
+        is_forest = used == 1 and len(trees) > len({tree.output for tree in trees})
+        return Ensemble(
+            assemble(trees),
+            _inputs(learner, model, version),
+            outputs,
+            Training(
+                family="forest" if is_forest else "boosted",
+                counts_are_rows=False,
+                node_midpoints=True,
+                rounded_midpoints=True,
+                doubt=doubt,
+            ),
+            Origin("XGBoost", name, ".".join(map(str, version)), objective, used, stored, details),
+        )
+
+
+def _details(learner: Any, model: Any, round_starts: list[int]) -> dict[str, Any]:
+    """What the writer needs beside the trees, under XGBoost's own keys."""
+    details = {
+        "attributes": learner.get("attributes", {}),
+        "feature_types": learner.get("feature_types", []),
+        "learner_model_param": learner["learner_model_param"],
+        "objective": learner["objective"],
+        "iteration_indptr": round_starts,
+        "cats": model.get("cats"),
+    }
+    plain: dict[str, Any] = json.loads(json.dumps(details, default=np.ndarray.tolist))
+    return plain
+
+
+def _outputs(learner: Any, version: tuple[int, ...]) -> Outputs:
+    objective = learner["objective"]["name"]
+    if objective not in _LINKS:
+        raise UnsupportedModelError(
+            f"The XGBoost objective {objective!r} is not one whose link debias knows. "
+            f"It reads {', '.join(_LINKS)}."
+        )
+    parameters = learner["learner_model_param"]
+    n_outputs = max(int(parameters["num_class"]), int(parameters.get("num_target", 1)), 1)
+    require(n_outputs <= MAX_OUTPUTS, f"it claims {n_outputs:,} outputs")
+
+    link = _LINKS[objective]
+    base = _float32(parameters["base_score"].strip("[]").split(","))
+    if link == "sigmoid":
+        base = np.log(base / (1 - base))
+    elif link == "exp":
+        base = np.log(base)
+    if objective == "reg:quantileerror" and n_outputs > 1 and version >= _SORTS_QUANTILES_SINCE:
+        link = "sorted"
+
+    has_classes = objective in ("binary:logistic", "multi:softprob", "multi:softmax")
+    is_multilabel = link == "sigmoid" and n_outputs > 1
+    return Outputs(
+        role="booster",
+        base=tuple(np.broadcast_to(base, n_outputs).tolist()),
+        link=link,
+        precision="float32",
+        classes=(np.arange(2 if is_multilabel else max(n_outputs, 2)),) if has_classes else (),
+        decision=("each_score" if is_multilabel else "largest_score") if has_classes else "none",
+        margin_keyword="output_margin",
+        predicts_class_index=objective == "multi:softmax",
+    )
+
+
+def _round_starts(learner: Any, model: Any, n_outputs: int) -> list[int]:
+    n_trees = len(model["trees"])
+    parameters = model["gbtree_model_param"]
+    require(
+        int(parameters["num_trees"]) == n_trees == len(model["tree_info"]),
+        f"it claims {parameters['num_trees']} trees but holds {n_trees}",
+    )
+    if "iteration_indptr" in model:
+        starts = [int(start) for start in model["iteration_indptr"]]
+    else:
+        # The oldest files show their parallel trees only through an early-stopping attribute.
+        attributes = learner.get("attributes", {})
+        best_rounds = int(attributes.get("best_iteration", 0)) + 1
+        implied = int(attributes.get("best_ntree_limit", 0)) // best_rounds
+        parallel = int(parameters.get("num_parallel_tree", max(implied, 1)))
+        starts = list(range(0, n_trees + 1, parallel * n_outputs))
+    require(
+        starts[0] == 0 and starts[-1] == n_trees and starts == sorted(starts),
+        "its rounds do not cover its trees",
+    )
+    return starts
+
+
+def _float32(values: Any) -> Array:
+    """JSON prints a float32 in short form, so 0.3 must become that float32 again."""
+    return np.asarray(values, np.float64).astype(np.float32).astype(np.float64)
+
+
+def _integers(values: Any) -> Array:
+    integers = np.asarray(values).astype(np.int64)
+    require(integers.ndim == 1 and np.array_equal(integers, values), "an index is not an integer")
+    return integers
+
+
+def _read_tree(tree: Any, output: int, weight: float) -> RawTree:
+    left, right = _integers(tree["left_children"]), _integers(tree["right_children"])
+    missing_goes_left = _integers(tree["default_left"]) != 0
+    threshold = value = _float32(tree["split_conditions"])
+    width = int(tree["tree_param"].get("size_leaf_vector", 1))
+    if width > 1 and "leaf_weights" in tree:
+        value = _float32(tree["leaf_weights"]).reshape(-1, width)[np.where(left < 0, right, 0)]
+    elif width > 1:
+        value = _float32(tree["base_weights"]).reshape(-1, width)
+
+    # Old files leave a split type on nodes that became leaves.
+    split_type = np.where(left < 0, 0, _integers(tree.get("split_type", np.zeros(len(left)))))
+    if not np.isin(split_type, (0, 1)).all():
+        raise UnsupportedModelError(
+            "The XGBoost model has a split that is neither numeric nor categorical. Upgrade debias."
+        )
+    codes = _integers(tree.get("categories", []))
+    categories = {}
+    lists = (tree.get(f"categories_{part}", []) for part in ("nodes", "segments", "sizes"))
+    for node, start, size in zip(*(_integers(part).tolist() for part in lists), strict=True):
+        require(0 <= start <= start + size <= len(codes), "a category list is out of range")
+        if split_type[node] == 1:
+            categories[node] = codes[start : start + size]
+    require(len(categories) == split_type.sum(), "a categorical split has no categories")
+    require(sum(map(len, categories.values())) <= len(codes), "its category lists overlap")
+
+    # XGBoost sends listed categories right, and the node arrays send them left.
+    swap = split_type == 1
+    return RawTree(
+        left=np.where(swap, right, left),
+        right=np.where(swap, left, right),
+        feature=_integers(tree["split_indices"]),
+        threshold=threshold,
+        value=value * weight,
+        missing_goes_left=missing_goes_left ^ swap,
+        placement=Placement.UNKNOWN,
+        equal_goes_left=False,
+        count=_float32(tree["sum_hessian"]) if len(tree.get("sum_hessian", ())) else np.nan,
+        output=output,
+        categories=categories,
+    )
+
+
+def _inputs(learner: Any, model: Any, version: tuple[int, ...]) -> Inputs:
+    tables = {
+        feature: labels
+        for feature, encoded in enumerate(model.get("cats", {}).get("enc", []))
+        if (labels := _labels(encoded, version))
+    }
+    return Inputs(
+        n_features=int(learner["learner_model_param"]["num_feature"]),
+        precision="float32",
+        names=tuple(map(str, learner.get("feature_names", ()))) or None,
+        sparse_absent="missing",
+        label_tables=tuple(tables.values()),
+        labelled_features=tuple(tables),
+        unknown_label="refused",
+    )
+
+
+def label_values(encoded: Any) -> Array:
+    """A table's numbers, or its text as bytes. UBJSON stores unsigned numbers as signed ones."""
+    return _integers(encoded["values"]).astype(_LABEL_TYPES[encoded.get("type", 9)])
+
+
+def _labels(encoded: Any, version: tuple[int, ...]) -> tuple[Label, ...]:
+    if "offsets" not in encoded:
+        return tuple(label_values(encoded).tolist())
+    text = label_values(encoded).tobytes()
+    if version < _STORES_WHOLE_LABELS_SINCE and not text.isascii():
+        return ()  # cut short when they were saved, so only codes can be trusted
+    offsets = _integers(encoded["offsets"])
+    require((np.diff(offsets) >= 0).all(), "its category labels overlap")
+    return tuple(text[offsets[i] : offsets[i + 1]].decode() for i in range(len(offsets) - 1))

@@ -1,0 +1,98 @@
+"""The only rows that an audit keeps: the changed ones, and one to work through by hand."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from debias.auditing.batches import Batch
+from debias.auditing.comparison import Comparison, Json, not_run
+from debias.errors import DataError
+from debias.inputs import take
+from debias.nodes import Array
+from debias.patched import PatchedModel
+from debias.patched.targets import Predictions, Targets
+
+
+class ChangedRows:
+    def __init__(self, targets: Targets) -> None:
+        self._targets = targets
+        self._parts: list[Any] = []
+
+    def add(self, batch: Batch, rows: Comparison, is_flipped: Array | None, start: int) -> None:
+        # A draw can be broken by less than the smallest change that counts.
+        chosen = np.flatnonzero(rows.is_changed | (False if is_flipped is None else is_flipped))
+        own = self._columns(rows.patched, chosen, "")
+        own |= self._columns(rows.original, chosen, "original_")
+        own["change"] = rows.size[chosen]
+        if is_flipped is not None:
+            own["flipped"] = is_flipped[chosen]
+        if clash := batch.kept.keys() & {"row", *own}:
+            raise DataError(
+                f"The kept column {min(clash)!r} has the name of a column that the audit writes. "
+                "Rename it, or leave it out."
+            )
+        kept = {name: column.take(chosen) for name, column in batch.kept.items()}
+        self._parts.append(pa.table({"row": start + chosen} | kept | own))
+
+    def _columns(self, outcome: Predictions, chosen: Array, prefix: str) -> dict[str, Any]:
+        targets, columns = self._targets, {}
+        for name, classes, labels in zip(
+            targets.names, targets.classes, outcome.labels.T, strict=False
+        ):
+            columns[prefix + name] = pa.array(classes.tolist()).take(labels[chosen])
+        for name, scores in zip(targets.narrow_names, outcome.scores.T, strict=True):
+            columns[prefix + name] = scores[chosen]
+        return columns
+
+    def table(self) -> Any:
+        try:
+            return pa.concat_tables(self._parts, promote_options="permissive")
+        except pa.ArrowException as error:
+            raise DataError(
+                f"A kept column changes its type between batches ({error}). Give it one type."
+            ) from error
+
+
+class WorkedRow:
+    """The flipped row with the largest change, or the largest change if nothing flips."""
+
+    def __init__(self, targets: Targets) -> None:
+        self._targets = targets
+        self._best = (False, 0.0)
+        self._row: Any = None
+        self._number = self._score = 0
+
+    def add(self, batch: Batch, rows: Comparison, is_flipped: Array | None, start: int) -> None:
+        sizes = np.where(rows.is_changed, rows.size, 0)
+        flipped_sizes = np.where(False if is_flipped is None else is_flipped, sizes, 0)
+        flips = bool(flipped_sizes.any())
+        index = int((flipped_sizes if flips else sizes).argmax())
+        if (flips, sizes[index]) > self._best:
+            self._best, self._number = (flips, sizes[index]), start + index
+            self._row = take(batch.features, np.array([index]))
+            self._score = int(abs(rows.change[index]).argmax())
+
+    def result(self, model: PatchedModel) -> Json:
+        if self._row is None:
+            return not_run("No row changes.")
+        worked = model.explain(self._row).to_dict()
+        output = int(self._targets.narrow(np.arange(len(worked["patched"]))[None])[0, self._score])
+        forks = worked.pop("forks")
+
+        def suitability(fork: Json) -> tuple[bool, bool, float]:
+            changes = dict(
+                enumerate(np.subtract(fork["patched"], fork["original"]), fork["output"])
+            )
+            size = abs(changes.get(output, 0.0))
+            return size > 0, len(fork["leaves"]) == 2, size
+
+        return {
+            "status": "run",
+            "row": self._number,
+            "score": self._targets.narrow_names[self._score],
+            "output": output,
+            **worked,
+            "trees_met": len(forks),
+            "fork": max(forks, key=suitability),
+        }

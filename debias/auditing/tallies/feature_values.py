@@ -1,0 +1,87 @@
+"""Why a feature ties: its values lie on a lattice, and thresholds fall on those values."""
+
+import numpy as np
+
+from debias.engine.features import FinalTrees
+from debias.nodes import Array
+from debias.nodes.assembly import group_order
+from debias.zones import ZoneKind, find_ties
+from debias.zones.lattice import scaled_step
+
+_SAMPLE_ROWS = 10_000
+_SAMPLE_CELLS = 2**23
+_MAX_DECIMALS = 6
+
+
+class FeatureValues:
+    """Features are counted by their place in `features`, which lists those with numeric splits."""
+
+    def __init__(self, final: FinalTrees) -> None:
+        patch = final.predictor.patch
+        trees = patch.ensemble.trees
+        self._final, self._precision = final, patch.ensemble.inputs.precision
+        ties = find_ties(patch.ensemble, patch.thresholds) if patch.n_training_rows else patch.zones
+
+        splits = np.flatnonzero(trees.is_numeric)
+        splits = splits[group_order(trees.feature[splits])]
+        self.features, starts, self._n_splits = np.unique(
+            trees.feature[splits], return_index=True, return_counts=True
+        )
+        self._columns = final.predictor.reader.column_of(self.features)
+        # A value equals a threshold if it lies above `below`, up to `above`.
+        is_tie, threshold = ties.kind == ZoneKind.TIE, trees.threshold
+        with np.errstate(over="ignore"):
+            below = np.where(is_tie, ties.left_up_to, np.nextafter(threshold, -np.inf))
+        above = np.where(is_tie, ties.right_above, threshold)
+        self._unmet = []
+        for nodes in np.split(splits, starts)[1:]:
+            nodes = nodes[np.argsort(below[nodes])]
+            self._unmet.append((below[nodes], above[nodes]))
+
+        self._sample: list[Array] = []
+        self._room = min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(len(self.features), 1))
+        self._waiting: list[Array] = []
+
+    def add(self, block: Array) -> None:
+        by_feature = block.T[self._columns]
+        if self._room:
+            self._sample.append(by_feature[:, : self._room].copy())
+            self._room -= self._sample[-1].shape[1]
+        # Each search costs as much as there are thresholds, so it waits for many rows.
+        self._waiting.append(by_feature)
+        if sum(part.size for part in self._waiting) > _SAMPLE_CELLS // 4:
+            self._search()
+
+    def _search(self) -> None:
+        for index, (below, above) in enumerate(self._unmet):
+            if len(below) and self._waiting:
+                values = np.sort(np.concatenate([*(p[index] for p in self._waiting), [np.nan]]))
+                is_unmet = ~(values[np.searchsorted(values, below, "right")] <= above)
+                self._unmet[index] = below[is_unmet], above[is_unmet]
+        self._waiting.clear()
+
+    def count_splits(self) -> tuple[Array, Array]:
+        """Each feature's splits, and those whose threshold equals a value. Their ratio is rho."""
+        self._search()
+        return self._n_splits, self._n_splits - [len(below) for below, _ in self._unmet]
+
+    def is_lattice(self, index: int) -> bool:
+        """Whether the first rows hold three or more values, on a grid of any step."""
+        values = np.unique(np.concatenate([part[index] for part in self._sample]))
+        values = values[np.isfinite(values)]
+        if len(values) < 3:
+            return False
+        low, high = self._final.feature(self.features[index]).bounds(values, self._precision)
+        with np.errstate(all="ignore"):
+            middle, error = (low + high) / 2, (high - low) / 2
+            step = scaled_step(np.diff(middle), error[1:] + error[:-1])
+            return step is not None or _is_rounded(low, high)
+
+
+def _is_rounded(low: Array, high: Array) -> bool:
+    """Whether each range holds a number of few decimals, and is too narrow to do so by chance."""
+    for scale in 10.0 ** np.arange(_MAX_DECIMALS + 1):
+        chance = np.clip((high - low) * scale, 1e-3, 1).prod()
+        if chance < 1e-6 and (np.ceil(low * scale) <= high * scale).all():
+            return True
+    return False

@@ -1,0 +1,80 @@
+"""Who is affected: counts and rates for each value of a column."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from debias.auditing.comparison import Comparison, Json
+from debias.errors import DataError
+from debias.nodes import Array
+
+SMALL = 100
+_MAX_GROUPS = 1000
+
+
+class Groups:
+    def __init__(self, column: str) -> None:
+        self._column = column
+        # Rows, and those that are tied, changed and flipped.
+        self._counts: dict[str | None, Array] = {}
+        self._has_ties = self._has_flips = False
+
+    def add(self, values: Any, rows: Comparison, is_flipped: Array | None) -> None:
+        self._has_ties, self._has_flips = rows.is_tied is not None, is_flipped is not None
+        which, labels = self._encode(values)
+        masks = (slice(None), rows.is_tied, rows.is_changed, is_flipped)
+        counts = np.array(
+            [np.bincount(which[slice(0) if m is None else m], minlength=len(labels)) for m in masks]
+        )
+        for index in np.flatnonzero(counts[0]).tolist():
+            name = _as_text(labels[index])
+            self._counts[name] = self._counts.get(name, 0) + counts[:, index]
+            if len(self._counts) > _MAX_GROUPS:
+                raise DataError(
+                    f"The group column {self._column!r} has more than {_MAX_GROUPS:,} values, "
+                    "which would list rows and not groups. Divide it into bands first."
+                )
+
+    def _encode(self, values: Any) -> tuple[Array, list[Any]]:
+        try:
+            encoded = values.combine_chunks().dictionary_encode()
+        except pa.ArrowNotImplementedError:
+            raise DataError(
+                f"The group column {self._column!r} has type {values.type}. Pass text or numbers."
+            ) from None
+        labels = [*encoded.dictionary.to_pylist(), None]
+        return encoded.indices.cast(pa.int64()).fill_null(len(labels) - 1).to_numpy(), labels
+
+    def result(self) -> Json:
+        largest_first = sorted(self._counts, key=lambda n: (-self._counts[n][0], n or ""))
+        return {"column": self._column, "values": [self._group(name) for name in largest_first]}
+
+    def _group(self, name: str | None) -> Json:
+        n_rows, n_tied, n_changed, n_flipped = self._counts[name].tolist()
+        return {
+            "value": name,
+            "rows": n_rows,
+            "is_small": n_rows < SMALL,
+            "rows_tied": n_tied if self._has_ties else None,
+            "rows_changed": n_changed,
+            "change_rate": n_changed / n_rows,
+            "change_interval": wilson_interval(n_changed, n_rows),
+            "decisions_flipped": n_flipped if self._has_flips else None,
+            "flip_rate": n_flipped / n_rows if self._has_flips else None,
+            "flip_interval": wilson_interval(n_flipped, n_rows) if self._has_flips else None,
+        }
+
+
+def _as_text(label: Any) -> str | None:
+    if label is None or label == "" or label != label:
+        return None
+    # Whole numbers become floats in a batch with a missing value, and are still the same group.
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def wilson_interval(count: int, total: int) -> list[float]:
+    """A 95% interval for a rate, which stays honest at a count of zero."""
+    from scipy.stats import binomtest  # which takes half a second to import
+
+    return list(map(float, binomtest(count, total).proportion_ci(method="wilson")))

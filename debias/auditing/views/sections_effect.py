@@ -1,0 +1,184 @@
+"""The sections on what changes: how much, which decisions, why, and for whom."""
+
+from collections.abc import Iterator
+
+from debias.auditing.comparison import Json
+from debias.auditing.tallies.groups import SMALL
+from debias.auditing.views.blocks import Bars, Block, Histogram, Intervals, Table, Text
+from debias.text import count, number, percent, whole
+
+_TOP = 10
+_TOP_GROUPS = 30
+_SCORES = {
+    "prediction": "the prediction",
+    "rank": "the ranking score",
+    "probability": "a probability",
+    "vote": "1 for the predicted class and 0 for the others",
+}
+
+
+def _rest(n_shown: int, n_all: int, things: str) -> Iterator[Block]:
+    if n_all > n_shown:
+        yield Text(f"The first {n_shown} of {n_all:,} {things}. The JSON report has more.", "note")
+
+
+def effects(report: Json) -> Iterator[Block]:
+    summary, found = report["summary"], report["effects"]
+    scores, spread = found["scores"], found["spread"]
+    yield Text(
+        "A zone holds the values for which training chose no side of a split. A row that meets "
+        "one is exposed, but changes only if the two sides disagree. "
+        f"The score is {_SCORES[found['score']]}"
+        + (", and a row's change is the largest among its scores." if len(scores) > 1 else ".")
+    )
+    counts = {
+        "Audited": summary["rows"],
+        "Exposed: meet a zone": summary["rows_tied"],
+        "Changed by more than 1e-6": summary["rows_changed"],
+        "Differ between all-left and all-right": spread["rows"],
+    }
+    rows = [
+        [name, whole(n), "" if n is None else percent(n / summary["rows"])]
+        for name, n in counts.items()
+    ]
+    yield Table(["Rows", "Count", "Share"], rows, "lrr")
+    if not (summary["rows_changed"] or spread["rows"]):
+        return
+    ranked = sorted(scores, key=lambda score: -score["max_change"])[:_TOP]
+    sizes = {
+        **{
+            f"Signed mean, all rows: {s['name']}": number(s["mean_change"], signed=True)
+            for s in ranked
+        },
+        **{
+            f"{float(level):.0%} of changed rows are within": number(size)
+            for level, size in found["quantiles"].items()
+            if size is not None
+        },
+        "Largest": number(summary["max_change"]),
+        "All-left to all-right, mean spread": number(spread["mean"]),
+        "All-left to all-right, largest spread": number(spread["max"]),
+    }
+    yield Table(["Change", "Size"], list(sizes.items()), "lr")
+    yield from _rest(len(ranked), len(scores), "scores")
+    if summary["rows_changed"]:
+        axis = "Largest change of a score" if len(scores) > 1 else f"Change in {scores[0]['name']}"
+        yield Histogram(found["histogram"]["edges"], found["histogram"]["rows"], axis)
+
+
+def decisions(report: Json) -> Iterator[Block]:
+    if report["decisions"]["status"] == "not run":
+        yield Text(f"Not run. {report['decisions']['reason']}")
+        return
+    summary, rules = report["summary"], report["decisions"]["rules"]
+    yield Text(
+        f"A decision flips for {summary['decisions_flipped']:,} of "
+        f"{count(summary['rows'], 'row')} ({percent(summary['flip_rate'])})."
+    )
+    rows = []
+    for rule in rules:
+        moves = rule["directions"]
+        moves = moves if len(moves) <= 2 else sorted(moves, key=lambda move: -move["rows"])
+        words = [f"{m['rows']:,} from {m['from']} to {m['to']}" for m in moves[:_TOP]]
+        if others := sum(move["rows"] for move in moves[_TOP:]):
+            words.append(f"{others:,} others")
+        cutoff = ""
+        if rule["cutoff"] is not None:
+            cutoff = f" ≥ {rule['cutoff']:.15g}"
+            words = [f"{moves[0]['rows']:,} up", f"{moves[1]['rows']:,} down"]
+        flips = whole(rule["flipped"]), percent(rule["flip_rate"]), whole(rule["on_a_draw"])
+        rows.append([rule["on"] + cutoff, *flips, "; ".join(words)])
+    yield Table(
+        ["Decision", "Flips", "Rate", "On a draw", "Directions"], rows, "lrrrl", is_wide=True
+    )
+    yield Text(
+        "On a draw: before or after the patch, the score sits exactly on the cutoff or two "
+        "classes are level, so the flip rests on the rule that breaks draws.",
+        "note",
+    )
+
+
+def causes(report: Json) -> Iterator[Block]:
+    found = report["causes"]
+    if found["status"] == "not run":
+        yield Text(f"Not run. {found['reason']}")
+        return
+    features, zones = found["features"][:_TOP], found["zones"][:_TOP]
+    if not zones:
+        yield Text("No row meets a zone.")
+    if not features:
+        return
+    if moving := [feature for feature in features if feature["effect"]]:
+        names, shares = [f["feature"] for f in moving], [f["share"] for f in moving]
+        yield Bars(names, shares, "Share of the effect")
+    rows = [
+        [
+            feature["feature"],
+            number(feature["effect"]),
+            whole(feature["rows_tied"]),
+            f"{feature['rho']:.2f}",
+            "yes" if feature["on_lattice"] else "no",
+        ]
+        for feature in features
+    ]
+    yield Table(
+        ["Feature", "Effect", "Rows exposed", "rho", "Lattice"], rows, "lrrrl", is_wide=True
+    )
+    yield from _rest(len(features), found["features_split"], "features")
+    if zones:
+        rows = [[_name(z), number(z["effect"]), whole(z["rows_tied"])] for z in zones]
+        yield Table(["Zone", "Effect", "Rows exposed"], rows, "lrr")
+        yield from _rest(len(zones), found["zones_met"], "zones that rows meet")
+    unit = "score" if found["unit"] == "score" else "trees' combined value, before any link"
+    yield Text(
+        f"Effect is the mean absolute change, over all rows, that a cause makes to the {unit}. "
+        "rho (Timár and Kovács, arXiv 2312.10708) is the share of thresholds that equal a value "
+        f"of their feature in these rows: {found['rho']:.2f} for the whole model. A feature lies "
+        "on a lattice if its values fall on a grid, as counts and rounded decimals do.",
+        "note",
+    )
+
+
+def _name(zone: Json) -> str:
+    if zone["kind"] == "tie":
+        return f"{zone['feature']} = {zone['low']:.15g}"
+    if zone["kind"] == "gap":
+        return f"{zone['low']:.15g} < {zone['feature']} < {zone['high']:.15g}"
+    return f"{zone['feature']}, where one side held only missing rows"
+
+
+def groups(report: Json) -> Iterator[Block]:
+    summary = report["summary"]
+    if not report["groups"]:
+        yield Text("Not run. No group column was given.")
+        return
+    has_flips = summary["flip_rate"] is not None
+    kind = "flip" if has_flips else "change"
+    overall = summary["flip_rate"] if has_flips else summary["rows_changed"] / summary["rows"]
+    counts = {"rows": "Rows", "rows_tied": "Exposed", "rows_changed": "Changed"}
+    counts |= {"decisions_flipped": "Flips"} if has_flips else {}
+    for column in report["groups"]:
+        shown = column["values"][:_TOP_GROUPS]
+        names = [(g["value"] or "(missing)") + (" (small)" if g["is_small"] else "") for g in shown]
+        rates, intervals, small = (
+            [group[key] for group in shown]
+            for key in (f"{kind}_rate", f"{kind}_interval", "is_small")
+        )
+        rate = f"{kind.capitalize()} rate"
+        yield Text(column["column"], "heading")
+        yield Intervals(names, rates, intervals, small, overall, f"{rate} (dashed: all rows)")
+        yield Table(
+            ["Group", *counts.values(), rate, "95% interval"],
+            [
+                [name, *(whole(g[key]) for key in counts), percent(r), " to ".join(map(percent, i))]
+                for name, g, r, i in zip(names, shown, rates, intervals, strict=True)
+            ],
+            "l" + "r" * (len(counts) + 2),
+            is_wide=True,
+        )
+        yield from _rest(len(shown), len(column["values"]), "groups, by size")
+    yield Text(
+        f"Intervals are Wilson's, for each group alone. A small group has under {SMALL} rows, "
+        "and its rate says little.",
+        "note",
+    )

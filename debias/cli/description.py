@@ -1,0 +1,110 @@
+"""What a patched model is and where it has zones, in lines of text."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from debias.nodes import Array, Placement
+from debias.patched import Patched
+from debias.text import count, printable
+from debias.zones import Patch, ZoneKind
+
+_MAX_FEATURES = 30
+_MAX_CLASSES = 10
+
+
+def describe(model: Patched) -> Iterator[str]:
+    if model.composite is not None:
+        name = type(model.composite).__name__
+        yield f"A {name} with {count(len(model.parts), 'tree model')} inside."
+    for index, part in enumerate(model.parts):
+        if index or model.composite is not None:
+            yield ""
+        yield from _describe_patch(part.patch)
+
+
+def _describe_patch(patch: Patch) -> Iterator[str]:
+    yield from _table(list(_facts(patch)))
+    if patch.ensemble.trees.is_numeric.any():
+        yield ""
+        yield from _features(patch)
+    if notice := patch.describe_unsettled():
+        yield ""
+        yield from textwrap.wrap(notice, 100)
+
+
+def _facts(patch: Patch) -> Iterator[tuple[str, str]]:
+    ensemble = patch.ensemble
+    trees, origin, outputs = ensemble.trees, ensemble.origin, ensemble.outputs
+    yield "Model", f"{origin} ({origin.version})" if origin.version else str(origin)
+    if origin.objective:
+        yield "Objective", origin.objective
+    if outputs.classes:
+        labels = [str(label) for labels in outputs.classes for label in labels.tolist()]
+        yield (
+            "Classes",
+            ", ".join(labels[:_MAX_CLASSES]) + (", ..." if labels[_MAX_CLASSES:] else ""),
+        )
+    elif outputs.n_outputs > 1:
+        yield "Outputs", str(outputs.n_outputs)
+    size = f"{trees.n_trees:,}, with {count(trees.is_leaf.sum(), 'leaf', 'leaves')}"
+    if origin.n_iterations < origin.n_iterations_stored:
+        size += f" ({origin.n_iterations} of {origin.n_iterations_stored} rounds in use)"
+    yield "Trees", size
+    yield "Features", f"{ensemble.inputs.n_features:,}, read as {ensemble.inputs.precision}"
+    yield (
+        "Splits",
+        f"{trees.is_numeric.sum():,} numeric, {trees.is_categorical.sum():,} categorical",
+    )
+
+    n_zones = f"{np.count_nonzero(patch.zones.kind):,} of the numeric splits"
+    if patch.n_training_rows:
+        yield "Zones", f"{n_zones} have a gap, found from {patch.n_training_rows:,} training rows"
+    elif (trees.placement == Placement.RANDOM).any() and not patch.zones.kind.any():
+        yield "Zones", "no split can tie, because the thresholds are random"
+    else:
+        yield "Zones", f"{n_zones} can tie"
+    yield "Method", patch.method
+
+
+def _features(patch: Patch) -> Iterator[str]:
+    trees, zones, names = patch.ensemble.trees, patch.zones, patch.ensemble.inputs.names
+    splits = np.flatnonzero(trees.is_numeric)
+    features, which, n_splits = np.unique(
+        trees.feature[splits], return_inverse=True, return_counts=True
+    )
+    n_zones = np.bincount(which, zones.kind[splits] != ZoneKind.NONE).astype(int)
+    rows = [
+        ("Feature", "Splits", "With a gap" if patch.n_training_rows else "Can tie", "Commonest")
+    ]
+    for index in np.lexsort((-n_splits, -n_zones))[:_MAX_FEATURES]:
+        feature = features[index]
+        name = names[feature] if names else f"column {feature}"
+        example = _commonest_zone(patch, splits[which == index])
+        rows.append((name, f"{n_splits[index]:,}", f"{n_zones[index]:,}", example))
+    yield from _table(rows, right_aligned=(1, 2))
+    if len(features) > _MAX_FEATURES:
+        yield f"and {count(len(features) - _MAX_FEATURES, 'more feature')}"
+
+
+def _commonest_zone(patch: Patch, splits: Array) -> str:
+    zones = patch.zones
+    if len(gaps := splits[zones.kind[splits] == ZoneKind.GAP]):
+        ends, template = np.column_stack([zones.low[gaps], zones.high[gaps]]), "{:.7g} to {:.7g}"
+    elif len(ties := splits[zones.kind[splits] == ZoneKind.TIE]):
+        ends, template = patch.ensemble.trees.centre[ties, None], "at {:.7g}"
+    else:
+        return ""
+    distinct, counts = np.unique(ends, axis=0, return_counts=True)
+    return template.format(*distinct[counts.argmax()])
+
+
+def _table(rows: Sequence[Sequence[str]], right_aligned: Sequence[int] = ()) -> Iterator[str]:
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(
+            cell.rjust(width) if column in right_aligned else cell.ljust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()

@@ -1,0 +1,156 @@
+"""How each kind of composite holds its estimators, and the walks over them."""
+
+import copy
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from sklearn import calibration, compose, ensemble, frozen, multiclass, multioutput
+from sklearn import model_selection as selection
+from sklearn.base import BaseEstimator
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import TargetEncoder
+from sklearn.utils import check_array
+
+from debias import adapters
+from debias.adapters.reading import replaced_method
+from debias.errors import DebiasError, InvalidModelError
+from debias.patched.interface import PatchedModel, Step
+
+# These hand their rows to one member as they are.
+_ONE_MEMBER = {
+    BaseSearchCV: "best_estimator_",
+    compose.TransformedTargetRegressor: "regressor_",
+    selection.TunedThresholdClassifierCV: "estimator_",
+    selection.FixedThresholdClassifier: "estimator_",
+    frozen.FrozenEstimator: "estimator",
+}
+_MANY_MEMBERS = (
+    multiclass.OneVsRestClassifier,
+    multiclass.OneVsOneClassifier,
+    multioutput.MultiOutputClassifier,
+    multioutput.MultiOutputRegressor,
+    ensemble.VotingClassifier,
+    ensemble.VotingRegressor,
+)
+
+
+class FitsAndPatches:
+    """An estimator whose `fit` leaves a patched model, which then stands for it."""
+
+    patched_: PatchedModel
+
+
+class Member(NamedTuple):
+    model: Any
+    route: tuple[Step, ...] | None = ()  # from the composite's training rows, as in `Part`
+
+
+def members_of(model: Any) -> list[Member] | None:
+    """The fitted estimators whose predictions a composite uses; None if it is no composite."""
+    try:
+        return _members_of(model)
+    except AttributeError as error:
+        remedy = "Fit it with refit=True" if isinstance(model, BaseSearchCV) else "Fit it"
+        raise InvalidModelError(
+            f"This {type(model).__name__} holds no fitted model. {remedy}, then wrap it."
+        ) from error
+
+
+def _members_of(model: Any) -> list[Member] | None:
+    if isinstance(model, FitsAndPatches):
+        return [Member(model.patched_)]
+    if isinstance(model, Pipeline):
+        return [Member(model.steps[-1][1], (partial(_transform_training_rows, model),))]
+    if attribute := _only_member(model):
+        return [Member(getattr(model, attribute))]
+    if isinstance(model, calibration.CalibratedClassifierCV):
+        return [Member(member.estimator) for member in model.calibrated_classifiers_]
+    if isinstance(model, _MANY_MEMBERS):
+        return list(map(Member, model.estimators_))
+    if isinstance(model, ensemble.StackingClassifier | ensemble.StackingRegressor):
+        # The final estimator was fitted on out-of-fold predictions, which were not kept.
+        return [*map(Member, model.estimators_), Member(model.final_estimator_, None)]
+    if isinstance(model, ensemble.BaggingClassifier | ensemble.BaggingRegressor):
+        members = zip(model.estimators_, model.estimators_features_, strict=True)
+        return [Member(member, (partial(_take_columns, columns),)) for member, columns in members]
+    return None
+
+
+def _only_member(model: Any) -> str | None:
+    if isinstance(model, selection.FixedThresholdClassifier) and not hasattr(model, "estimator_"):
+        return "estimator"  # it needs no fit of its own
+    return next((name for kind, name in _ONE_MEMBER.items() if isinstance(model, kind)), None)
+
+
+def _take_columns(columns: Any, X: Any) -> Any:
+    return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)[:, columns]
+
+
+def _transform_training_rows(pipeline: Pipeline, X: Any) -> Any:
+    for name, step in pipeline.steps[:-1]:
+        if any(isinstance(inner, TargetEncoder) for inner in estimators_within(step)):
+            raise DebiasError(
+                f"The step {name!r} has a TargetEncoder, whose cross-fitted training values cannot "
+                "be had from X_train. Wrap the Pipeline without X_train, or wrap its final step "
+                "with the rows that fit_transform gave."
+            )
+        X = transform(X, step)
+    return X
+
+
+def transform(X: Any, step: Any) -> Any:
+    """A resampler, like "passthrough", leaves the rows of a prediction as they are."""
+    return step.transform(X) if hasattr(step, "transform") else X
+
+
+def steps_of(estimator: Any) -> list[Any]:
+    """The steps of a Pipeline and of those inside it, in order. Anything else is one step."""
+    if not isinstance(estimator, Pipeline):
+        return [estimator]
+    return [inner for _, step in estimator.steps for inner in steps_of(step)]
+
+
+def split_steps(model: Any) -> tuple[list[Any], Any]:
+    """The steps that all rows pass first, and the rest of the model, which takes their result."""
+    if replaced_method(model, "imblearn"):  # a subclass may do anything with its rows
+        return [], model
+    if isinstance(model, Pipeline):
+        later, rest = split_steps(model.steps[-1][1])
+        return [inner for _, step in model.steps[:-1] for inner in steps_of(step)] + later, rest
+    if attribute := _only_member(model):
+        steps, rest = split_steps(getattr(model, attribute))
+        model = copy.copy(model)
+        setattr(model, attribute, rest)
+        return steps, model
+    return [], model
+
+
+def predictors_within(model: Any) -> Iterator[Any]:
+    """A model, its members and theirs, the outermost first."""
+    yield model
+    for member in members_of(model) or ():
+        yield from predictors_within(member.model)
+
+
+def estimators_within(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
+    """Every estimator that an object holds in any way, for where its kind is not known."""
+    seen = set() if seen is None else seen
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    if adapters.is_tree_model(value):
+        yield value
+        return
+    if isinstance(value, BaseEstimator):
+        yield value
+    if isinstance(value, list | tuple):
+        children = list(value)
+    elif isinstance(value, dict):
+        children = list(value.values())
+    else:
+        is_model = hasattr(value, "fit") or hasattr(value, "predict_proba")
+        children = list(getattr(value, "__dict__", {}).values()) if is_model else []
+    for child in children:
+        yield from estimators_within(child, seen)

@@ -1,0 +1,207 @@
+"""The patched model for a Pipeline or any other composite."""
+
+import copy
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, reduce
+from typing import Any, Self, cast
+
+from sklearn.utils import get_tags
+
+from debias import adapters
+from debias.composites.columns import CompositeInput
+from debias.composites.members import (
+    FitsAndPatches,
+    estimators_within,
+    members_of,
+    predictors_within,
+    split_steps,
+    transform,
+)
+from debias.composites.outputs import no_rows, predictions_of, targets_of
+from debias.composites.units import trace_features
+from debias.engine.features import FinalTrees
+from debias.errors import DataError, DebiasError, UnsupportedModelError
+from debias.inputs import Columns, is_empty
+from debias.nodes import Array
+from debias.patched import Part, Patched, Predictions, Targets
+from debias.patched.estimators import AlreadyFitted, offered_if
+from debias.zones import Method
+
+
+def patch_composite(model: Any, patch: Callable[[Any], Patched | None]) -> Patched | None:
+    """A copy in which `patch` has replaced each member that holds trees; None if none does."""
+    if (members := members_of(model)) is None:
+        if inner := list(filter(adapters.is_tree_model, estimators_within(model))):
+            raise UnsupportedModelError(
+                f"Cannot patch {type(model).__name__}: debias does not know how it uses the "
+                f"{type(inner[0]).__name__} inside it. Wrap that model itself."
+            )
+        return None
+    if isinstance(model, FitsAndPatches):
+        return patch(model.patched_)
+    pairs = [(member.model, new) for member in members if (new := patch(member.model))]
+    if not pairs:
+        return None
+    # Telling deepcopy that the members are copied already replaces them wherever they are held.
+    copies = {id(old): new if new.composite is None else new.composite for old, new in pairs}
+    is_plain = all(new.source_model is old for old, new in pairs)
+    return PatchedComposite(
+        copy.deepcopy(model, copies), pairs[-1][1].method, model if is_plain else None
+    )
+
+
+def _as_patched(estimator: Any) -> Patched | None:
+    return estimator if isinstance(estimator, Patched) else None
+
+
+def _parts_of(estimator: Any) -> list[Part]:
+    if patched := _as_patched(estimator):
+        return list(patched.parts)
+    members = members_of(estimator) or ()
+    return [part.behind(member.route) for member in members for part in _parts_of(member.model)]
+
+
+class PatchedComposite(Patched, AlreadyFitted):
+    """`estimator_` is a copy of the source in which every tree model is patched."""
+
+    # Pickles hold this name, and the first two arguments below.
+    __module__ = "debias.patched_composite"
+
+    def __init__(self, estimator: Any, method: Method, source: Any = None) -> None:
+        self.estimator_, self._method, self._source = estimator, method, source
+        self._input = CompositeInput(estimator)
+        self._steps, self._rest = split_steps(estimator)
+        self._last = _as_patched(self._rest)  # if it is a Pipeline that ends in trees
+        self._trees = list(filter(None, map(_as_patched, predictors_within(estimator))))
+
+    @property
+    def classes_(self) -> Any:
+        return self.estimator_.classes_
+
+    @property
+    def n_features_in_(self) -> Any:
+        return self.estimator_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Any:
+        return self.estimator_.feature_names_in_
+
+    def predict(self, X: Any, **params: Any) -> Array:
+        return self._call("predict", X, params)
+
+    @offered_if(lambda self: hasattr(self.estimator_, "predict_proba"))
+    def predict_proba(self, X: Any, **params: Any) -> Array:
+        return self._call("predict_proba", X, params)
+
+    @offered_if(lambda self: hasattr(self.estimator_, "predict_log_proba"))
+    def predict_log_proba(self, X: Any, **params: Any) -> Array:
+        return self._call("predict_log_proba", X, params)
+
+    @offered_if(lambda self: hasattr(self.estimator_, "decision_function"))
+    def decision_function(self, X: Any, **params: Any) -> Array:
+        return self._call("decision_function", X, params)
+
+    @offered_if(lambda self: hasattr(self.estimator_, "score"))
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
+        if sample_weight is not None:
+            params["sample_weight"] = sample_weight
+        return float(self.estimator_.score(self._input.conform(X), y, **params))
+
+    def _call(self, method: str, X: Any, params: dict[str, Any]) -> Array:
+        X = self._input.conform(X)
+        if is_empty(X):
+            is_margin = params.get("output_margin") or params.get("raw_score")
+            return cast(Array, no_rows("decision_function" if is_margin else method, self.targets))
+        with self._blaming_rows():
+            return cast(Array, getattr(self.estimator_, method)(X, **params))
+
+    @contextmanager
+    def _blaming_rows(self) -> Iterator[None]:
+        try:
+            yield
+        except DebiasError:
+            raise
+        except ValueError as error:
+            name = type(self.estimator_).__name__
+            raise DataError(f"The {name} refuses the rows: {error}") from error
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        raise DebiasError(
+            f"A .debias file holds only trees, and this {type(self.estimator_).__name__} holds "
+            "other estimators too. Pickle the patched model, or wrap and save the tree model "
+            "inside it (for a Pipeline: "
+            "debias.wrap(pipeline[-1], pipeline[:-1].transform(X_train)))."
+        )
+
+    @property
+    def columns(self) -> Columns:
+        return self._input.columns
+
+    @cached_property
+    def targets(self) -> Targets:
+        if self._last:
+            return replace(self._last.targets, precision="float64")
+        return targets_of(self.estimator_, self._trees[0].targets)
+
+    @cached_property
+    def parts(self) -> tuple[Part, ...]:
+        # One frozen model can stand behind several calibrators.
+        distinct = {part.patch: part for part in _parts_of(self.estimator_)}
+        route = (self._input.conform,)
+        return tuple(part.behind(route) for part in distinct.values())
+
+    @cached_property
+    def final_trees(self) -> FinalTrees | None:
+        if not (self._last and (final := self._last.final_trees)):
+            return None
+        return replace(final, traced=trace_features(self._steps, self._last))
+
+    @property
+    def composite(self) -> Any:
+        return self.estimator_
+
+    @property
+    def source_model(self) -> Any:
+        return self._source
+
+    def map_parts(self, change: Callable[[Part], Part]) -> Self:
+        changed = [trees.map_parts(change) for trees in self._trees]
+        copies = dict(zip(map(id, self._trees), changed, strict=True))
+        return type(self)(copy.deepcopy(self.estimator_, copies), changed[-1].method, self._source)
+
+    def prepare(self, X: Any) -> Any:
+        with self._blaming_rows():
+            X = reduce(transform, self._steps, self._input.conform(X))
+        return self._last.prepare(X) if self._last else X
+
+    def evaluate(self, prepared: Any) -> Predictions:
+        if self._last:
+            return self._last.evaluate(prepared)
+        with self._blaming_rows():
+            return predictions_of(self._rest, self.targets, prepared)
+
+    def source_scores(self, X: Any) -> Any:
+        if self._source is None:
+            return None
+        X = self._input.conform(X)
+        if self.targets.score == "probability":
+            return self._source.predict_proba(X)
+        return predictions_of(self._source, self.targets, X).scores
+
+    def get_metadata_routing(self) -> Any:
+        return self.estimator_.get_metadata_routing()
+
+    def __sklearn_clone__(self) -> Self:
+        return type(self)(self.estimator_, self._method, self._source)
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self.estimator_)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.estimator_, self._method)
+
+    def __repr__(self) -> str:
+        return f"Patched({self.estimator_!r})"

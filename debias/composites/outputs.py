@@ -1,0 +1,68 @@
+"""What a composite predicts, and its predictions in the common shape."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import StackingClassifier
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.multioutput import MultiOutputRegressor
+
+from debias.composites.members import predictors_within
+from debias.inputs.labels import LabelTable
+from debias.nodes import Array
+from debias.patched import Predictions, Targets
+
+_OWN_CUTOFF = (FixedThresholdClassifier, TunedThresholdClassifierCV)
+
+
+def targets_of(model: Any, trees: Targets) -> Targets:
+    """Known before any row is, which Dask and Spark need. `trees` are the first inside."""
+    inner = list(predictors_within(model))
+    if (classes := getattr(model, "classes_", None)) is None:
+        several = [len(m.estimators_) for m in inner if isinstance(m, MultiOutputRegressor)]
+        return Targets("prediction", several[0] if several else trees.n_targets)
+
+    if isinstance(classes, list):
+        is_multilabel = any(
+            isinstance(m, StackingClassifier) and m.classes_ is classes for m in inner
+        )
+    elif is_multilabel := any(getattr(m, "multilabel_", False) for m in inner):
+        classes = [np.arange(2)] * len(classes)
+    else:
+        is_multilabel = trees.is_multilabel
+        classes = trees.classes if is_multilabel else [classes]
+    if not hasattr(model, "predict_proba"):
+        return Targets("vote", len(classes), tuple(classes), largest_wins=False)
+    has_cutoff = any(isinstance(m, _OWN_CUTOFF) for m in inner)
+    return Targets("probability", len(classes), tuple(classes), is_multilabel, not has_cutoff)
+
+
+def predictions_of(model: Any, targets: Targets, X: Any) -> Predictions:
+    predicted = model.predict(X)
+    predicted = predicted.toarray() if hasattr(predicted, "toarray") else np.asarray(predicted)
+    columns = predicted.reshape(-1, targets.n_targets)
+    if not targets.classes:
+        return Predictions(columns, np.empty((len(columns), 0), np.intp))
+    labels = [
+        LabelTable(classes.tolist(), refuses_unknown=True).encode(column, "prediction")
+        for column, classes in zip(columns.T, targets.classes, strict=True)
+    ]
+    positions = np.column_stack(labels).astype(np.intp)
+    if targets.score == "vote":
+        scores = [np.eye(len(c))[at] for c, at in zip(targets.classes, positions.T, strict=True)]
+    else:
+        scores = model.predict_proba(X)
+    return Predictions(np.hstack(scores) if isinstance(scores, list) else scores, positions)
+
+
+def no_rows(method: str, targets: Targets) -> Array | list[Array]:
+    """What a method would give for an empty table, which scikit-learn's own steps refuse."""
+    if method == "predict":
+        dtype = targets.classes[0].dtype if targets.classes else np.float64
+        return np.empty((0, targets.n_targets) if targets.n_targets > 1 else 0, dtype)
+    if method == "decision_function":
+        n_columns = len(targets.narrow_names)
+        return np.empty((0, n_columns) if n_columns > 1 else 0)
+    if targets.n_targets > 1 and not targets.is_multilabel:
+        return [np.empty((0, len(classes))) for classes in targets.classes]
+    return np.empty((0, len(targets.score_names)))

@@ -1,0 +1,53 @@
+"""The features of the trees, in the user's own names and units."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from debias.engine.predictor import Predictor
+from debias.nodes import Array
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    # Increasing functions that undo the steps, the last step first.
+    inverses: tuple[Callable[[Array], Array], ...] = ()
+
+    def restore(self, values: Array) -> Array:
+        for inverse in self.inverses:
+            values = inverse(values)
+        return values
+
+    def bounds(self, values: Array, precision: str) -> tuple[Array, Array]:
+        """The range of user's values that the trees, with their rounding, would read as these."""
+        error = np.finfo(precision).eps * (1 if precision == "float32" else 8)
+        slack = error * np.maximum(abs(values), 1 if self.inverses else 0)
+        return self.restore(values - slack), self.restore(values + slack)
+
+    def show(self, value: float, precision: str, slack: float = 0.0) -> float:
+        """The number as the user would write it: 35, and not 34.9999996."""
+        if not np.isfinite(value) or (value % 0.5 == 0 and not self.inverses):
+            return float(value)
+        (low, _), (_, high) = self.bounds(np.array([value - slack, value + slack]), precision)
+        exact = float(self.restore(np.array([value], np.float64))[0])
+        candidates = (0.0, *(float(f"{exact:.{digits}e}") for digits in range(17)))
+        return next((number for number in candidates if low <= number <= high), exact)
+
+
+@dataclass(frozen=True)
+class FinalTrees:
+    """Trees whose leaves alone make the prediction: a bare model, or the end of a Pipeline."""
+
+    predictor: Predictor
+    traced: Sequence[Feature] = ()  # through the steps before them
+
+    def feature(self, index: int) -> Feature:
+        if self.traced:
+            return self.traced[index]
+        names = self.predictor.reader.inputs.names
+        return Feature(names[index] if names else f"column {index}")
+
+    def show(self, index: int, value: float, slack: float = 0.0) -> float:
+        return self.feature(index).show(value, self.predictor.reader.inputs.precision, slack)

@@ -1,0 +1,217 @@
+"""Gaps: the zones that the training rows show."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from debias.errors import DataError, DebiasError
+from debias.inputs import Reader
+from debias.kernel import Kernel
+from debias.kernel.extremes import climb, climb_table
+from debias.nodes import Array, Ensemble, Trees
+from debias.zones import Method, ZoneKind, Zones, routings
+
+_FLOAT32_ROUNDING = 2.0**-24
+# Bits of a row's group in one tree: it meets a tie; it is outside the bootstrap sample.
+_TIED_BIT, _UNSAMPLED_BIT = 0, 1
+
+
+class GapSummary(NamedTuple):
+    """All that a finder keeps of the rows that it has read."""
+
+    extremes: Array
+    counts: Array
+    n_rows: int
+
+    def merged(self, other: "GapSummary") -> "GapSummary":
+        extremes = np.fmax(self.extremes, other.extremes)
+        return GapSummary(extremes, self.counts + other.counts, self.n_rows + other.n_rows)
+
+
+class GapFinder:
+    """Reads training rows in batches, and keeps for each node only an extreme value and a count.
+
+    Rows are kept apart in groups, because which ones a tree was fitted on shows only at the end.
+    Finders that read different parts of the rows can be merged.
+    """
+
+    def __init__(
+        self, ensemble: Ensemble, ties: Zones, tree_rows: Callable[[], list[Array]] | None
+    ) -> None:
+        """`tree_rows` gives each tree's bootstrap sample."""
+        if ensemble.training.gaps_refusal:
+            raise DebiasError(
+                f"X_train cannot be used: {ensemble.training.gaps_refusal}. "
+                "Wrap the model without it, or train with the 'basic' method."
+            )
+        trees = ensemble.trees
+        self.ensemble, self.ties, self.n_rows = ensemble, ties, 0
+        self._reader = Reader(ensemble)
+        columns = self._reader.column_of(trees.feature)
+
+        def kernel(method: Method) -> Kernel:
+            (routing,) = routings(trees, ties, method)
+            return Kernel(trees, columns, routing, rows_are_float32=self._reader.is_float32)
+
+        self._native = kernel("native")
+        has_ties = ensemble.training.node_midpoints and ties.kind.any()
+        self._tied = kernel("branches") if has_ties else None
+        self._samples = _as_bits(tree_rows()) if tree_rows else None
+        self._table = climb_table(trees, columns)
+
+        n_groups = 4 if self._samples is not None else 2 if self._tied else 1
+        # At a left child, the largest value that its parent sent there. At a right child, the
+        # smallest, negated. NaN until a present value comes.
+        self.extremes = np.full((n_groups, trees.n_nodes), np.nan)
+        self.counts = np.zeros((n_groups, trees.n_nodes), np.int64)
+
+    def update(self, X: Any) -> None:
+        """Read the next batch."""
+        for block in self._reader.blocks(X, self._native.visit_rows):
+            self._update(block)
+
+    def _update(self, rows: Array) -> None:
+        leaves = self._native.ends(rows)
+        groups = np.zeros(leaves.shape, np.uint8)
+        if self._tied:
+            groups |= (self._tied.ends(rows) != leaves).view(np.uint8) << _TIED_BIT
+        if self._samples is not None:
+            is_unsampled = ~_bits_at(self._samples, self.n_rows, len(rows))
+            groups |= is_unsampled.view(np.uint8) << _UNSAMPLED_BIT
+        climb(
+            self._table,
+            self.ensemble.trees.tree_start,
+            rows,
+            leaves,
+            groups,
+            self.extremes,
+            self.counts,
+        )
+        self.n_rows += len(rows)
+
+    @property
+    def summary(self) -> GapSummary:
+        return GapSummary(self.extremes, self.counts, self.n_rows)
+
+    def merge(self, other: GapSummary) -> None:
+        """Add what another finder for the same model has read."""
+        self.extremes, self.counts, self.n_rows = self.summary.merged(other)
+
+    def finish(self, *, check: bool) -> Zones:
+        if not self.n_rows:
+            raise DataError(
+                "X_train holds no rows. Pass the rows that the model was fitted on; "
+                "an iterator of batches can be read only once."
+            )
+        if check:
+            self._check()
+        trees = self.ensemble.trees
+        extremes, has_rows = np.full(trees.n_nodes, np.nan), np.zeros(trees.n_nodes, np.bool_)
+        for group, by_tree in enumerate(self._fitted_groups()):
+            if by_tree.any():
+                is_used = by_tree.all() or by_tree[trees.tree_of]
+                np.fmax(extremes, self.extremes[group], out=extremes, where=is_used)
+                has_rows |= (self.counts[group] > 0) & is_used
+        return _zones(trees, self.ties, extremes, _reached(trees, has_rows))
+
+    def _fitted_groups(self) -> Array:
+        """For each group and tree, whether the tree may have been fitted on those rows."""
+        trees = self.ensemble.trees
+        group = np.arange(len(self.counts))
+
+        def reproduces_counts(chosen: Array) -> Array:
+            differs = trees.is_leaf & (sum(self.counts[g] for g in group[chosen]) != trees.count)
+            return ~np.logical_or.reduceat(differs, trees.tree_start[:-1])
+
+        sampled = group & (1 << _UNSAMPLED_BIT) == 0
+        # A small tree can match by chance, so the samples count only if all trees match.
+        if self._samples is not None and reproduces_counts(sampled).all():
+            return np.repeat(sampled[:, None], trees.n_trees, axis=1)
+        # A tree that saw an unknown subset did not see a row that lies on one of its midpoints.
+        used: Array = (group & (1 << _TIED_BIT) == 0)[:, None] | reproduces_counts(group >= 0)
+        return used
+
+    def _check(self) -> None:
+        trees, training = self.ensemble.trees, self.ensemble.training
+        found = self.counts.sum(axis=0)
+        needed = trees.count if training.counts_are_rows else trees.count > 0
+        short = np.flatnonzero(trees.is_leaf & (found < needed))
+        if not len(short):
+            return
+        leaf = short[0]
+        stored = f"{trees.count[leaf]:,.0f}" if training.counts_are_rows else "some"
+        weights = "with" if training.counts_zero_weights else "without"
+        raise DataError(
+            f"X_train is not what the model was fitted on: {len(short):,} of "
+            f"{trees.is_leaf.sum():,} leaves get too few of its {self.n_rows:,} rows. One in tree "
+            f"{trees.tree_of[leaf]} gets {found[leaf]:,} and was fitted on {stored}. Pass all the "
+            f"fitted rows ({weights} those of zero weight), with the same columns and at full "
+            "precision. check_train=False (--no-check-train) skips this check, but gaps from "
+            "other rows can make the model worse."
+        )
+
+
+def _as_bits(samples: list[Array]) -> Array:
+    size = max(int(sample.max()) for sample in samples) + 1
+    return np.array([np.packbits(np.bincount(sample, minlength=size) > 0) for sample in samples])
+
+
+def _bits_at(bits: Array, start: int, length: int) -> Array:
+    """Bits beyond the end are false."""
+    window = np.zeros((len(bits), length // 8 + 2), np.uint8)
+    stored = bits[:, start // 8 :][:, : window.shape[1]]
+    window[:, : stored.shape[1]] = stored
+    return np.unpackbits(window, axis=1)[:, start % 8 :][:, :length].view(np.bool_)
+
+
+def _reached(trees: Trees, leaf_has_rows: Array) -> Array:
+    is_reached, empty = (
+        leaf_has_rows | ~trees.is_leaf,
+        np.flatnonzero(trees.is_leaf & ~leaf_has_rows),
+    )
+    while len(empty):
+        parents = trees.parent[empty]
+        parents = np.unique(parents[parents >= 0])
+        empty = parents[~is_reached[trees.left[parents]] & ~is_reached[trees.left[parents] + 1]]
+        is_reached[empty] = False
+    return is_reached
+
+
+def _zones(trees: Trees, ties: Zones, extremes: Array, is_reached: Array) -> Zones:
+    splits = np.flatnonzero(trees.is_numeric)
+    # Only rows that failed the check can miss a side. Such a split keeps its tie.
+    if not is_reached.all():
+        splits = splits[is_reached[trees.left[splits]] & is_reached[trees.left[splits] + 1]]
+    left = trees.left[splits].astype(np.intp)
+    low, high = extremes[left], -extremes[left + 1]
+
+    with np.errstate(all="ignore"):
+        # A value within float32 rounding of an end counts as that end.
+        width, low_size, high_size = high - low, abs(low), abs(high)
+        below = low + _FLOAT32_ROUNDING * np.maximum(low_size, np.minimum(width, high_size))
+        above = high - _FLOAT32_ROUNDING * np.maximum(high_size, np.minimum(width, low_size))
+        is_gap = np.isfinite(width) & (below < above) & (above < high)
+    kind = np.full(len(splits), ZoneKind.GAP, np.uint8)
+
+    rest = np.flatnonzero(~is_gap)
+    only_missing_right = np.isnan(high[rest])
+    is_one_sided = np.isnan(low[rest]) != only_missing_right
+    kind[rest] = np.where(is_one_sided, ZoneKind.ONE_SIDED, ZoneKind.NONE)
+    below[rest] = above[rest] = np.where(
+        is_one_sided, np.where(only_missing_right, np.inf, np.nan), trees.native_cut[splits[rest]]
+    )
+    low[rest] = high[rest] = np.nan
+
+    def over(of_ties: Array, found: Array) -> Array:
+        merged = of_ties.copy()
+        merged[splits] = found
+        return merged
+
+    return Zones(
+        kind=over(ties.kind, kind),
+        left_up_to=over(ties.left_up_to, below),
+        right_above=over(ties.right_above, above),
+        low=over(ties.low, low),
+        high=over(ties.high, high),
+    )

@@ -1,0 +1,87 @@
+"""From summed leaves to margins, scores, probabilities and labels, by the source's own rules."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from debias.nodes import Array, Link, Outputs
+
+
+def _sigmoid(margins: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return np.asarray(1 / (1 + np.exp(-margins)))
+
+
+def _softmax(margins: Array) -> Array:
+    exponentials = np.exp(margins - margins.max(axis=1, keepdims=True))
+    return np.asarray(exponentials / exponentials.sum(axis=1, keepdims=True))
+
+
+_LINKS: dict[Link, Callable[[Array], Array]] = {
+    "identity": lambda margins: margins,
+    "sigmoid": _sigmoid,
+    "softmax": _softmax,
+    "exp": np.exp,
+    "softplus": lambda margins: np.logaddexp(0, margins),
+    "signed_square": lambda margins: margins * abs(margins),
+    "step": lambda margins: (margins > 0).astype(np.float64),
+    "sorted": lambda margins: np.sort(margins, axis=1),
+}
+
+
+def flatten(columns: Array) -> Array:
+    """Libraries give one output as a vector."""
+    return columns[:, 0] if columns.shape[1] == 1 else columns
+
+
+def margins(outputs: Outputs, sums: Array) -> Array:
+    divided = sums if outputs.margin_is_undivided else sums / outputs.divisor
+    return divided.astype(outputs.precision, copy=False)
+
+
+def scores(outputs: Outputs, sums: Array) -> Array:
+    """One column an output, after the link."""
+    if outputs.divisor != 1:
+        sums = sums / outputs.divisor
+    if outputs.link_scale != 1:
+        sums = sums * outputs.link_scale
+    return _LINKS[outputs.link](sums).astype(outputs.precision, copy=False)
+
+
+def probabilities(outputs: Outputs, sums: Array) -> list[Array]:
+    """For each target, one column a class. A multi-label model has one column a label."""
+    linked = scores(outputs, sums)
+    if outputs.n_outputs == 1 and len(outputs.classes[0]) == 2:
+        return [np.hstack([1 - linked, linked])]
+    return np.split(linked, np.cumsum([len(labels) for labels in outputs.classes])[:-1], axis=1)
+
+
+def winners(outputs: Outputs, sums: Array) -> Array:
+    """One column a target: the position of the predicted class among its classes."""
+    if outputs.decision == "each_score":
+        return (scores(outputs, sums) > 0.5).astype(np.intp)
+    if outputs.decision == "largest_score":
+        return np.column_stack([columns.argmax(axis=1) for columns in probabilities(outputs, sums)])
+    if outputs.n_outputs > 1:
+        return np.asarray(sums.argmax(axis=1, keepdims=True))
+    return (sums >= 0 if outputs.decision == "margin_not_negative" else sums > 0).astype(np.intp)
+
+
+def labels(outputs: Outputs, sums: Array) -> Array:
+    """One column a target."""
+    positions = winners(outputs, sums)
+    if outputs.decision == "each_score":
+        return positions.astype(np.float64)
+    return np.column_stack([c[at] for c, at in zip(outputs.classes, positions.T, strict=True)])
+
+
+def start_margins(outputs: Outputs, predictions: Array) -> Array:
+    """The inverse link, for the output of the model that boosting began from."""
+    predictions = np.asarray(predictions, np.float64).reshape(len(predictions), -1)
+    if outputs.link == "identity":
+        return predictions
+    epsilon = np.finfo(np.float64).eps
+    clipped = np.clip(predictions, epsilon, 1 - epsilon)
+    if outputs.link == "sigmoid":
+        return np.log(clipped[:, 1:] / (1 - clipped[:, 1:])) / outputs.link_scale
+    return np.asarray(np.log(clipped) - np.log(clipped).mean(axis=1, keepdims=True))

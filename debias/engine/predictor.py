@@ -1,0 +1,176 @@
+"""Runs a patch on rows: reads them in blocks, shares those among threads, and combines leaves."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from debias.engine import links
+from debias.errors import DataError, DebiasError
+from debias.inputs import Reader, Rows
+from debias.kernel import Kernel
+from debias.kernel.linear import LinearTerms, linear_values
+from debias.nodes import Array
+from debias.zones import Method, Patch, Zones, routings
+
+_BLOCK_ROWS = 16_384
+_MIN_ROWS_A_THREAD = 256
+
+
+def count_threads(n_jobs: int | None) -> int:
+    """As in scikit-learn: None is one thread, -1 is every core, and -2 is all but one."""
+    if n_jobs is None:
+        return 1
+    if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
+        raise DebiasError(f"n_jobs is {n_jobs!r}. Pass a number of threads, or -1 for every core.")
+    if n_jobs > 0:
+        return int(n_jobs)
+    from joblib import cpu_count  # it knows a container's quota, and is slow to import
+
+    return max(1, int(cpu_count()) + 1 + int(n_jobs))
+
+
+class Predictor:
+    """Holds no state that a prediction changes, so threads can share one."""
+
+    def __init__(self, patch: Patch, start_model: Any = None) -> None:
+        self.patch, self.start_model = patch, start_model
+        self.trees, self.outputs = patch.ensemble.trees, patch.ensemble.outputs
+        self.reader = Reader(patch.ensemble, all_columns=start_model is not None)
+        self._base = np.array([self.outputs.base], np.float64)
+        self._is_plain_sum = self.outputs.combine == "sum" and not len(self.trees.linear_node)
+
+    def with_method(self, method: Method) -> "Predictor":
+        return Predictor(replace(self.patch, method=method), self.start_model)
+
+    @cached_property
+    def native(self) -> "Predictor":
+        """Kept, because laying out a large forest takes a second."""
+        return self.with_method("native")
+
+    @cached_property
+    def kernels(self) -> tuple[Kernel, ...]:
+        """One for each pass of the method."""
+        return self._lay_out(None)
+
+    @cached_property
+    def reporting_kernels(self) -> tuple[Kernel, ...]:
+        """The same passes, whose visits report every zone that a row meets."""
+        return self._lay_out(self.patch.zones)
+
+    def _lay_out(self, watched: Zones | None) -> tuple[Kernel, ...]:
+        columns, is_float32 = self.reader.column_of(self.trees.feature), self.reader.is_float32
+        return tuple(
+            Kernel(self.trees, columns, routing, watched, rows_are_float32=is_float32)
+            for routing in routings(self.trees, self.patch.zones, self.patch.method)
+        )
+
+    def sums(self, X: Any, n_jobs: int | None = None, base_margin: Any = None) -> Array:
+        """The base score plus the leaves, before the divisor and the link; (rows, outputs)."""
+        if base_margin is None and (block := self.reader.single_row(X)) is not None:
+            sums = self._base.copy()
+            self.add_block(block, sums)
+            return sums
+        rows = self.reader.read(X)
+        sums = np.empty((rows.n_rows, self.outputs.n_outputs))
+        base_margin = rows.base_margin if base_margin is None else base_margin
+        sums[:] = self._base if base_margin is None else _check_margin(base_margin, sums.shape)
+
+        n_threads = min(count_threads(n_jobs), rows.n_rows // _MIN_ROWS_A_THREAD)
+        if n_threads <= 1:
+            for span in self._spans(rows, 1):
+                self.add_block(rows.block(span), sums[span])
+            return sums
+        spans = self._spans(rows, n_threads)
+        with ThreadPoolExecutor(n_threads) as pool:
+            list(pool.map(lambda span: self.add_block(rows.block(span), sums[span]), spans))
+        return sums
+
+    def _spans(self, rows: Rows, n_threads: int) -> list[slice]:
+        """Equal blocks, in a number that the threads can share evenly."""
+        first = self.kernels[0]  # built here, so that the threads do not each build it
+        largest = _BLOCK_ROWS if self._is_plain_sum else first.visit_rows
+        n_blocks = -(-rows.n_rows // (largest * n_threads)) * n_threads
+        return rows.spans(-(-rows.n_rows // max(n_blocks, 1)))
+
+    def add_block(self, block: Array, sums: Array) -> None:
+        """Add the trees to `sums`, which holds each row's base score."""
+        if self.start_model is not None:
+            sums[:] = self.start_margins(block)
+        if not self._is_plain_sum:
+            passes = [kernel.visits(block).at_leaves(self.trees.is_leaf) for kernel in self.kernels]
+            self.add_visits(block, passes, sums)
+        elif len(self.kernels) == 1:
+            self.kernels[0].add_scores(block, sums)
+        else:
+            other = sums.copy()
+            self.kernels[0].add_scores(block, sums)
+            self.kernels[1].add_scores(block, other)
+            sums[:] = (sums + other) / 2
+
+    def start_margins(self, block: Array) -> Array:
+        model, rows = self.start_model, block.astype(np.float32)
+        predictions = model.predict_proba(rows) if self.outputs.classes else model.predict(rows)
+        return links.start_margins(self.outputs, predictions)
+
+    def add_visits(
+        self, block: Array, passes: list[tuple[Array, Array, Array]], sums: Array
+    ) -> None:
+        """For models that are no plain sum. A pass is (row, leaf, weight) for each leaf reached."""
+        trees = self.trees
+        if self.outputs.combine == "weighted_median":
+            row, leaf, weight = (np.concatenate(part) for part in zip(*passes, strict=True))
+            weight = weight * trees.tree_weight[trees.tree_of[leaf]]
+            sums[:, 0] += _weighted_medians(row, trees.value[leaf, 0], weight, len(block))
+            return
+        totals = [
+            np.bincount(
+                row * sums.shape[1] + trees.tree_output[trees.tree_of[leaf]],
+                weight * self.leaf_values(block, row, leaf)[:, 0],
+                minlength=sums.size,
+            )
+            for row, leaf, weight in passes
+        ]
+        sums += np.mean(totals, axis=0).reshape(sums.shape)
+
+    def leaf_values(self, block: Array, row: Array, leaf: Array) -> Array:
+        """What each leaf gives its row; (visits, leaf width)."""
+        if not len(self.trees.linear_node):
+            values: Array = self.trees.value[leaf]
+            return values
+        return linear_values(self._terms, block, row.astype(np.intp), leaf.astype(np.intp))[:, None]
+
+    @cached_property
+    def _terms(self) -> LinearTerms:
+        trees = self.trees
+        return LinearTerms(
+            np.searchsorted(trees.linear_node, np.arange(trees.n_nodes + 1)),
+            np.where(trees.linear_feature < 0, -1, self.reader.column_of(trees.linear_feature)),
+            trees.linear_coefficient,
+            trees.value[:, 0].copy(),
+        )
+
+
+def _check_margin(base_margin: Any, shape: tuple[int, ...]) -> Array:
+    margin = np.asarray(base_margin, np.float32)
+    if margin.shape not in (shape, (shape[0] * shape[1],)):
+        raise DataError(
+            f"base_margin has shape {margin.shape}. "
+            f"Pass one value for each row and output: {shape}."
+        )
+    return margin.reshape(shape)
+
+
+def _weighted_medians(row: Array, value: Array, weight: Array, n_rows: int) -> Array:
+    """For each row, the smallest value at which the weights reach half of their total."""
+    order = np.lexsort((value, row))
+    first = np.searchsorted(row[order], np.arange(n_rows))
+    place = np.arange(len(row)) - first[row[order]]
+    # One line for each row, so that no row's rounding depends on another's.
+    weights = np.zeros((n_rows, place.max() + 1))
+    weights[row[order], place] = weight[order]
+    reached = weights.cumsum(axis=1)
+    medians: Array = value[order][first + (reached >= reached[:, -1:] / 2).argmax(axis=1)]
+    return medians

@@ -1,0 +1,51 @@
+"""Tables of any kind, and iterables of them."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from debias.errors import DataError
+from debias.inputs.frames import as_frame
+from debias.nodes import Array
+
+
+def batches_of(X: Any) -> Iterator[Any]:
+    """X itself if it is one table, or else its items. Those without rows are left out."""
+    if isinstance(X, list | tuple):
+        is_one_table = not X or not _is_table(X[0], depth=2)
+    else:
+        is_one_table = _is_table(X) or isinstance(X, str) or not isinstance(X, Iterable)
+    return (batch for batch in ([X] if is_one_table else X) if not is_empty(batch))
+
+
+def _is_table(X: Any, depth: int | None = None) -> bool:
+    if isinstance(X, list | tuple):
+        return bool(X) and isinstance(X[0], list | tuple | np.ndarray)
+    if hasattr(X, "shape"):
+        return depth in (None, len(X.shape))
+    return hasattr(X, "num_row") or as_frame(X) is not None
+
+
+def is_empty(X: Any) -> bool:
+    return not X if isinstance(X, list | tuple) else getattr(X, "shape", ())[:1] == (0,)
+
+
+def is_sparse(X: Any) -> bool:
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(X))
+
+
+def to_array(X: Any) -> Array:
+    try:
+        array = np.asarray(X)
+    except ValueError:
+        raise DataError("The rows differ in length. Give each the same columns.") from None
+    # NumPy would turn the numbers beside a string into strings.
+    return np.asarray(X, object) if array.dtype.kind == "U" else array
+
+
+def take(X: Any, rows: slice | Array) -> Any:
+    """Some rows of a table, in the table's own kind."""
+    frame = as_frame(X)
+    return X[rows] if frame is None else frame[rows, :].to_native()

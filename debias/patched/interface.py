@@ -1,0 +1,212 @@
+"""What a patched model offers its users, and what it offers the rest of debias."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+
+from debias.engine.explanation import Explanation, as_one_row, explain
+from debias.engine.features import FinalTrees
+from debias.errors import DebiasError, UnsupportedModelError
+from debias.inputs import Columns, batches_of
+from debias.nodes import Array, Source
+from debias.patched.targets import Predictions, Targets
+from debias.zones import Method, Patch
+
+
+class PatchedModel(ABC):
+    """What `debias.wrap` and `debias.load` return.
+
+    It has `predict`, and the other methods and attributes below where its source has them.
+    Nothing else is forwarded, as that would skip the patch. It pickles, and threads can share it.
+
+    Attributes
+    ----------
+    method : str
+        What happens inside a zone.
+    classes_, n_features_in_, feature_names_in_
+        As in the source.
+    predict_proba, predict_log_proba, decision_function, score
+        The source's methods, with the patch. Several targets give a list of arrays, as there.
+
+    Examples
+    --------
+    >>> debias.wrap(tree)
+    Patched(scikit-learn DecisionTreeRegressor, 1 tree, zones=ties, method='branches')
+    """
+
+    @property
+    @abstractmethod
+    def method(self) -> Method: ...
+
+    @abstractmethod
+    def predict(self, X: Any, **params: Any) -> Array:
+        """What the source's `predict` means, with no arbitrary side.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+            A frame's columns are matched by name.
+        **params
+            XGBoost's `output_margin` and `base_margin`, or LightGBM's `raw_score`.
+
+        Returns
+        -------
+        ndarray
+            One prediction for each row, in the source's shape.
+
+        Examples
+        --------
+        >>> debias.wrap(tree).predict([[69], [70], [71]])
+        array([0. , 0.5, 1. ])
+        """
+
+    @abstractmethod
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .debias file, which `debias.load` opens without pickle or the source library.
+
+        Parameters
+        ----------
+        path : str or path
+            Any file but the source model's own.
+
+        Examples
+        --------
+        >>> debias.wrap(tree).save("model.debias")
+        """
+
+    @abstractmethod
+    def explain(self, row: Any) -> Explanation:
+        """The zones that one row meets: each tree and split, its leaves, and their weights.
+
+        Parameters
+        ----------
+        row : list, array, Series, dict or table of one row
+
+        Returns
+        -------
+        Explanation
+            Print it, or read its `original`, `patched` and `forks`.
+
+        Examples
+        --------
+        >>> [leaf.weight for leaf in debias.wrap(tree).explain([70]).forks[0].leaves]
+        [0.5, 0.5]
+        """
+
+    if TYPE_CHECKING:  # whether they exist depends on the source
+
+        @property
+        def classes_(self) -> Array: ...
+        @property
+        def n_features_in_(self) -> int: ...
+        @property
+        def feature_names_in_(self) -> Array: ...
+        def predict_proba(self, X: Any, **params: Any) -> Array: ...
+        def predict_log_proba(self, X: Any) -> Array: ...
+        def decision_function(self, X: Any) -> Array: ...
+        def score(self, X: Any, y: Any, sample_weight: Any = None) -> float: ...
+
+
+# From a table to the next one on the way to some trees, or to batches of it.
+Step: TypeAlias = Callable[[Any], Any]
+
+
+class Part(NamedTuple):
+    """One tree model, and how the training rows of the whole reach it."""
+
+    patch: Patch
+    source: Source
+    n_jobs: int | None
+    route: tuple[Step, ...] | None = ()  # None if its training rows cannot be had again
+
+    def behind(self, steps: tuple[Step, ...] | None) -> "Part":
+        if steps is None or self.route is None:
+            return self._replace(route=None)
+        return self._replace(route=steps + self.route)
+
+
+def deliver(parts: Sequence[Part], X: Any, depth: int = 0) -> Iterator[tuple[Part, Any]]:
+    """Each part with its rows. A step that several routes share runs once."""
+    for steps, sharing in groupby(parts, lambda part: (part.route or ())[depth : depth + 1]):
+        group = list(sharing)
+        if not steps:
+            yield from ((part, X) for part in group)
+        for batch in batches_of(steps[0](X)) if steps else ():
+            yield from deliver(group, batch, depth + 1)
+
+
+class Patched(PatchedModel):
+    """The internal interface. Whoever uses it need not know a bare model from a composite."""
+
+    @property
+    @abstractmethod
+    def columns(self) -> Columns:
+        """What it reads."""
+
+    @property
+    @abstractmethod
+    def targets(self) -> Targets:
+        """What it predicts."""
+
+    @property
+    @abstractmethod
+    def parts(self) -> tuple[Part, ...]:
+        """The tree models inside, in an order that every copy shares."""
+
+    @property
+    @abstractmethod
+    def final_trees(self) -> FinalTrees | None:
+        """None unless the predictions are those of one tree model, read off its own leaves."""
+
+    @property
+    @abstractmethod
+    def composite(self) -> Any:
+        """The estimator around the trees; None for a bare model."""
+
+    @property
+    @abstractmethod
+    def source_model(self) -> Any:
+        """What was wrapped, if it is at hand and should predict as method="native" does."""
+
+    @abstractmethod
+    def map_parts(self, change: Callable[[Part], Part]) -> Self:
+        """A copy in which each tree model is changed."""
+
+    @abstractmethod
+    def prepare(self, X: Any) -> Any:
+        """Match and transform rows once, for any method. `final_trees` get them as `Rows`."""
+
+    @abstractmethod
+    def evaluate(self, prepared: Any) -> Predictions:
+        """Labels and scores together."""
+
+    @abstractmethod
+    def source_scores(self, X: Any) -> Any:
+        """The source library's own scores; None if its model is not at hand."""
+
+    @property
+    def method(self) -> Method:
+        return self.parts[-1].patch.method
+
+    def with_method(self, method: Method) -> Self:
+        return self.map_parts(lambda part: part._replace(patch=replace(part.patch, method=method)))
+
+    def explain(self, row: Any) -> Explanation:
+        if self.final_trees is None:
+            raise UnsupportedModelError(
+                "explain is not run for this model, which combines its trees with another model. "
+                "It covers a tree model, or a Pipeline that ends in one. Wrap that part by itself."
+            )
+        return explain(self.final_trees, self.prepare(as_one_row(row)))
+
+
+def require_patched(model: Any, call: str = "debias.wrap(model)") -> Patched:
+    if isinstance(model, Patched):
+        return model
+    remedy = "its patched_ attribute" if hasattr(model, "patched_") else call
+    raise DebiasError(
+        f"The model is a {type(model).__name__}, and a patched one is needed. Pass {remedy}."
+    )

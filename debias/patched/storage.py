@@ -1,0 +1,170 @@
+"""A patch as a header and plain arrays, and the .debias file that holds them.
+
+docs/format.md describes both. Whatever a release wrote must open in every later one, so a change
+to any stored field needs a new version, a migration in `from_payload`, and a new fixture.
+"""
+
+import json
+import math
+import types
+import typing
+import zipfile
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from debias.adapters.reading import parsing
+from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError
+from debias.files import whole_file
+from debias.nodes import Array, Ensemble, Inputs, Origin, Outputs, Training, Trees
+from debias.nodes.trees import require
+from debias.zones import Patch, Zones
+
+FORMAT_VERSION = 1
+_HEADER = "debias.json"
+_FACTS = {"inputs": Inputs, "outputs": Outputs, "training": Training, "origin": Origin}
+_ARRAYS = {"trees": Trees, "zones": Zones}
+_MAX_LABEL_BYTES = 2**28
+
+
+def to_payload(patch: Patch) -> tuple[dict[str, Any], dict[str, Array]]:
+    header: dict[str, Any] = {
+        "version": FORMAT_VERSION,
+        "method": patch.method,
+        "thresholds": patch.thresholds,
+        "n_training_rows": patch.n_training_rows,
+        **{name: _by_field(getattr(patch.ensemble, name)) for name in _FACTS},
+    }
+    header["outputs"]["classes"] = [
+        {"dtype": labels.dtype.str, "labels": labels.tolist()}
+        for labels in patch.ensemble.outputs.classes
+    ]
+    parts = {"trees": patch.ensemble.trees, "zones": patch.zones}
+    return header, {
+        f"{part}/{name}": array
+        for part, arrays in parts.items()
+        for name, array in _by_field(arrays).items()
+    }
+
+
+def from_payload(header: dict[str, Any], arrays: dict[str, Array]) -> Patch:
+    with parsing("patched model"):
+        _check_version(header)
+        classes = tuple(_read_classes(**stored) for stored in header["outputs"]["classes"])
+        facts = {name: _read_facts(cls, header[name], classes) for name, cls in _FACTS.items()}
+        trees, zones = (
+            cls(**{declared.name: arrays[f"{part}/{declared.name}"] for declared in fields(cls)})
+            for part, cls in _ARRAYS.items()
+        )
+        return Patch(
+            Ensemble(trees, **facts),
+            zones,
+            header["method"],
+            header["thresholds"],
+            int(header["n_training_rows"]),
+        )
+
+
+def _check_version(header: dict[str, Any]) -> None:
+    if header["version"] != FORMAT_VERSION:
+        raise UnsupportedModelError(
+            f"The patched model has format version {header['version']!r}, and this debias reads "
+            f"version {FORMAT_VERSION}. Upgrade debias."
+        )
+
+
+def _by_field(record: Any) -> dict[str, Any]:
+    return {declared.name: getattr(record, declared.name) for declared in fields(record)}
+
+
+def _read_classes(dtype: str, labels: list[Any]) -> Array:
+    size = np.dtype(dtype).itemsize * len(labels)
+    require(
+        np.dtype(dtype).kind in "biufUSOMm" and size <= _MAX_LABEL_BYTES,
+        "its classes are unreadable",
+    )
+    classes = np.array(labels, dtype)
+    require(classes.ndim == 1, "its classes are nested")
+    return classes
+
+
+def _read_facts(cls: type, stored: dict[str, Any], classes: tuple[Array, ...]) -> Any:
+    values = {}
+    for name, annotation in typing.get_type_hints(cls).items():
+        values[name] = classes if name == "classes" else _as_tuples(stored[name])
+        require(name == "classes" or _is_a(values[name], annotation), f"its '{name}' is unreadable")
+    return cls(**values)
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def _is_a(value: Any, annotation: Any) -> bool:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return any(_is_a(value, option) for option in arguments)
+    if origin is typing.Literal:
+        return value in arguments
+    if origin is tuple:
+        return isinstance(value, tuple) and all(_is_a(item, arguments[0]) for item in value)
+    return annotation is Any or isinstance(value, origin or annotation)
+
+
+def is_debias_file(path: Path) -> bool:
+    """The header is the archive's first member, so its name stands at a fixed place."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(30 + len(_HEADER))
+    except OSError:
+        return False
+    return start.startswith(b"PK\x03\x04") and start[30:] == _HEADER.encode()
+
+
+def save(patch: Patch, path: Path) -> None:
+    header, arrays = to_payload(patch)
+    header["shapes"] = {name: array.shape for name, array in arrays.items()}
+    try:
+        text = json.dumps(header, indent=1)
+    except TypeError as error:
+        raise DebiasError(
+            f"A .debias file holds labels that are text, numbers or booleans ({error}). "
+            "Pickle the patched model instead."
+        ) from error
+    # ZipInfo's fixed date makes the same patch give the same bytes.
+    with whole_file(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), text)
+        for name, array in arrays.items():
+            little_endian = array.astype(array.dtype.newbyteorder("<"), copy=False)
+            archive.writestr(zipfile.ZipInfo(name), little_endian.tobytes())
+
+
+def read(path: Path) -> Patch:
+    try:
+        with parsing(f"file {path}"), zipfile.ZipFile(path) as archive:
+            # Nothing is compressed, so a file cannot claim more memory than its own size.
+            entries = archive.infolist()
+            require(
+                all(entry.compress_type == zipfile.ZIP_STORED for entry in entries)
+                and sum(entry.compress_size for entry in entries) <= path.stat().st_size,
+                "its archive is compressed, or claims more than it holds",
+            )
+            header = json.loads(archive.read(_HEADER))
+            _check_version(header)
+            arrays = {}
+            for part, cls in _ARRAYS.items():
+                for declared in fields(cls):
+                    name, dtype = f"{part}/{declared.name}", declared.metadata["dtype"]
+                    values = np.frombuffer(archive.read(name), dtype.newbyteorder("<"))
+                    shape = header["shapes"][name]
+                    require(
+                        math.prod(map(int, shape)) == len(values), f"'{name}' has the wrong size"
+                    )
+                    arrays[name] = values.astype(dtype, copy=False).reshape(shape)
+    except (zipfile.BadZipFile, EOFError, OSError, RuntimeError) as error:
+        raise InvalidModelError(
+            f"{path} is truncated or damaged ({error}). Copy it again, or save it again."
+        ) from error
+    return from_payload(header, arrays)

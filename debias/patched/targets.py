@@ -1,0 +1,100 @@
+"""What a model predicts, in one shape for regressors and classifiers of any number of outputs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from debias.engine import links
+from debias.nodes import Array, Outputs
+
+# A score that moves by more than this has changed.
+CHANGED = 1e-6
+
+
+class Predictions(NamedTuple):
+    scores: Array  # a column for each target, or for each of its classes
+    labels: Array  # (rows, targets), as positions among the classes; no column without classes
+
+
+def predictions_from(outputs: Outputs, sums: Array) -> Predictions:
+    if outputs.decision == "none":
+        return Predictions(links.scores(outputs, sums), np.empty((len(sums), 0), np.intp))
+    if outputs.decision == "each_score":
+        return Predictions(links.scores(outputs, sums), links.winners(outputs, sums))
+    return Predictions(np.hstack(links.probabilities(outputs, sums)), links.winners(outputs, sums))
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    # A classifier without probabilities scores 1 for the class that it predicts.
+    score: Literal["prediction", "rank", "probability", "vote"]
+    n_targets: int
+    classes: tuple[Array, ...] = ()  # one array a target
+    is_multilabel: bool = False  # each target is a yes or a no, with one score for its yes
+    largest_wins: bool = True  # whether the predicted class is the one with the largest score
+    precision: str = "float64"
+
+    @classmethod
+    def of(cls, outputs: Outputs) -> "Targets":
+        n_outputs, precision = outputs.n_outputs, outputs.precision
+        if outputs.decision == "none":
+            is_ranker = outputs.role == "ranker"
+            return cls("rank" if is_ranker else "prediction", n_outputs, precision=precision)
+        is_multilabel = outputs.decision == "each_score"
+        classes = (np.arange(2),) * n_outputs if is_multilabel else outputs.classes
+        return cls("probability", len(classes), classes, is_multilabel, precision=precision)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [f"prediction{self._suffix(target)}" for target in range(self.n_targets)]
+
+    @cached_property
+    def score_names(self) -> list[str]:
+        """Of the columns of `Predictions.scores`."""
+        if self.is_multilabel:
+            return [f"proba_{target}" for target in range(self.n_targets)]
+        return self._name_classes(self.classes)
+
+    @cached_property
+    def narrow_names(self) -> list[str]:
+        """Of the columns that `narrow` keeps."""
+        return self._name_classes(tuple(map(_telling, self.classes)))
+
+    def _name_classes(self, classes: tuple[Array, ...]) -> list[str]:
+        stem = "vote" if self.score == "vote" else "proba"
+        return [
+            f"{stem}{self._suffix(target)}_{label}"
+            for target, labels in enumerate(classes)
+            for label in labels.tolist()
+        ] or self.names
+
+    def _suffix(self, target: int) -> str:
+        return f"_{target}" if self.n_targets > 1 else ""
+
+    def narrow(self, scores: Any) -> Array:
+        """Scores without the first of any two classes, which a library may have left out too."""
+        table = np.hstack(scores) if isinstance(scores, list) else np.asarray(scores)
+        table = table.reshape(len(table), -1)
+        if table.shape[1] == sum(map(len, self.classes)):
+            ends = np.cumsum([len(labels) for labels in self.classes])
+            by_target = np.split(np.arange(ends[-1]), ends[:-1])
+            table = table[:, np.concatenate(list(map(_telling, by_target)))]
+        return table.astype(np.float64)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Each target's columns among the narrowed scores."""
+        widths = [len(_telling(labels)) for labels in self.classes] or [1] * self.n_targets
+        return [slice(end - w, end) for w, end in zip(widths, np.cumsum(widths), strict=True)]
+
+    def probabilities(self, narrowed: Array, target: int) -> Array:
+        """One column for each class of a target."""
+        own = narrowed[:, self.spans[target]]
+        return np.hstack([1 - own, own]) if len(self.classes[target]) == 2 else own
+
+
+def _telling(classes: Array) -> Array:
+    """Of two classes, the second's score tells both."""
+    return classes[1:] if len(classes) == 2 else classes

@@ -1,0 +1,144 @@
+"""One patched tree model."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from debias.engine import links
+from debias.engine.features import FinalTrees
+from debias.engine.predictor import Predictor
+from debias.errors import DebiasError
+from debias.files import check_replaceable
+from debias.inputs import Columns, Rows
+from debias.inputs.columns import columns_of_trees
+from debias.inputs.for_source import rows_for_source
+from debias.nodes import Array, Source
+from debias.patched import storage
+from debias.patched.interface import Part, Patched
+from debias.patched.targets import Predictions, Targets, predictions_from
+from debias.text import count
+from debias.zones import Patch
+
+
+class PatchedTrees(Patched):
+    """As it stands, it behaves as a Booster."""
+
+    def __init__(self, patch: Patch, source: Source, n_jobs: int | None = None) -> None:
+        self.patch, self.source, self.n_jobs = patch, source, n_jobs
+        self.predictor = Predictor(patch, source.start_model)
+        self._outputs = patch.ensemble.outputs
+        # Boosting may have begun from another tree model, which is then patched too.
+        self._start = source.start_model if isinstance(source.start_model, Patched) else None
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.patch.ensemble.inputs.n_features
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if (names := self.patch.ensemble.inputs.names) is None:
+            raise AttributeError("The source model was fitted without feature names.")
+        return np.array(names, object)
+
+    def predict(  # type: ignore[override]
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        raw_score: bool = False,
+        base_margin: Any = None,
+    ) -> Array:
+        outputs = self._outputs
+        sums = self._sums(X, output_margin, raw_score, base_margin)
+        if output_margin or raw_score:
+            return links.flatten(links.margins(outputs, sums))
+        if outputs.role == "classifier" and outputs.decision != "none":
+            return links.flatten(links.labels(outputs, sums))
+        if outputs.predicts_class_index:
+            return np.asarray(sums.argmax(axis=1), outputs.precision)
+        return links.flatten(links.scores(outputs, sums))
+
+    def _sums(
+        self, X: Any, output_margin: bool = False, raw_score: bool = False, base_margin: Any = None
+    ) -> Array:
+        if output_margin or base_margin is not None:
+            self._check_keyword(
+                "output_margin" if output_margin else "base_margin", "output_margin"
+            )
+        if raw_score:
+            self._check_keyword("raw_score", "raw_score")
+        return self.predictor.sums(X, self.n_jobs, base_margin)
+
+    def _check_keyword(self, given: str, belongs_with: str) -> None:
+        if (keyword := self._outputs.margin_keyword) != belongs_with:
+            raise DebiasError(
+                f"The source, {self.patch.ensemble.origin}, has no option {given}. "
+                + (f"For margins, pass {keyword}=True." if keyword else "Leave it out.")
+            )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        if (start_model := self.source.start_model) is not None:
+            raise DebiasError(
+                f"The model starts from a {type(start_model).__name__}, and a .debias file holds "
+                "only trees. Pickle the patched model instead."
+            )
+        if not storage.is_debias_file(Path(path)):  # which may be patched again in place
+            check_replaceable(Path(path), [self.source.path], overwrite=True)
+        storage.save(self.patch, Path(path))
+
+    @cached_property
+    def columns(self) -> Columns:
+        return columns_of_trees(self.patch.ensemble.inputs)
+
+    @cached_property
+    def targets(self) -> Targets:
+        return Targets.of(self._outputs)
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        route = (self.predictor.reader.blocks,)
+        before = [part.behind(route) for part in self._start.parts] if self._start else []
+        return Part(self.patch, self.source, self.n_jobs), *before
+
+    @property
+    def final_trees(self) -> FinalTrees | None:
+        return None if self._start else FinalTrees(self.predictor)
+
+    @property
+    def composite(self) -> None:
+        return None
+
+    @property
+    def source_model(self) -> Any:
+        return self.source.model
+
+    def map_parts(self, change: Callable[[Part], Part]) -> Self:
+        patch, source, n_jobs, _ = change(self.parts[0])
+        if self._start:
+            source = replace(source, start_model=self._start.map_parts(change))
+        changed = type(self)(patch, source, n_jobs)
+        if patch is self.patch and source is self.source:
+            changed.predictor = self.predictor  # with the kernels that it has laid out
+        return changed
+
+    def prepare(self, X: Any) -> Rows:
+        return self.predictor.reader.read(X)
+
+    def evaluate(self, prepared: Rows) -> Predictions:
+        return predictions_from(self._outputs, self._sums(prepared))
+
+    def source_scores(self, X: Any) -> Any:
+        scores = self.source.scores
+        return scores(rows_for_source(self.patch.ensemble, X)) if scores else None
+
+    def __repr__(self) -> str:
+        ensemble = self.patch.ensemble
+        return (
+            f"Patched({ensemble.origin}, {count(ensemble.trees.n_trees, 'tree')}, "
+            f"zones={'gaps' if self.patch.n_training_rows else 'ties'}, method={self.method!r})"
+        )

@@ -1,0 +1,56 @@
+"""A patched model's whole state."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from debias.errors import check_choice
+from debias.nodes import Ensemble, Placement
+from debias.zones.arrays import ZoneKind, Zones
+from debias.zones.methods import METHODS, Method, check_method
+from debias.zones.ties import THRESHOLDS, Thresholds
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Patch:
+    """What a pickle or a .debias file holds. Everything else is derived from it."""
+
+    ensemble: Ensemble
+    zones: Zones
+    method: Method
+    thresholds: Thresholds
+    n_training_rows: int  # the rows that gaps were found from; 0 for ties alone
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, METHODS)
+        check_choice("thresholds", self.thresholds, THRESHOLDS)
+        check_method(self.method, self.ensemble)
+        self.zones.check_against(self.ensemble.trees)
+
+    @property
+    def n_unsettled(self) -> int:
+        """The splits that may hide an arbitrary side, which only the training rows can show."""
+        if self.n_training_rows:
+            return 0
+        placement = self.ensemble.trees.placement
+        is_left_alone = (placement != Placement.NONE) & (placement != Placement.RANDOM)
+        return int((is_left_alone & (self.zones.kind == ZoneKind.NONE)).sum())
+
+    def describe_unsettled(self) -> str:
+        """What to tell a user who left the thresholds to us, and got no zone at some of them."""
+        if self.thresholds != "auto" or not (n_unsettled := self.n_unsettled):
+            return ""
+        trees, training = self.ensemble.trees, self.ensemble.training
+        is_doubtful = np.isin(trees.placement, (Placement.OBSERVED, Placement.UNKNOWN))
+        reason = training.doubt
+        if not is_doubtful.any():
+            reason = "A feature's values lie so close together that a tie could hold one of them"
+        remedy = "Pass the training rows, as X_train or --train, to correct every split."
+        if training.gaps_refusal:
+            remedy = f"X_train cannot settle it: {training.gaps_refusal}."
+        elif (trees.placement == Placement.UNKNOWN)[trees.is_numeric].mean() > 0.99:
+            remedy += " If you know that the thresholds are midpoints, pass thresholds='midpoint'."
+        return (
+            f"{n_unsettled:,} of {trees.is_numeric.sum():,} numeric splits are left as they are. "
+            f"{reason}. {remedy}"
+        )

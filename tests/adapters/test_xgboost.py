@@ -1,0 +1,137 @@
+"""XGBoost's objectives, Boosters, files and inputs."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost as xgb
+import zoo
+from zoo import assert_close
+
+import debias
+
+X, Y = zoo.make_table(0, missing=0.1)
+FRESH, _ = zoo.make_table(0, missing=0.1, fresh=True)
+POSITIVE, BINARY, THREE = np.exp(Y / 3), Y > 0, np.digitize(Y, [-1, 1])
+OBJECTIVES = {
+    **dict.fromkeys(["reg:squarederror", "reg:pseudohubererror", "reg:absoluteerror"], Y),
+    **dict.fromkeys(["reg:squaredlogerror", "count:poisson", "reg:gamma", "reg:tweedie"], POSITIVE),
+    **dict.fromkeys(["survival:cox", "survival:aft", "reg:quantileerror"], POSITIVE),
+    **dict.fromkeys(["binary:logistic", "binary:logitraw", "binary:hinge", "reg:logistic"], BINARY),
+    **dict.fromkeys(["rank:pairwise", "rank:ndcg", "rank:map"], BINARY),
+    **dict.fromkeys(["multi:softprob", "multi:softmax"], THREE),
+}
+
+
+def train(objective="reg:squarederror", y=Y, rounds=4, rows=X, **parameters):
+    data = xgb.DMatrix(rows, y, enable_categorical=True)
+    if objective.startswith("rank"):
+        data.set_group([50, 50, 50])
+    if objective == "survival:aft":
+        data.set_info(label_lower_bound=y, label_upper_bound=y)
+    if objective.startswith("multi"):
+        parameters["num_class"] = 3
+    if objective == "reg:quantileerror":
+        parameters["quantile_alpha"] = [0.45, 0.5, 0.55]
+    return xgb.train({"objective": objective, "max_depth": 4} | parameters, data, rounds)
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_objectives_as_booster_and_as_files(objective, tmp_path):
+    booster, rows = train(objective, OBJECTIVES[objective]), xgb.DMatrix(FRESH)
+    for name in ("model.json", "model.ubj"):
+        booster.save_model(tmp_path / name)
+    for source in (booster, tmp_path / "model.json", tmp_path / "model.ubj"):
+        patched = debias.wrap(source)
+        assert_close(patched.predict(FRESH), booster.predict(rows))
+        margins = booster.predict(rows, output_margin=True)
+        assert_close(patched.predict(rows, output_margin=True), margins)
+
+
+@pytest.mark.parametrize("strategy", ["one_output_per_tree", "multi_output_tree"])
+def test_several_outputs(strategy):
+    targets = np.column_stack([Y, -POSITIVE])
+    for model, y in (
+        (xgb.XGBRegressor(), targets),
+        (xgb.XGBClassifier(), THREE),
+        (xgb.XGBClassifier(), targets > -1),
+    ):
+        model.set_params(n_estimators=4, multi_strategy=strategy).fit(X, y)
+        assert_close(zoo.scores(debias.wrap(model), FRESH), zoo.scores(model, FRESH))
+        assert_close(debias.wrap(model).predict(FRESH), model.predict(FRESH))
+        assert_close(debias.wrap(model, X).predict(X), model.predict(X))
+
+
+def test_parallel_trees_and_n_iterations():
+    booster = train("multi:softprob", THREE, num_parallel_tree=2, subsample=0.7)
+    expected = booster.predict(xgb.DMatrix(FRESH), iteration_range=(0, 3))
+    assert_close(debias.wrap(booster, n_iterations=3).predict(FRESH), expected)
+
+
+def test_ranker():
+    model = xgb.XGBRanker(n_estimators=4).fit(X, THREE, qid=np.arange(len(X)) // 30)
+    assert_close(debias.wrap(model).predict(FRESH), model.predict(FRESH))
+
+
+@pytest.mark.parametrize("missing", [-999.0, 0.0, 0.2])
+def test_a_number_that_means_missing(missing):
+    model = xgb.XGBRegressor(n_estimators=4, missing=missing).fit(X.fillna(missing), Y)
+    for rows in (FRESH, FRESH.fillna(missing)):
+        assert_close(debias.wrap(model).predict(rows), model.predict(rows))
+
+
+def test_base_margin_replaces_the_base_score():
+    model = xgb.XGBClassifier(n_estimators=4).fit(X, THREE)
+    margin = np.random.default_rng(0).normal(size=(len(X), 3))
+    expected = model.predict_proba(X, base_margin=margin)
+    assert_close(debias.wrap(model).predict_proba(X, base_margin=margin), expected)
+    rows = xgb.DMatrix(X, base_margin=margin)
+    assert_close(debias.wrap(model.get_booster()).predict(rows), expected)
+    with pytest.raises(debias.DataError, match="base_margin has shape"):
+        debias.wrap(model).predict(X, base_margin=margin[:, 0])
+
+
+def test_a_dmatrix_with_its_own_category_order():
+    rows, y = zoo.make_table(0, labels=True, missing=0.1)
+    booster = train(y=y, rows=rows)
+    reordered = rows.assign(city=rows.city.cat.reorder_categories(sorted("fbdace")))
+    matrix = xgb.DMatrix(reordered, enable_categorical=True)
+    assert_close(debias.wrap(booster, matrix).predict(matrix), booster.inplace_predict(rows))
+
+
+def test_an_unknown_category_is_refused_as_xgboost_refuses_it():
+    model, rows, _ = zoo.fit("xgboost", labels=True)
+    with pytest.raises(debias.DataError, match=r"'city' holds 'Paris'.*'f', 'b'"):
+        debias.wrap(model).predict(rows.assign(city="Paris"))
+
+
+def test_labels_beyond_ascii_are_right_or_refused():
+    rows = pd.DataFrame({"city": pd.Categorical(["Köln", "Zürich", "Łódź"] * 5)})
+    model = xgb.XGBRegressor(enable_categorical=True, n_estimators=30).fit(rows, [0, 1, 2] * 5)
+    patched, last = debias.wrap(model), pd.DataFrame({"city": ["Łódź"]})
+    assert patched.predict([[2]]) == pytest.approx([2], abs=0.01)
+    if patched.patch.ensemble.inputs.label_tables:
+        assert patched.predict(last) == pytest.approx([2], abs=0.01)
+    else:  # XGBoost before 3.4 cut them short
+        with pytest.raises(debias.DataError, match="integer codes"):
+            patched.predict(last)
+
+
+@pytest.mark.parametrize("has_missing", [False, True])
+@pytest.mark.parametrize("learning_rate", [0.3, 1.0])
+@pytest.mark.parametrize("tree_method", ["exact", "hist", "approx"])
+def test_a_file_has_ties_only_if_it_shows_exact(tree_method, learning_rate, has_missing, tmp_path):
+    rows = X if has_missing else X.fillna(4)
+    booster = train(rows=rows, tree_method=tree_method, eta=learning_rate)
+    booster.save_model(path := tmp_path / "model.json")
+    in_doubt = has_missing and learning_rate == 1
+    patched = debias.wrap(path)
+    assert patched.patch.zones.kind.any() == (tree_method == "exact" and not in_doubt)
+    assert_close(patched.predict(rows), booster.inplace_predict(rows))
+    assert debias.wrap(path, thresholds="midpoint").patch.zones.kind.any()
+    assert not debias.wrap(path, thresholds="observed").patch.zones.kind.any()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_linear_booster_is_refused_by_name():
+    with pytest.raises(debias.UnsupportedModelError, match="gblinear"):
+        debias.wrap(train(booster="gblinear"))

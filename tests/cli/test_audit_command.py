@@ -1,0 +1,188 @@
+"""`debias audit`."""
+
+import hashlib
+import json
+import os
+import pty
+import shlex
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import joblib
+import pandas as pd
+import pytest
+import zoo
+from audit_cases import forest, loans
+from sklearn.base import clone
+
+import debias
+
+AUDIT = ("audit", "model.pkl", "loans.csv", "--allow-pickle")
+
+
+@pytest.fixture
+def rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = loans(300, seed=1)
+    frame = X.assign(default=y, region=["[bold]", "\x1b[2J", "=1+1"] * 100)
+    frame = frame.assign(id=[f"{row:06}" for row in range(len(X))])
+    frame.to_csv("loans.csv", index=False)
+    joblib.dump(forest(), "model.pkl")
+    return frame
+
+
+def saved():
+    return json.loads(Path("audit.json").read_text())
+
+
+def test_the_command_agrees_with_the_function(cli, rows):
+    flags = "--target default --cutoff 0.3 --cutoff 0.5 --group region --group default --seed 4"
+    done = cli(*AUDIT, *flags.split(), "-o", "audit.json", "-o", "audit.html", "-o", "audit.txt")
+    expected = debias.audit(
+        forest(), rows, "default", cutoffs=[0.3, 0.5], groups=["region", "default"], seed=4
+    )
+    assert done.code == 0
+    assert saved() | {"identity": None} == expected.to_dict() | {"identity": None}
+    assert saved()["schema_version"] == 1
+    assert done.out == Path("audit.txt").read_text()
+    assert saved()["verdict"]["sentence"] in Path("audit.html").read_text()
+
+
+def test_the_identity_names_the_files_and_a_command_that_repeats_the_audit(cli, rows):
+    loans(150, seed=0)[0].to_parquet("fitted rows.parquet")
+    cli(
+        *AUDIT,
+        "--train",
+        "fitted rows.parquet",
+        "--no-check-train",
+        "--cutoff",
+        0,
+        "-o",
+        "audit.json",
+    )
+    first = saved()
+    assert first["identity"]["files"] == [
+        {"role": role, "path": path, "sha256": hashlib.sha256(Path(path).read_bytes()).hexdigest()}
+        for role, path in [
+            ("model", "model.pkl"),
+            ("data", "loans.csv"),
+            ("training", "fitted rows.parquet"),
+        ]
+    ]
+    Path("audit.json").unlink()
+    assert "--no-check-train" in first["identity"]["command"]
+    assert cli(*shlex.split(first["identity"]["command"])[1:]).code == 0
+    assert saved() == first
+
+
+@pytest.mark.parametrize("classes", [["good", "bad"], [False, True]])
+def test_targets_that_are_not_numbers(cli, rows, classes):
+    X, y = loans(150, seed=0)
+    model = clone(forest()).fit(X, [classes[label] for label in y])
+    joblib.dump(model, "model.pkl")
+    rows["default"] = [None, *(classes[label] for label in rows.default[1:])]
+    rows.to_csv("loans.csv", index=False)
+    assert cli(*AUDIT, "--target", "default", "-o", "audit.json").code == 0
+    assert saved()["performance"] == debias.audit(model, rows, "default").to_dict()["performance"]
+
+
+@pytest.mark.parametrize("flag", ["--max-flip-rate", "--max-change"])
+def test_an_exceeded_limit_exits_with_1_and_still_writes(cli, rows, flag):
+    assert cli(*AUDIT, flag, 1).code == 0
+    done = cli(*AUDIT, flag, 0, "-o", "audit.json", "--rows", "changed.parquet")
+    assert done.code == 1
+    assert f"Limit exceeded: {flag} 0" in done.err
+    assert saved()["limits"][0]["status"] == "fail"
+    assert len(pd.read_parquet("changed.parquet")) == saved()["summary"]["rows_changed"]
+
+
+def test_a_limit_that_cannot_be_checked_is_said_aloud(cli, rows):
+    model, _, X = zoo.fit("xgboost")
+    model.save_model("model.json")
+    X.to_csv("fresh.csv", index=False)
+    done = cli("audit", "model.json", "fresh.csv", "--max-change", 1)
+    assert done.code == 0
+    assert done.out.startswith("The model cannot be judged without the training rows")
+    assert "--max-change 1 was not checked" in done.err
+
+
+def test_failed_parity_exits_with_3(cli, rows):
+    model = clone(forest()).fit(*loans(150, seed=0))
+    model.predict_proba = model.estimators_[0].predict_proba  # which the trees do not show
+    joblib.dump(model, "model.pkl")
+    done = cli(*AUDIT, "--max-change", 0, "-o", "audit.json")
+    assert done.code == 3
+    assert done.out.startswith("This report is void")
+    assert saved()["verdict"]["outcome"] == "void"
+
+
+def test_users_text_stays_text(cli, rows):
+    done = cli(*AUDIT, "--group", "region", "--rows", "out.csv", "--keep", "id", "--keep", "region")
+    assert "[bold]" in done.out
+    assert "\\x1b[2J" in done.out
+    assert "\x1b" not in done.out
+    changed = pd.read_csv("out.csv", dtype={"id": str})
+    assert changed.id.tolist() == rows.id[changed.row].tolist()
+    assert "'=1+1" in set(changed.region)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--rows loans.csv", "would replace the input"),
+        ("-o audit.pdf", "one of .html, .json, .txt"),
+        ("--rows changed.xlsx", "End its name with .csv"),
+        ("-o absent/audit.html", "Cannot write absent/audit.html"),
+        ("--keep id", "Add --rows FILE"),
+        ("--group county", "county"),
+        ("--target age", "of targets holds"),
+        ("--cutoff 50", "from 0 to 1"),
+        ("--max-flip-rate 5", "share from 0 to 1"),
+    ],
+)
+def test_bad_usage_exits_with_2_and_writes_nothing(cli, rows, flags, message):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    done = cli(*AUDIT, "-o", "audit.json", *flags.split())
+    assert (done.code, done.out) == (2, "")
+    assert message in done.err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_report_never_replaces_the_model(cli, rows):
+    model, _, X = zoo.fit("xgboost")
+    model.save_model("model.json")
+    assert (
+        "would replace the input" in cli("audit", "model.json", "loans.csv", "-o", "model.json").err
+    )
+    for source in ("model.json", debias.wrap("model.json")):
+        with pytest.raises(debias.DebiasError, match="would replace the input"):
+            debias.audit(source, X).save("model.json")
+
+
+def test_no_rows_is_an_error(cli, rows):
+    rows[:0].to_csv("loans.csv", index=False)
+    done = cli(*AUDIT)
+    assert done.code == 2
+    assert "no rows to audit" in done.err
+
+
+def test_a_terminal_gets_progress_and_colour_but_no_markup(rows):
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "debias", *AUDIT, "--group", "region"]
+    environment = {name: value for name, value in os.environ.items() if name != "NO_COLOR"}
+    with subprocess.Popen(
+        command, stdout=theirs, stderr=theirs, env=environment | {"TERM": "xterm"}
+    ) as process:
+        os.close(theirs)
+        screen = b""
+        with suppress(OSError):  # Linux's way to say that the other end has closed
+            while chunk := os.read(ours, 4096):
+                screen += chunk
+    os.close(ours)
+    assert process.returncode == 0
+    assert b"Auditing rows" in screen
+    assert b"\x1b[32mpass" in screen
+    assert b"[bold]" in screen
+    assert b"\x1b[2J" not in screen

@@ -1,0 +1,119 @@
+"""`explain`, and the report's worked row, add up as a reader would add them."""
+
+import json
+
+import numpy as np
+import pytest
+import twin
+import zoo
+from audit_cases import column, forest, loans, stump
+from scipy import sparse, special
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import debias
+
+
+def test_a_tie_in_words():
+    assert repr(debias.wrap(stump()).explain([2])).splitlines() == [
+        "Score 0 -> 5, as sum",
+        "Sum   0 -> 5",
+        "Trees in which the row meets a zone: 1",
+        "",
+        "Tree 0: 0 -> 5",
+        "    column 0 = 2, on the threshold: left",
+        "      leaf 0, weight 0.5, the source's",
+        "    column 0 = 2, on the threshold: right",
+        "      leaf 10, weight 0.5",
+    ]
+
+
+def test_a_gap_weighs_the_sides_by_distance():
+    (fork,) = debias.wrap(stump(), column(1, 3)).explain([2.5]).forks
+    assert [(leaf.weight, leaf.value, leaf.is_original) for leaf in fork.leaves] == [
+        (0.25, (0,), False),
+        (0.75, (10,), True),
+    ]
+    assert fork.leaves[0].turns[0].gap == (1, 3)
+
+
+def test_a_row_in_no_zone():
+    explanation = debias.wrap(stump()).explain([3])
+    assert (explanation.forks, explanation.original, explanation.patched) == ((), (10,), (10,))
+
+
+@pytest.mark.parametrize(
+    ("family", "task", "method"),
+    [
+        ("forest", "multiclass", "branches"),
+        ("forest", "regression", "operators"),
+        ("forest", "regression", "alternate"),
+        ("xgboost", "binary", "branches"),
+        ("lightgbm", "multiclass", "branches"),
+        ("lightgbm linear", "regression", "branches"),
+    ],
+)
+def test_the_leaves_add_up_to_the_prediction(family, task, method):
+    model, X_train, X = zoo.fit(family, task, missing=0.15)
+    patched = debias.wrap(model, X_train, method=method)
+    trees, zones = patched.patch.ensemble.trees, patched.patch.zones
+    links = {"sigmoid": special.expit, "softmax": special.softmax}
+    n_forks = 0
+    for index, row in enumerate(zoo.as_block(patched, X[:25])):
+        explanation = patched.explain(X.iloc[index])
+        total = np.array(explanation.original_sum)
+        for fork in explanation.forks:
+            weights = [leaf.weight for leaf in fork.leaves if leaf.weight]
+            expected = twin.tree_leaves(trees, zones, fork.tree, row, method)
+            assert sorted(weights) == pytest.approx(sorted(expected.values()))
+            mean = sum(leaf.weight * np.array(leaf.value) for leaf in fork.leaves)
+            (original,) = (leaf.value for leaf in fork.leaves if leaf.is_original)
+            total[fork.output :][: len(mean)] += mean - original
+        n_forks += len(explanation.forks)
+
+        score = eval(explanation.formula, links, {"sum": total})
+        predicted = np.ravel(zoo.scores(patched, X[index : index + 1]))[-len(score) :]
+        assert score == pytest.approx(predicted, rel=1e-6)
+        assert explanation.patched == tuple(predicted)
+        json.dumps(explanation.to_dict(), allow_nan=False)
+    assert n_forks > 10
+
+
+def test_any_form_of_row():
+    X, _ = loans(30, seed=1)
+    patched = debias.wrap(forest())
+    index = debias.audit(patched, X).rows()["row"][0].as_py()
+    row = X.iloc[index]
+    forms = [X.iloc[[index]], row.to_dict(), row.tolist(), row.to_numpy(), sparse.csr_array([row])]
+    assert all(patched.explain(form) == patched.explain(row) for form in forms)
+    with pytest.raises(debias.DataError, match="takes one row, and got 30"):
+        patched.explain(X)
+
+
+def test_a_pipeline_explains_in_the_users_units():
+    scaled = make_pipeline(StandardScaler(), clone(forest())).fit(*loans(150, seed=0))
+    X, _ = loans(20, seed=1)
+    explanations = [
+        [patched.explain(row).to_dict() for _, row in X.iterrows()]
+        for patched in (debias.wrap(scaled), debias.wrap(forest()))
+    ]
+    for ours, plain in zip(*explanations, strict=True):
+        assert ours["patched"] == plain["patched"]
+        paths = ({f["tree"]: f["path"] for f in found["forks"]} for found in (ours, plain))
+        assert next(paths) == next(paths)
+
+
+def test_the_worked_row_flips_and_shows_only_its_path():
+    X, y = loans(300, seed=1)
+    model = clone(forest()).fit(X[:150].assign(account=0), y[:150])
+    report = debias.audit(model, X.assign(account=987654, name="Ada Lovelace"), keep="name")
+    worked, rows = report.to_dict()["worked_row"], report.rows().to_pandas().set_index("row")
+
+    assert rows.change[worked["row"]] == rows.change[rows.flipped].max()
+    assert len(worked["fork"]["leaves"]) == 2
+    for turn in worked["fork"]["path"] + worked["fork"]["leaves"][0]["turns"]:
+        assert turn["value"] == X[turn["feature"]][worked["row"]]
+    for form in (json.dumps(report.to_dict()), str(report), report._repr_html_()):
+        assert "987654" not in form
+        assert "Lovelace" not in form

@@ -1,0 +1,80 @@
+"""The .debias file, and the promise that what a release stored opens in every later one."""
+
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import zoo
+
+import debias
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.mark.parametrize("task", ["regression", "multiclass"])
+@pytest.mark.parametrize("family", zoo.FAMILIES)
+def test_a_saved_model_predicts_the_same(tmp_path, family, task):
+    labels = zoo.FAMILIES[family].categories is not None and task == "regression"
+    model, X_train, X = zoo.fit(family, task, labels=labels)
+    patched = debias.wrap(model, X_train, method="operators")
+    patched.save(path := tmp_path / "model.debias")
+    for loaded in (debias.load(path), debias.wrap(path)):
+        assert repr(loaded) == repr(patched)
+        np.testing.assert_array_equal(zoo.scores(loaded, X), zoo.scores(patched, X))
+        np.testing.assert_array_equal(loaded.predict(X), patched.predict(X), strict=True)
+    debias.load(path).save(tmp_path / "again.debias")
+    assert (tmp_path / "again.debias").read_bytes() == path.read_bytes()
+
+
+@pytest.mark.parametrize("labels", [["no", "oui €"], [False, True], [-1.0, 7.0], [3, 2**60]])
+@pytest.mark.parametrize("as_column", [np.array, pd.Series])
+def test_class_labels_survive(tmp_path, labels, as_column):
+    model = zoo.FAMILIES["tree"].classifier().fit([[1], [3]], as_column(labels))
+    debias.wrap(model).save(tmp_path / "model.debias")
+    found = debias.load(tmp_path / "model.debias").predict([[1], [3]])
+    np.testing.assert_array_equal(found, model.classes_, strict=True)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("v*/*.*")), ids=lambda path: path.name)
+def test_what_a_release_stored_still_opens(path):
+    """These files are never written again. A new format version adds a folder."""
+    recorded = json.loads((FIXTURES / f"{path.parent.name}.json").read_text())
+    model = debias.load(path) if path.suffix == ".debias" else pickle.loads(path.read_bytes())
+    X, expected = pd.DataFrame(recorded["rows"]), recorded["scores"][path.stem]
+    np.testing.assert_allclose(zoo.scores(model, X), expected, rtol=1e-6)
+    if path.stem.endswith("_with_gaps"):  # forests have no link, whose last bit depends on the CPU
+        np.testing.assert_array_equal(zoo.scores(model, X), expected)
+
+
+def test_the_current_version_has_fixtures():
+    from debias.patched.storage import FORMAT_VERSION
+
+    suffixes = {path.suffix for path in (FIXTURES / f"v{FORMAT_VERSION}").iterdir()}
+    assert suffixes == {".debias", ".pickle"}
+
+
+def test_a_newer_version_asks_for_an_upgrade(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "model.debias", "w") as archive:
+        archive.writestr("debias.json", '{"version": 99}')
+    with pytest.raises(debias.UnsupportedModelError, match=r"version 99.*Upgrade"):
+        debias.load(path)
+
+
+def test_a_failed_save_leaves_nothing(tmp_path):
+    patched = debias.wrap(zoo.fit("tree")[0])
+    for path in (tmp_path, tmp_path / "absent" / "model.debias"):
+        with pytest.raises(debias.DebiasError, match="Cannot write"):
+            patched.save(path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_saving_never_replaces_the_source_file(tmp_path):
+    zoo.fit("xgboost")[0].save_model(path := tmp_path / "model.json")
+    before = path.read_bytes()
+    with pytest.raises(debias.DebiasError, match="would replace the input"):
+        debias.wrap(path).save(path)
+    assert path.read_bytes() == before
