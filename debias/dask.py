@@ -8,12 +8,11 @@ from typing import Any
 import pyarrow as pa
 
 from debias.engine.gaps import GapSummary
-from debias.errors import DataError, UnsettledSplitsWarning, ignoring, missing_package
+from debias.errors import DataError, missing_package
 from debias.patched import Patched, PatchedModel
-from debias.patched.training import GapSearch
 from debias.scoring import cluster
 from debias.scoring.batch import Scorer
-from debias.wrapping import WrapOptions, patch_model
+from debias.wrapping import WrapOptions
 from debias.zones import Method, Thresholds
 
 try:
@@ -65,7 +64,7 @@ def score(
         _shared(scorer),
         features,
         kept,
-        meta=_score_partition(needed._meta, scorer, features, kept),
+        meta=_score_partition(dd.utils.make_meta(needed), scorer, features, kept),
     )
 
 
@@ -97,11 +96,9 @@ def wrap(
     array([0.75])
     """
     options = WrapOptions(method, thresholds, n_iterations, None, check_train, allow_pickle)
-    with ignoring(UnsettledSplitsWarning):
-        with_ties = patch_model(model, None, options)
-    search = GapSearch(with_ties, rows_are_in_order=False)
-    features = cluster.feature_columns(with_ties, _columns(X_train))
-    shared = _shared(with_ties)
+    search = cluster.start_search(model, options)
+    features = cluster.feature_columns(search.model, _columns(X_train))
+    shared = _shared(search.model)
     summaries = [dask.delayed(_summarise)(shared, part) for part in X_train[features].to_delayed()]
     while len(summaries) > 1:
         summaries = [

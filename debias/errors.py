@@ -1,6 +1,6 @@
 """What debias raises and warns. A message says what was found, what was expected and what to do."""
 
-import sys
+import inspect
 import warnings
 from contextlib import AbstractContextManager
 
@@ -74,8 +74,8 @@ class UnsettledSplitsWarning(DebiasWarning):
 
 def warn(message: str, category: type[DebiasWarning] = DebiasWarning) -> None:
     """Warn at the caller's own line, however deep in debias the cause was found."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] == "debias":
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] == "debias":
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 

@@ -6,12 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from debias.errors import DataError, UnsettledSplitsWarning, ignoring, missing_package
+from debias.errors import DataError, missing_package
 from debias.patched import PatchedModel
-from debias.patched.training import GapSearch
 from debias.scoring import cluster
 from debias.scoring.batch import Scorer
-from debias.wrapping import WrapOptions, patch_model
+from debias.wrapping import WrapOptions
 from debias.zones import Method, Thresholds
 
 try:
@@ -102,11 +101,9 @@ def wrap(
     array([0.75])
     """
     options = WrapOptions(method, thresholds, n_iterations, None, check_train, allow_pickle)
-    with ignoring(UnsettledSplitsWarning):
-        with_ties = patch_model(model, None, options)
-    search = GapSearch(with_ties, rows_are_in_order=False)
-    features = cluster.feature_columns(with_ties, _columns(X_train))
-    shared = X_train.sparkSession.sparkContext.broadcast(with_ties)
+    search = cluster.start_search(model, options)
+    features = cluster.feature_columns(search.model, _columns(X_train))
+    shared = X_train.sparkSession.sparkContext.broadcast(search.model)
 
     def summarise(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         tables = (pa.table(batch).rename_columns(features) for batch in batches)

@@ -38,10 +38,9 @@ def is_tree_model(model: Any) -> bool:
 
 def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
     name = type(model).__name__
-    if not is_tree_model(model) or isinstance(model, _REFUSED):
-        inner = getattr(model, "estimator", None) if isinstance(model, _ADABOOST) else None
+    if isinstance(model, _REFUSED):
         raise UnsupportedModelError(
-            f"Cannot patch {name}{'' if inner is None else ' of ' + type(inner).__name__}. "
+            f"Cannot patch {name}. "
             "From scikit-learn, debias reads decision trees, random forests, extra trees, both "
             "kinds of gradient boosting, and Bagging or AdaBoost of trees."
         )

@@ -16,7 +16,13 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import FunctionTransformer
 
-from debias.composites.members import estimators_within, members_of, split_steps, steps_of
+from debias.composites.members import (
+    branches_of,
+    estimators_within,
+    members_of,
+    split_steps,
+    steps_of,
+)
 from debias.errors import missing_package
 from debias.inputs import Column, Columns, as_frame
 from debias.inputs.columns import numbered
@@ -131,9 +137,8 @@ def _columns_read(chain: list[Any], names: list[str]) -> Iterator[Column]:
         for column in _columns_read(later, kept):
             yield replace(column, missing_is_none=True) if _knows_none(step) else column
     elif isinstance(step, ColumnTransformer):
-        for key, inner, _ in step.transformers_:
-            chosen = [names[i] for i in step._transformer_to_input_indices[key]]
-            yield from _columns_read([inner], chosen)
+        for _, inner, positions in branches_of(step):
+            yield from _columns_read([inner], [names[i] for i in positions])
     elif isinstance(step, FeatureUnion):
         for _, inner in step.transformer_list:
             yield from _columns_read([inner], names)

@@ -112,6 +112,12 @@ def steps_of(estimator: Any) -> list[Any]:
     return [inner for _, step in estimator.steps for inner in steps_of(step)]
 
 
+def branches_of(transformer: Any) -> Iterator[tuple[str, Any, list[int]]]:
+    """Each step of a ColumnTransformer, with its name and the positions of its columns."""
+    positions = transformer._transformer_to_input_indices  # noqa: SLF001 (nothing public has them)
+    return ((name, step, positions[name]) for name, step, _ in transformer.transformers_)
+
+
 def split_steps(model: Any) -> tuple[list[Any], Any]:
     """The steps that all rows pass first, and the rest of the model, which takes their result."""
     if replaced_method(model, "imblearn"):  # a subclass may do anything with its rows

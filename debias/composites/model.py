@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, reduce
+from operator import attrgetter
 from typing import Any, Self, cast
 
 from sklearn.utils import get_tags
@@ -48,9 +49,7 @@ def patch_composite(model: Any, patch: Callable[[Any], Patched | None]) -> Patch
     # Telling deepcopy that the members are copied already replaces them wherever they are held.
     copies = {id(old): new if new.composite is None else new.composite for old, new in pairs}
     is_plain = all(new.source_model is old for old, new in pairs)
-    return PatchedComposite(
-        copy.deepcopy(model, copies), pairs[-1][1].method, model if is_plain else None
-    )
+    return PatchedComposite(copy.deepcopy(model, copies), source=model if is_plain else None)
 
 
 def _as_patched(estimator: Any) -> Patched | None:
@@ -67,27 +66,20 @@ def _parts_of(estimator: Any) -> list[Part]:
 class PatchedComposite(Patched, AlreadyFitted):
     """`estimator_` is a copy of the source in which every tree model is patched."""
 
-    # Pickles hold this name, and the first two arguments below.
-    __module__ = "debias.patched_composite"
+    __module__ = "debias.patched_composite"  # which pickles name
 
-    def __init__(self, estimator: Any, method: Method, source: Any = None) -> None:
-        self.estimator_, self._method, self._source = estimator, method, source
+    classes_ = property(attrgetter("estimator_.classes_"))
+    n_features_in_ = property(attrgetter("estimator_.n_features_in_"))
+    feature_names_in_ = property(attrgetter("estimator_.feature_names_in_"))
+
+    def __init__(self, estimator: Any, method: Method | None = None, *, source: Any = None) -> None:
+        """Pickles pass `method`, which the trees inside know too."""
+        self.estimator_ = self.composite = estimator
+        self.source_model = source
         self._input = CompositeInput(estimator)
         self._steps, self._rest = split_steps(estimator)
         self._last = _as_patched(self._rest)  # if it is a Pipeline that ends in trees
         self._trees = list(filter(None, map(_as_patched, predictors_within(estimator))))
-
-    @property
-    def classes_(self) -> Any:
-        return self.estimator_.classes_
-
-    @property
-    def n_features_in_(self) -> Any:
-        return self.estimator_.n_features_in_
-
-    @property
-    def feature_names_in_(self) -> Any:
-        return self.estimator_.feature_names_in_
 
     def predict(self, X: Any, **params: Any) -> Array:
         return self._call("predict", X, params)
@@ -136,7 +128,7 @@ class PatchedComposite(Patched, AlreadyFitted):
             "debias.wrap(pipeline[-1], pipeline[:-1].transform(X_train)))."
         )
 
-    @property
+    @cached_property
     def columns(self) -> Columns:
         return self._input.columns
 
@@ -159,18 +151,9 @@ class PatchedComposite(Patched, AlreadyFitted):
             return None
         return replace(final, traced=trace_features(self._steps, self._last))
 
-    @property
-    def composite(self) -> Any:
-        return self.estimator_
-
-    @property
-    def source_model(self) -> Any:
-        return self._source
-
     def map_parts(self, change: Callable[[Part], Part]) -> Self:
-        changed = [trees.map_parts(change) for trees in self._trees]
-        copies = dict(zip(map(id, self._trees), changed, strict=True))
-        return type(self)(copy.deepcopy(self.estimator_, copies), changed[-1].method, self._source)
+        copies = {id(trees): trees.map_parts(change) for trees in self._trees}
+        return type(self)(copy.deepcopy(self.estimator_, copies), source=self.source_model)
 
     def prepare(self, X: Any) -> Any:
         with self._blaming_rows():
@@ -184,24 +167,24 @@ class PatchedComposite(Patched, AlreadyFitted):
             return predictions_of(self._rest, self.targets, prepared)
 
     def source_scores(self, X: Any) -> Any:
-        if self._source is None:
+        if self.source_model is None:
             return None
         X = self._input.conform(X)
         if self.targets.score == "probability":
-            return self._source.predict_proba(X)
-        return predictions_of(self._source, self.targets, X).scores
+            return self.source_model.predict_proba(X)
+        return predictions_of(self.source_model, self.targets, X).scores
 
     def get_metadata_routing(self) -> Any:
         return self.estimator_.get_metadata_routing()
 
     def __sklearn_clone__(self) -> Self:
-        return type(self)(self.estimator_, self._method, self._source)
+        return type(self)(self.estimator_, source=self.source_model)
 
     def __sklearn_tags__(self) -> Any:
         return get_tags(self.estimator_)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.estimator_, self._method)
+        return type(self), (self.estimator_, self.method)
 
     def __repr__(self) -> str:
         return f"Patched({self.estimator_!r})"

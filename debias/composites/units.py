@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn import compose, feature_selection, impute, preprocessing
 
-from debias.composites.members import steps_of
+from debias.composites.members import branches_of, steps_of
 from debias.engine.features import Feature
 from debias.errors import ignoring
 from debias.nodes import Array
@@ -76,11 +76,11 @@ def _through(columns: _Flow, step: Any) -> _Flow:
 
 
 def _side_by_side(transformer: Any, features: list[Feature]) -> Iterator[Feature]:
-    for name, part, _ in transformer.transformers_:
+    for name, part, positions in branches_of(transformer):
         span = transformer.output_indices_[name]
         if not (width := span.stop - span.start):
             continue
-        columns = _Flow([features[i] for i in transformer._transformer_to_input_indices[name]], "")
+        columns = _Flow([features[i] for i in positions], "")
         columns = reduce(_through, steps_of(part), columns)
         if columns.features is not None and len(columns.features) == width:
             yield from columns.features

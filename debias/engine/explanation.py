@@ -108,7 +108,7 @@ def explain(final: FinalTrees, rows: Rows) -> Explanation:
         raise DataError(f"explain takes one row, and got {rows.n_rows:,}. Pass X[i] or X.iloc[i].")
     predictor = final.predictor
     before, after = predictor.native.sums(rows), predictor.sums(rows)
-    forks = _Row(final, rows.block(slice(0, 1))).forks()
+    forks = _RowWalk(final, rows.block(slice(0, 1))).forks()
     return Explanation(
         original=_floats(links.scores(predictor.outputs, before)[0]),
         patched=_floats(links.scores(predictor.outputs, after)[0]),
@@ -146,7 +146,7 @@ def _formula(predictor: Predictor) -> str:
     return inner if outputs.link == "identity" else f"{outputs.link}({inner})"
 
 
-class _Row:
+class _RowWalk:
     def __init__(self, final: FinalTrees, block: Array) -> None:
         self.final, self.block, self.predictor = final, block, final.predictor
         self.trees, self.zones = self.predictor.trees, final.predictor.patch.zones

@@ -141,6 +141,9 @@ def deliver(parts: Sequence[Part], X: Any, depth: int = 0) -> Iterator[tuple[Par
 class Patched(PatchedModel):
     """The internal interface. Whoever uses it need not know a bare model from a composite."""
 
+    composite: Any = None  # the estimator around the trees
+    source_model: Any = None  # what was wrapped, if at hand and equal to method="native"
+
     @property
     @abstractmethod
     def columns(self) -> Columns:
@@ -159,17 +162,7 @@ class Patched(PatchedModel):
     @property
     @abstractmethod
     def final_trees(self) -> FinalTrees | None:
-        """None unless the predictions are those of one tree model, read off its own leaves."""
-
-    @property
-    @abstractmethod
-    def composite(self) -> Any:
-        """The estimator around the trees; None for a bare model."""
-
-    @property
-    @abstractmethod
-    def source_model(self) -> Any:
-        """What was wrapped, if it is at hand and should predict as method="native" does."""
+        """None unless the leaves of one tree model alone make the predictions."""
 
     @abstractmethod
     def map_parts(self, change: Callable[[Part], Part]) -> Self:

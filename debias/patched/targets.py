@@ -77,7 +77,7 @@ class Targets:
         """Scores without the first of any two classes, which a library may have left out too."""
         table = np.hstack(scores) if isinstance(scores, list) else np.asarray(scores)
         table = table.reshape(len(table), -1)
-        if table.shape[1] == sum(map(len, self.classes)):
+        if len(self.narrow_names) < table.shape[1] == sum(map(len, self.classes)):
             ends = np.cumsum([len(labels) for labels in self.classes])
             by_target = np.split(np.arange(ends[-1]), ends[:-1])
             table = table[:, np.concatenate(list(map(_telling, by_target)))]

@@ -15,7 +15,7 @@ class GapSearch:
 
     def __init__(self, model: Patched, *, rows_are_in_order: bool = True) -> None:
         """Bootstrap samples name rows by position, so they serve only if the order is kept."""
-        self._model = model
+        self.model = model
         self._parts = [part for part in model.parts if part.route is not None]
         self._finders = {}
         for patch, source, *_ in self._parts:
@@ -43,8 +43,8 @@ class GapSearch:
                 patch=replace(part.patch, zones=gaps, n_training_rows=finder.n_rows)
             )
 
-        patched = self._model.map_parts(with_gaps)
-        if len(self._parts) < len(self._model.parts):
+        patched = self.model.map_parts(with_gaps)
+        if len(self._parts) < len(self.model.parts):
             warn(
                 "The final estimator of a stack gets ties but no gaps: it was fitted on "
                 "out-of-fold predictions, which X_train cannot give again."

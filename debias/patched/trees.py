@@ -34,6 +34,7 @@ class PatchedTrees(Patched):
         self._outputs = patch.ensemble.outputs
         # Boosting may have begun from another tree model, which is then patched too.
         self._start = source.start_model if isinstance(source.start_model, Patched) else None
+        self.source_model = source.model
 
     @property
     def n_features_in_(self) -> int:
@@ -108,14 +109,6 @@ class PatchedTrees(Patched):
     @property
     def final_trees(self) -> FinalTrees | None:
         return None if self._start else FinalTrees(self.predictor)
-
-    @property
-    def composite(self) -> None:
-        return None
-
-    @property
-    def source_model(self) -> Any:
-        return self.source.model
 
     def map_parts(self, change: Callable[[Part], Part]) -> Self:
         patch, source, n_jobs, _ = change(self.parts[0])

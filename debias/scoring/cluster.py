@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from debias.engine.gaps import GapSummary
-from debias.errors import DataError
+from debias.errors import DataError, UnsettledSplitsWarning, ignoring
 from debias.patched import Patched
 from debias.patched.training import GapSearch
+from debias.wrapping import WrapOptions, patch_model
 
 
 def kept_columns(found: Sequence[Any], keep: str | Sequence[str]) -> list[str]:
@@ -27,8 +28,14 @@ def feature_columns(model: Patched, found: Sequence[Any], keep: Sequence[str] = 
     return [found[position] for position in columns.locate(found)]
 
 
+def start_search(model: Any, options: WrapOptions) -> GapSearch:
+    """The driver's side of finding gaps. Its `model` goes to the workers."""
+    with ignoring(UnsettledSplitsWarning):
+        return GapSearch(patch_model(model, None, options), rows_are_in_order=False)
+
+
 def summarise(model: Patched, batches: Iterable[Any]) -> list[GapSummary]:
-    """A worker's side of finding gaps."""
+    """A worker's side."""
     return GapSearch(model, rows_are_in_order=False).read(filter(len, batches))
 
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pytest
 import shop
 import zoo
+from docstrings import check_docstring
 from shop import FEATURES, NUMERIC, wait_until, write
 
 import debias
@@ -263,3 +264,10 @@ def test_a_dask_frame_survives_a_killed_worker(doomed, tmp_path):
     assert (tmp_path / "killed").exists()
     assert list(scores.id) == list(ROWS.id)
     np.testing.assert_array_equal(scores.prediction, shop.patched().predict(ROWS))
+
+
+@pytest.mark.parametrize("name", ["score", "wrap"])
+def test_docstring(engine, name):
+    import dask.dataframe as dd
+
+    check_docstring(getattr(engine.api, name), dd=dd, spark=getattr(engine, "session", None))

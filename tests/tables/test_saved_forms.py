@@ -14,7 +14,7 @@ import pytest
 import shop
 from shop import FEATURES, NUMERIC, read, values, write
 
-from debias import DebiasWarning
+from debias import DataError, DebiasWarning
 from debias.tables import decoding, parquet
 
 ROWS = shop.rows()
@@ -248,3 +248,22 @@ def test_other_files_in_a_folder_are_left_out_with_a_warning(tmp_path):
     write(tmp_path / "README.md", "Hello")
     with pytest.warns(DebiasWarning, match="Left out .*README.md"):
         assert len(read(tmp_path)[0]) == len(ROWS)
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-be", "utf-32"]
+)
+@pytest.mark.parametrize("header", ["BMI", "MZ", "é"])
+@pytest.mark.parametrize("note", ["é", "€\x1b[2J", "l\u2019Œuvre " * 90])
+def test_the_encoding_is_found_whatever_the_text(encoding, header, note, tmp_path):
+    """Some headers begin as images and programs do, and one accent may be the last byte."""
+    text = f"{header},b,c,note\n1,2,3,{note}"
+    _, extra = read(write(tmp_path / "data", text.encode(encoding)), kind="unnamed", text=["note"])
+    assert values(extra) == [[note]]
+
+
+def test_utf_8_after_windows_1252_is_refused(monkeypatch, tmp_path):
+    monkeypatch.setattr(decoding, "BLOCK_CHARACTERS", 350)
+    later = saved(ROWS.assign(city="NA"), header=False) + saved(header=False)
+    with pytest.raises(DataError, match="not all UTF-8 or all Windows-1252"):
+        read(write(tmp_path / "data", CLEAN.encode("cp1252") + later.encode()))
