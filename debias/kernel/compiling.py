@@ -1,12 +1,14 @@
 """How kernels are compiled."""
 
 import hashlib
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import caching, event, serialize
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -23,10 +25,47 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 def kernel(function: _Function) -> _Function:
     """A function that Python calls. It is compiled on first use and cached on disk."""
     function.__qualname__ += f"_{_FINGERPRINT}"
-    try:
-        return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # nowhere to write: neither the install nor the user's cache folder
-        return cast(_Function, numba.njit(**_OPTIONS)(function))
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # nowhere to write: neither the install nor the user's cache
+        compiled._cache = _Cache(function)  # noqa: SLF001 (what cache=True does, with our class)
+    return cast(_Function, compiled)
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """A cache that is damaged or cannot be written costs only the time to compile."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file: Any = _CheckedFiles(self._cache_file)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):
+            try:
+                super().save_overload(signature, compiled)
+            except Exception:  # a damaged index, which Numba reads before it writes
+                self.flush()
+                super().save_overload(signature, compiled)
+
+
+class _CheckedFiles:
+    """Numba's cache files, where one that is not exactly what was saved counts as absent."""
+
+    def __init__(self, files: Any) -> None:
+        self._files = files
+        self.flush = files.flush
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):  # unpickling can raise anything
+            checksum, content = self._files.load(key)
+            # Numba would run damaged machine code, or another signature's after a failed write.
+            if hashlib.sha256(content).digest() == checksum:
+                version, saved_key, code = pickle.loads(content)
+                return code if (version, saved_key) == (numba.__version__, key) else None
+        return None
+
+    def save(self, key: Any, code: Any) -> None:
+        content = serialize.dumps((numba.__version__, key, code))
+        self._files.save(key, (hashlib.sha256(content).digest(), content))
 
 
 def helper(function: _Function) -> _Function:
