@@ -22,6 +22,7 @@ from debias.cli.data import DataFlags, read_batches
 FEATURES = ["age", "unit price", "city", "member"]
 NUMERIC = ["age", "unit price", "member"]
 CITIES = ["Köln", "NA", "Paris, TX", "01234"]
+PATIENCE = 600  # seconds; it only keeps a broken test from hanging
 _LIGHTGBM = {"n_estimators": 8, "min_child_samples": 3, "min_data_per_group": 3, "verbose": -1}
 
 
@@ -84,6 +85,10 @@ def write(path, content):
     return path
 
 
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
 def read(*paths, kind="named", text=(), **flags):
     """The features and the other columns that the reader finds in some files."""
     batches = list(
@@ -111,9 +116,8 @@ def start(*arguments, before="", **options):
     return subprocess.Popen([sys.executable, "-c", code, *map(str, arguments)], **pipes | options)
 
 
-def wait_until(condition, seconds=120):
-    """The limit only keeps a broken test from hanging."""
-    deadline = time.monotonic() + seconds
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)

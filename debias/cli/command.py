@@ -16,6 +16,7 @@ from typing import Any
 import typer
 
 from debias.errors import DebiasError, DebiasWarning, ParityError
+from debias.files import noting_interrupts
 from debias.text import say
 
 
@@ -39,7 +40,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(function)
     def run(**given: Any) -> None:
-        with _plain_messages():
+        with _plain_messages(), noting_interrupts():
             for name, group in groups.items():
                 given[name] = group(**{flag: given.pop(flag) for flag in flags[name]})
             function(**given)

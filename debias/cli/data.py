@@ -47,7 +47,9 @@ class DataFlags:
     ] = None
     missing: Annotated[
         list[str] | None,
-        typer.Option(metavar="TEXT", help="One more spelling of a missing value. Repeatable."),
+        typer.Option(
+            metavar="TEXT", help="More text, or a number, that means missing. Repeatable."
+        ),
     ] = None
     ignore: Annotated[
         list[str] | None,
@@ -86,7 +88,8 @@ def read_batches(
     """The rows of all files, in order. From CSV, `text` columns stay as they were written."""
     from debias.tables import Request, TableReader, list_files
 
-    request = Request.of(model.columns, text, numbers)
+    classes = [label for labels in model.targets.classes for label in labels.tolist()]
+    request = Request.of(model.columns, text, numbers, classes)
     return TableReader(request, flags.to_options()).read(list_files(paths))
 
 

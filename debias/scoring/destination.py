@@ -1,12 +1,14 @@
 """What OUT means, and whether it may be written."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from debias.errors import DebiasError
-from debias.files import check_replaceable
+from debias.files import check_replaceable, locked
 from debias.scoring.folder import PartsFolder
 from debias.tables import DataFile, Format, format_of
 from debias.tables.opening import open_bytes
@@ -45,14 +47,16 @@ def _format_like(file: DataFile) -> Format:
     return "tsv" if format_of(Path(file.name)) == "tsv" else "csv"
 
 
-def check_destination(
+@contextmanager
+def claim_destination(
     destination: Destination,
     inputs: list[Path],
     input_folders: list[Path],
     *,
     overwrite: bool,
     resume: bool,
-) -> None:
+) -> Iterator[None]:
+    """Refuse an output that must not be written, and keep other runs from one that may."""
     path = destination.path
     if resume and destination.kind != "folder":
         raise DebiasError(
@@ -62,6 +66,7 @@ def check_destination(
     if destination.kind == "stream":
         if destination.format == "parquet" and os.isatty(1):
             raise DebiasError("Parquet is not for a terminal. Redirect the output, or name a file.")
+        yield
         return
     for folder in input_folders:
         if path.resolve().is_relative_to(folder.resolve()):
@@ -69,10 +74,14 @@ def check_destination(
                 f"{path} lies in the input folder {folder}, so the next run would read it as data. "
                 "Choose a place outside that folder."
             )
+    check_replaceable(path, inputs, overwrite=True)
     if destination.kind == "folder":
-        check_replaceable(path, inputs, overwrite=True)
-        PartsFolder(path).check(resume=resume, overwrite=overwrite)
-    elif path.exists() and not path.is_file():
+        with PartsFolder(path).claimed(resume=resume, overwrite=overwrite):
+            yield
+        return
+    if path.exists() and not path.is_file():
         raise DebiasError(f"{path} is a pipe or a device. Pass -o - and redirect the output.")
-    else:
-        check_replaceable(path, inputs, overwrite=overwrite)
+    with locked(path):
+        # Only now, since another run may have finished a moment ago.
+        check_replaceable(path, (), overwrite=overwrite)
+        yield

@@ -2,12 +2,15 @@
 
 import json
 import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from debias.errors import DebiasError
-from debias.files import hash_file, whole_file
+from debias.files import check_interrupted, copy_access, hash_file, locked, replacing
 from debias.scoring.batch import Tally
 
 # Spark, Dask and Arrow pass over a file whose name begins with an underscore.
@@ -40,29 +43,33 @@ class PartsFolder:
         self.staging = self._path.with_name(f".{self._path.name}.partial")
         self._replaced = self._path.with_name(f".{self._path.name}.replaced")
 
-    def check(self, *, resume: bool, overwrite: bool) -> None:
-        """Refuse, before any work is done, to lose an earlier result or anyone else's files."""
+    @contextmanager
+    def claimed(self, *, resume: bool, overwrite: bool) -> Iterator[None]:
+        """Refuse, before any work is done, to lose another run's result or anyone else's files."""
         if not self._path.parent.is_dir():
             raise DebiasError(f"Cannot write {self._name}: create {self._name.parent} first.")
-        if self._earlier_plan() and not (resume or overwrite):
-            raise DebiasError(
-                f"An unfinished run for {self._name} is in {self.staging}. "
-                "Pass --resume to go on with it, or --overwrite to start again."
-            )
-        if not self._path.exists():
-            return
-        if not self._path.is_dir():
+        if self._name.exists() and not self._name.is_dir():
             raise DebiasError(f"{self._name} exists and is no folder. Choose another name.")
-        if not (found := {path.name for path in self._path.iterdir()}):
-            return
-        parts = _read(self._path / MANIFEST).get("parts", [])
-        if strangers := found - {MANIFEST, *(part["file"] for part in parts)}:
+        with locked(self._name):
+            if self._earlier_plan() and not (resume or overwrite):
+                raise DebiasError(
+                    f"An unfinished run for {self._name} is in {self.staging}. "
+                    "Pass --resume to go on with it, or --overwrite to start again."
+                )
+            if self._earlier_files() and not (overwrite or (resume and not self.staging.exists())):
+                raise DebiasError(f"{self._name} exists. Choose another name, or pass --overwrite.")
+            yield
+
+    def _earlier_files(self) -> list[Path]:
+        """What the folder holds, all of which must be from an earlier run."""
+        found = sorted(self._path.iterdir()) if self._path.exists() else []
+        ours = {MANIFEST, *(part["file"] for part in _read(self._path / MANIFEST).get("parts", []))}
+        if strangers := [path.name for path in found if path.name not in ours]:
             raise DebiasError(
-                f"{self._name} holds {min(strangers)!r}, which debias did not write. "
-                "Choose a new or empty folder."
+                f"{self._name} holds {strangers[0]!r}, which debias did not write. "
+                "Choose a new or empty folder, or move that away."
             )
-        if not (overwrite or (resume and not self.staging.exists())):
-            raise DebiasError(f"{self._name} exists. Choose another name, or pass --overwrite.")
+        return found
 
     def finished(self, plan: dict[str, Any]) -> Tally | None:
         """The tally of an earlier run of this plan that left nothing to do."""
@@ -86,6 +93,7 @@ class PartsFolder:
         if self.staging.exists():
             shutil.rmtree(self.staging)
         self.staging.mkdir()
+        copy_access(self._path, self.staging, adding=stat.S_IRWXU)
         _write(self.staging / _PLAN, plan)
 
     def _earlier_plan(self) -> dict[str, Any]:
@@ -123,12 +131,19 @@ class PartsFolder:
         for path in self.staging.iterdir():
             if path.name not in wanted:
                 path.unlink()
+        # Asked again, since someone may have put a file there during the run.
+        if earlier := self._earlier_files():
+            for name in wanted:
+                old = self._path / name
+                copy_access(old if old.exists() else earlier[-1], self.staging / name)
+        check_interrupted()
         # A folder cannot replace another in one step, so the old one steps aside first.
-        shutil.rmtree(self._replaced, ignore_errors=True)
+        _remove(self._replaced)
         if self._path.exists():
             self._path.rename(self._replaced)
         self.staging.rename(self._path)
-        shutil.rmtree(self._replaced, ignore_errors=True)
+        copy_access(self._replaced, self._path)
+        _remove(self._replaced)
         return total
 
     def abandon(self) -> bool:
@@ -137,6 +152,12 @@ class PartsFolder:
             return False
         shutil.rmtree(self.staging, ignore_errors=True)
         return True
+
+
+def _remove(folder: Path) -> None:
+    with suppress(OSError):
+        folder.chmod(stat.S_IRWXU)  # a folder that is read-only cannot be emptied
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _tally(entry: dict[str, Any]) -> Tally:
@@ -168,5 +189,5 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _write(path: Path, content: dict[str, Any]) -> None:
-    with whole_file(path) as partial:
+    with replacing(path) as partial:
         partial.write_text(json.dumps(content, indent=1) + "\n", "utf-8")

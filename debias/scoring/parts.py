@@ -97,8 +97,8 @@ def score_parts(
     if resume and (total := folder.finished(plan)):
         say("The folder is complete already.")
         return total
-    folder.begin(plan, resume=resume)
     try:
+        folder.begin(plan, resume=resume)
         receipts = [folder.receipt_of(part.path.name) for part in parts]
         left = [part for part, receipt in zip(parts, receipts, strict=True) if receipt is None]
         if len(left) < len(parts):

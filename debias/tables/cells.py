@@ -12,15 +12,11 @@ import pyarrow.compute as pc
 from debias.errors import DataError
 from debias.inputs import Column
 from debias.inputs.labels import is_missing
-from debias.tables.numbers import NumberParser, Refusal
+from debias.tables.arrow_types import holds_numbers, holds_text, to_numbers
+from debias.tables.numbers import NumberParser, Refusal, TextColumn
 from debias.tables.request import Cells, Notify, ReadOptions
 from debias.tables.spellings import Spellings
 from debias.text import listed, quoted
-
-
-def holds_text(kind: pa.DataType) -> bool:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 class Converter:
@@ -37,28 +33,34 @@ class Converter:
         self._columns = list(columns)
         self._is_untyped = [column.kind == "either" for column in columns]
         self._name, self._notify, self._is_typed = name, notify, delimiter is None
-        self._spellings = Spellings(options.missing)
-        self._parser = NumberParser(self._spellings, options.decimal, delimiter)
+        usual = Spellings(options.missing)
+        self._spellings = [
+            Spellings(options.missing, c.labels) if c.labels and options.missing else usual
+            for c in columns
+        ]
+        self._parser = NumberParser(options.decimal, delimiter)
         self._told_of_labels: set[str] = set()
 
     def convert(self, cells: Cells) -> list[pa.Array]:
-        self._columns = list(map(self._decide, self._columns, cells.columns))
+        self._columns = list(map(self._decide, self._columns, self._spellings, cells.columns))
         refusals = [
             partial(self._refusal, cells, column, array)
             for column, array in zip(self._columns, cells.columns, strict=True)
         ]
-        arrays = list(map(self._convert, self._columns, cells.columns, refusals))
+        arrays = list(map(self._convert, self._columns, self._spellings, cells.columns, refusals))
         spelled = [
             i
             for i, column in enumerate(self._columns)
             if _takes_numbers(column) and holds_text(arrays[i].type)
         ]
-        parsed = self._parser.parse([(arrays[i], refusals[i]) for i in spelled])
+        parsed = self._parser.parse(
+            [TextColumn(arrays[i], self._spellings[i], refusals[i]) for i in spelled]
+        )
         for i, numbers in zip(spelled, parsed, strict=True):
             arrays[i] = _as_written(arrays[i], numbers) if self._is_untyped[i] else numbers
         for column, array, refuse in zip(self._columns, arrays, refusals, strict=True):
             _check_range(column, array, refuse)
-            if column.labels:
+            if column.kind == "label" and column.labels:
                 self._check_labels(column, array, refuse)
         return arrays
 
@@ -71,14 +73,14 @@ class Converter:
             f"{'null' if value is None else quoted(value)} {complaint}"
         )
 
-    def _decide(self, column: Column, array: pa.Array) -> Column:
+    def _decide(self, column: Column, spellings: Spellings, array: pa.Array) -> Column:
         """Mostly numbers make a numeric column, so that a typo among them is reported."""
         if column.kind != "either" or self._is_typed:
             return column
-        present = [cell for cell in array.to_pylist() if not self._spellings.is_missing(cell or "")]
+        present = [cell for cell in array.to_pylist() if not spellings.is_missing(cell or "")]
         if not present:
             return column
-        if 2 * sum(map(self._spellings.is_number, present)) <= len(present):
+        if 2 * sum(map(spellings.is_number, present)) <= len(present):
             return replace(column, kind="label")
         if code := next((cell for cell in present if re.fullmatch("0[0-9]+", cell)), None):
             self._notify(
@@ -87,31 +89,35 @@ class Converter:
             )
         return replace(column, kind="number")
 
-    def _convert(self, column: Column, array: pa.Array, refuse: Refusal) -> pa.Array:
+    def _convert(
+        self, column: Column, spellings: Spellings, array: pa.Array, refuse: Refusal
+    ) -> pa.Array:
         """Everything but the parsing of numbers."""
         if column.kind == "verbatim":
             return array
         if column.kind == "either":
             if not self._is_typed:
                 return pa.nulls(len(array), pa.float64())
-            return _to_numbers(array) if pa.types.is_decimal(array.type) else array
+            array = to_numbers(array) if pa.types.is_decimal(array.type) else array
+            return spellings.without_named(array)
         if pa.types.is_dictionary(array.type):
             array = array.dictionary_decode()
         if not _takes_numbers(column):
-            return self._to_labels(column, array)
+            return self._to_labels(column, spellings, array)
         if holds_text(array.type):
             return array.cast(pa.string())
-        if len(array) and not _is_numeric(array.type):
+        if len(array) and not holds_numbers(array.type):
             raise refuse(
                 0,
                 f"has type {array.type}, and the model takes a number. "
                 "Convert the column as you did for training.",
             )
-        return _to_numbers(array)
+        return to_numbers(spellings.without_named(array))
 
-    def _to_labels(self, column: Column, array: pa.Array) -> pa.Array:
+    def _to_labels(self, column: Column, spellings: Spellings, array: pa.Array) -> pa.Array:
         if self._is_typed:
-            return array.cast(pa.string()) if not pa.types.is_nested(array.type) else array
+            is_nested = pa.types.is_nested(array.type)
+            return array if is_nested else spellings.without_named(array.cast(pa.string()))
         # A label of the model wins over a spelling of missing: "NA" may be Namibia.
         exact = set(column.labels)
         known = {_plain(label): label for label in column.labels if isinstance(label, str)}
@@ -119,7 +125,7 @@ class Converter:
         def label(cell: str) -> str | None:
             if cell in exact:
                 return cell
-            unknown = None if self._spellings.is_missing(cell) else cell.strip()
+            unknown = None if spellings.is_missing(cell) else cell.strip()
             return known.get(_plain(cell), unknown)
 
         encoded = array.dictionary_encode()
@@ -160,21 +166,6 @@ def _takes_numbers(column: Column) -> bool:
         present = [label for label in column.labels if not is_missing(label)]
         return bool(present) and all(isinstance(label, int | float) for label in present)
     return column.kind == "number"
-
-
-def _is_numeric(kind: pa.DataType) -> bool:
-    tests = ("is_integer", "is_floating", "is_decimal", "is_boolean", "is_null")
-    return any(getattr(pa.types, test)(kind) for test in tests)
-
-
-def _to_numbers(array: pa.Array) -> pa.Array:
-    if not len(array):
-        return pa.array([], pa.float64())
-    if pa.types.is_decimal(array.type):
-        # Arrow's direct cast can be a step off, which moves ties. Its parser is exact.
-        return array.cast(pa.string()).cast(pa.float64())
-    # A float32 column stays one, since a Pipeline's steps then compute as they did in training.
-    return array if array.type == pa.float32() else array.cast(pa.float64(), safe=False)
 
 
 def _as_written(cells: pa.Array, numbers: pa.Array) -> pa.Array:

@@ -65,16 +65,24 @@ def read_blocks(opened: Opened, name: str, encoding: str | None, notify: Notify)
 
 def _read_rows(stream: io.TextIOWrapper, name: str) -> str:
     """Whole lines, which very likely end outside quotes."""
-    lines = [stream.read(BLOCK_CHARACTERS), stream.readline(MAX_ROW_CHARACTERS)]
-    if len(lines[-1]) == MAX_ROW_CHARACTERS:
-        raise DataError(
-            f"{name} has a line of over {MAX_ROW_CHARACTERS:,} characters. Is it a table?"
-        )
+    lines = [stream.read(BLOCK_CHARACTERS), _read_line(stream, name)]
     n_quotes = sum(line.count('"') for line in lines if '"' in line)
+    n_added = 0
     while n_quotes % 2 and lines[-1] and len(lines) < _MAX_LINES_TO_CLOSE_A_QUOTE:
-        lines.append(stream.readline())
+        lines.append(_read_line(stream, name))
         n_quotes += lines[-1].count('"')
+        if (n_added := n_added + len(lines[-1])) > BLOCK_CHARACTERS:
+            break
     return "".join(lines)
+
+
+def _read_line(stream: io.TextIOWrapper, name: str) -> str:
+    if len(line := stream.readline(MAX_ROW_CHARACTERS)) == MAX_ROW_CHARACTERS:
+        raise DataError(
+            f"{name} has a line of over {MAX_ROW_CHARACTERS:,} characters, which is too long for "
+            "a row. Check that it is the table, or save that as Parquet."
+        )
+    return line
 
 
 def _detect(sample: bytes, encodings: list[str]) -> str | None:

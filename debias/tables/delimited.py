@@ -17,9 +17,9 @@ import pyarrow.csv
 from debias.errors import DataError
 from debias.tables import decoding
 from debias.tables.decoding import Block, count_lines, read_blocks
-from debias.tables.layout import find_layout, split_lines
+from debias.tables.layout import find_layout, split_lines, split_rows
 from debias.tables.opening import Opened
-from debias.tables.request import Cells, Notify, ReadOptions, Request
+from debias.tables.request import Cells, Notify, ReadOptions, Request, widening
 from debias.text import count, quoted
 
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
@@ -78,7 +78,7 @@ class DelimitedFile:
 
     def _tables(self) -> Iterator[tuple[Block, pa.Table]]:
         unfinished = None
-        for block in self._blocks:
+        for block in _joined(self._blocks, widening(len(self.header))):
             if unfinished:
                 block = unfinished._replace(text=unfinished.text + block.text)
             if (table := self._parse(block)) is not None:
@@ -145,7 +145,7 @@ class DelimitedFile:
 
     def _records(self, block: Block) -> Iterator[tuple[int, list[str]]]:
         """Each row with its line, which Arrow does not count. Slow, so only for messages."""
-        reader = csv.reader(split_lines(block.text), delimiter=self.delimiter)
+        reader = split_rows(block.text, self.delimiter)
         line = block.first_line
         with suppress(csv.Error):
             for cells in reader:
@@ -175,7 +175,7 @@ class DelimitedFile:
 
     def _bad_quote(self, block: Block) -> DataError | None:
         """The error for a quote that runs past its line and does not close at the end of a cell."""
-        reader = csv.reader(split_lines(block.text), delimiter=self.delimiter, strict=True)
+        reader = split_rows(block.text, self.delimiter, strict=True)
         while True:
             n_lines_before = reader.line_num
             try:
@@ -187,6 +187,12 @@ class DelimitedFile:
                         f"{self._name}, line {block.first_line + n_lines_before}: a quote opens "
                         "here and is not closed at the end of a cell. Close it, or remove it."
                     )
+
+
+def _joined(blocks: Iterator[Block], n_blocks: int) -> Iterator[Block]:
+    for first in blocks:
+        rest = (block.text for block in islice(blocks, n_blocks - 1))
+        yield first._replace(text="".join([first.text, *rest]))
 
 
 def _word_for_total(row: pa.Table) -> str | None:

@@ -3,19 +3,19 @@
 import csv
 import io
 from collections import Counter
-from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from debias.errors import DataError
 from debias.inputs.names import fold
+from debias.tables.decoding import MAX_ROW_CHARACTERS
 from debias.tables.request import Notify, ReadOptions, Request
 from debias.tables.spellings import Spellings
 from debias.text import listed
 
 # Commas come last, since they also occur inside numbers and text.
 _DELIMITERS = "\t;|,"
-_SAMPLE_LINES = 200
+_SAMPLE_ROWS = 200
 
 
 class TextLayout(NamedTuple):
@@ -37,19 +37,27 @@ def split_lines(text: str) -> io.StringIO:
     return io.StringIO(text, newline="")
 
 
+def split_rows(text: str, delimiter: str, *, strict: bool = False) -> Any:
+    """Python's reader, which counts lines as Arrow's does not."""
+    # Its limit on a cell holds for the whole process, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_ROW_CHARACTERS))
+    return csv.reader(split_lines(text), delimiter=delimiter, strict=strict)
+
+
 def find_layout(
     text: str, name: str, request: Request, options: ReadOptions, notify: Notify
 ) -> TextLayout | None:
     """`text` is the start of the file. None means that it holds no cell."""
-    lines = list(islice(split_lines(text), _SAMPLE_LINES))
-    samples = {mark: _sample(lines, mark) for mark in options.delimiter or _DELIMITERS}
+    samples = {mark: _sample(text, mark) for mark in options.delimiter or _DELIMITERS}
     if not all(samples.values()):
         return None
     is_searched = request.is_named and options.header is not False
     if is_searched and (found := _header_by_names(samples, request)):
         return _layout(*found, has_header=True)
 
-    delimiter = next((mark for mark, rows in samples.items() if _is_table(rows)), None)
+    # To a wrong delimiter, the lines of a long quoted cell can look like a table of their own.
+    marks = sorted(samples, key=lambda m: all(r.first_line == r.last_line for r in samples[m]))
+    delimiter = next((mark for mark in marks if _is_table(samples[mark])), None)
     delimiter = delimiter or max(samples, key=lambda mark: _width(samples[mark]))
     judge = _Judge(request, Spellings(options.missing), _width(samples[delimiter]))
     rows = samples[delimiter]
@@ -81,14 +89,13 @@ def _layout(delimiter: str, rows: list[_Row], *, has_header: bool) -> TextLayout
     return TextLayout(delimiter, first.cells, True, first.last_line, unused)
 
 
-def _sample(lines: list[str], delimiter: str) -> list[_Row]:
+def _sample(text: str, delimiter: str) -> list[_Row]:
     """The first rows that hold something."""
-    rows, reader, line = [], csv.reader(lines, delimiter=delimiter), 1
-    with suppress(csv.Error):  # a cell beyond the module's limit; the rows before it will do
-        for cells in reader:
-            if "".join(cells).strip():
-                rows.append(_Row(cells, line, reader.line_num))
-            line = reader.line_num + 1
+    rows, reader, line = [], split_rows(text, delimiter), 1
+    for cells in islice(reader, _SAMPLE_ROWS):
+        if "".join(cells).strip():
+            rows.append(_Row(cells, line, reader.line_num))
+        line = reader.line_num + 1
     return rows
 
 

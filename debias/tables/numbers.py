@@ -1,13 +1,14 @@
 """Text to numbers, with one decimal mark for the whole file."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from debias.errors import DataError
-from debias.tables.spellings import OTHER_MARK, Spellings, fits, parse
+from debias.tables.spellings import OTHER_MARK, Spellings, fits, parse, parse_plain
 
 # The error for a row of one column, given what is wrong with its cell.
 Refusal: TypeAlias = Callable[[int, str], DataError]
@@ -16,28 +17,47 @@ _NAMES = {".": "point", ",": "comma"}
 # What 1.234 or 1,234 means when no cell shows the mark. Semicolons go with decimal commas, but
 # programs also write them with points, so there 1.234 stays unsettled.
 _USUAL_MARK = {";": ","}
+# A call to Arrow costs as much as thousands of cells, so short columns are parsed end to end.
+_JOINED_CELLS = 2**15
+
+
+class TextColumn(NamedTuple):
+    cells: pa.Array
+    spellings: Spellings
+    refuse: Refusal
 
 
 class NumberParser:
     """Reads one file. The first cell that only one mark can explain settles the mark."""
 
-    def __init__(self, spellings: Spellings, mark: str | None, delimiter: str | None) -> None:
-        self._spellings, self._mark = spellings, mark
+    def __init__(self, mark: str | None, delimiter: str | None) -> None:
+        self._mark = mark
         self._usual = _USUAL_MARK.get(delimiter or "", ".")
         self._why = "--decimal says"
 
-    def parse(self, columns: Sequence[tuple[pa.Array, Refusal]]) -> list[pa.Array]:
+    def parse(self, columns: Sequence[TextColumn]) -> list[pa.Array]:
         """All numeric columns of a batch at once, since any of them may settle the mark."""
+        groups = list(_groups(columns))
+        joined = list(map(_join, groups))
         if self._mark is None:
-            self._settle(columns)
-        return [self._parse(cells, refuse) for cells, refuse in columns]
+            self._settle(joined)
+        mark = self._mark or "."  # while it is unsettled, no number holds either mark
+        parsed = []
+        for group, column in zip(groups, joined, strict=True):
+            numbers = column.spellings.without_named(self._parse(column, mark), mark)
+            n_rows = len(group[0].cells)
+            # Copies, since a slice on its way to a cluster would take the whole array along.
+            parsed += [
+                pa.concat_arrays([numbers.slice(i * n_rows, n_rows)]) for i in range(len(group))
+            ]
+        return parsed
 
-    def _settle(self, columns: Sequence[tuple[pa.Array, Refusal]]) -> None:
+    def _settle(self, columns: Sequence[TextColumn]) -> None:
         undecided: dict[str, tuple[int, Refusal]] = {}
-        for cells, refuse in columns:
+        for cells, spellings, refuse in columns:
             if pc.all(pc.ascii_is_decimal(cells)).as_py():
                 continue
-            tidied = self._spellings.tidy(cells.unique())
+            tidied = spellings.tidy(cells.unique())
             fit = {mark: fits(tidied, mark) for mark in _NAMES}
             for mark, other in OTHER_MARK.items():
                 if len(proof := tidied.filter(pc.and_not(fit[mark], fit[other]))):
@@ -57,12 +77,12 @@ class NumberParser:
         if undecided:
             self._mark, self._why = self._usual, "earlier cells suggest"
 
-    def _parse(self, cells: pa.Array, refuse: Refusal) -> pa.Array:
-        mark = self._mark or "."  # while it is unsettled, no number holds either mark
-        if mark == "." and (numbers := self._spellings.parse_plain(cells)) is not None:
+    def _parse(self, column: TextColumn, mark: str) -> pa.Array:
+        cells, spellings, refuse = column
+        if mark == "." and (numbers := parse_plain(cells)) is not None:
             return numbers
         encoded = cells.dictionary_encode()
-        tidied = self._spellings.tidy(encoded.dictionary)
+        tidied = spellings.tidy(encoded.dictionary)
         if (bad := fits(tidied, mark).index(False).as_py()) < 0:
             return parse(tidied, mark).take(encoded.indices)
 
@@ -76,3 +96,20 @@ class NumberParser:
         raise refuse(
             row, "is not a number. Correct it, or if it means missing, name it with --missing."
         )
+
+
+def _groups(columns: Sequence[TextColumn]) -> Iterator[list[TextColumn]]:
+    for _, neighbours in groupby(columns, lambda column: column.spellings):
+        alike = list(neighbours)
+        size = max(1, _JOINED_CELLS // max(len(alike[0].cells), 1))
+        yield from (alike[start : start + size] for start in range(0, len(alike), size))
+
+
+def _join(group: list[TextColumn]) -> TextColumn:
+    def refuse(cell: int, complaint: str) -> DataError:
+        column, row = divmod(cell, len(group[0].cells))
+        return group[column].refuse(row, complaint)
+
+    if len(group) == 1:
+        return group[0]
+    return TextColumn(pa.concat_arrays([c.cells for c in group]), group[0].spellings, refuse)

@@ -12,23 +12,14 @@ from typing import Any, BinaryIO, NamedTuple
 
 from debias.errors import DataError
 from debias.tables.files import DataFile
+from debias.tables.other_formats import refuse_other_formats
 
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
-_OTHER_FORMATS = {
-    rb"PK\x03\x04": "an Excel workbook or a zip archive",
-    rb"\xd0\xcf\x11\xe0": "an old Excel workbook",
-    rb"\x28\xb5\x2f\xfd": "compressed with zstd",
-    rb"ARROW1": "an Arrow or Feather file",
-    rb"\x93NUMPY": "a NumPy file",
-    rb"\x80[\x02-\x05]": "a pickle",
-    rb'\s*\[?\s*\{\s*"': "JSON",
-    rb"version https://git-lfs": "a Git LFS pointer",
-}
-_START_BYTES = 256
+_START_BYTES = 512
 
 
 class Opened(NamedTuple):
@@ -70,7 +61,7 @@ def open_bytes(file: DataFile) -> Iterator[Opened]:
             for magic, decompress in _DECOMPRESSORS.items():
                 if re.match(magic, raw.start):
                     plain = _Rewound(decompress(io.BufferedReader(raw)))
-            _refuse_other_formats(file, plain.start)
+            refuse_other_formats(file.name, plain.start)
             is_direct = plain is raw and file.size is not None
             yield Opened(io.BufferedReader(plain), plain.start, is_direct, lambda: raw.n_bytes)
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
@@ -81,12 +72,3 @@ def open_bytes(file: DataFile) -> Iterator[Opened]:
 
 def damaged(file: DataFile, error: Exception) -> DataError:
     return DataError(f"{file.name} is truncated or damaged ({error}). Copy or save it again.")
-
-
-def _refuse_other_formats(file: DataFile, start: bytes) -> None:
-    for magic, kind in _OTHER_FORMATS.items():
-        if re.match(magic, start):
-            raise DataError(
-                f"{file.name} is {kind}. Save the table as CSV, TSV or Parquet; "
-                "gzip, bzip2 and xz are read too."
-            )

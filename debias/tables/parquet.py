@@ -2,9 +2,11 @@
 
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -12,7 +14,7 @@ import pyarrow.parquet
 from debias.errors import DataError
 from debias.tables.files import DataFile
 from debias.tables.opening import Opened, damaged
-from debias.tables.request import Cells
+from debias.tables.request import Cells, widening
 
 BATCH_ROWS = 65_536
 _BATCH_CELLS = 2**21
@@ -24,15 +26,10 @@ class ParquetFile:
     delimiter = None
 
     def __init__(self, opened: Opened, file: DataFile, cleanup: ExitStack) -> None:
-        self._file, source = file, str(file.path)
-        if not opened.is_direct:  # the index is at the end, which a pipe cannot seek to
-            copy = cleanup.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
-            shutil.copyfileobj(opened.stream, copy)
-            copy.flush()
-            source = copy.name
+        self._file = file
         try:
             self._reader = pyarrow.parquet.ParquetFile(
-                cleanup.enter_context(pa.OSFile(source)),
+                cleanup.enter_context(_seekable(opened, file)),
                 buffer_size=_BUFFER_BYTES,
                 pre_buffer=False,
                 page_checksum_verification=True,
@@ -48,14 +45,16 @@ class ParquetFile:
     def batches(self, positions: Sequence[int]) -> Iterator[Cells]:
         names = [self.header[position] for position in positions]
         distinct = list(dict.fromkeys(names))
-        if repeated := [name for name in distinct if self.header.count(name) > 1]:
+        n_named = Counter(self.header)
+        if repeated := [name for name in distinct if n_named[name] > 1]:
             raise DataError(f"{self._file.name} has two columns named {repeated[0]!r}. Rename one.")
         n_rows, done = self._reader.metadata.num_rows, 0
         if not n_rows:
             empty = [pa.array([], self._schema.field(name).type) for name in names]
             yield Cells(empty, partial(_place, 0), self._file.size or 0)
             return
-        size = max(1, min(BATCH_ROWS, _BATCH_CELLS // max(len(distinct), 1)))
+        width = max(len(distinct), 1)
+        size = max(1, min(BATCH_ROWS, _BATCH_CELLS * widening(width) // width))
         try:
             for batch in self._reader.iter_batches(size, columns=distinct, use_threads=False):
                 place, done = partial(_place, done), done + len(batch)
@@ -63,6 +62,19 @@ class ParquetFile:
                 yield Cells([batch.column(name) for name in names], place, bytes_read)
         except pa.ArrowException as error:
             raise damaged(self._file, error) from error
+
+
+@contextmanager
+def _seekable(opened: Opened, file: DataFile) -> Iterator[Any]:
+    """The index is at the end, which a pipe cannot seek to."""
+    if opened.is_direct:
+        with pa.OSFile(str(file.path)) as source:
+            yield source
+        return
+    with tempfile.TemporaryFile() as copy:  # Windows would not let it be opened again by name
+        shutil.copyfileobj(opened.stream, copy)
+        copy.flush()
+        yield copy
 
 
 def _place(rows_before: int, row: int) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from debias.errors import warn
+from debias.files import check_interrupted
 from debias.inputs import Column
 from debias.inputs.names import fold
 from debias.tables.cells import Converter
@@ -37,6 +38,7 @@ class TableReader:
 
     def read(self, files: Iterable[DataFile]) -> Iterator[TableBatch]:
         for file in files:
+            check_interrupted()
             with ExitStack() as cleanup:
                 opened = cleanup.enter_context(open_bytes(file))
                 yield from self._read(
@@ -85,6 +87,7 @@ class TableReader:
                 file,
                 cells.bytes_read,
             )
+            check_interrupted()
 
 
 def _with_partitions(

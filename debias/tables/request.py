@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import pyarrow as pa
 
@@ -22,9 +22,16 @@ class Request(Columns):
     found_names: tuple[str, ...] | None = None  # what an earlier file called unnamed features
 
     @classmethod
-    def of(cls, model: Columns, text: Sequence[str] = (), numbers: Sequence[str] = ()) -> Self:
-        """From CSV, `text` columns stay as they were written."""
-        extra = {name: Column(name, "verbatim") for name in text} | {n: Column(n) for n in numbers}
+    def of(
+        cls,
+        model: Columns,
+        text: Sequence[str] = (),
+        numbers: Sequence[str] = (),
+        classes: Sequence[Any] = (),
+    ) -> Self:
+        """From CSV, `text` columns stay as written. In `numbers`, `classes` are never missing."""
+        extra = {name: Column(name, "verbatim") for name in text}
+        extra |= {name: Column(name, labels=tuple(classes)) for name in numbers}
         return cls(**vars(model), extra=tuple(extra.values()))
 
     @property
@@ -59,6 +66,15 @@ class ReadOptions:
                 f"--encoding is {self.encoding!r}, which is no known text encoding. "
                 "Give a name such as utf-8, utf-16, cp1252 or shift_jis."
             ) from None
+
+
+def widening(n_columns: int) -> int:
+    """How many times the usual size a batch may have.
+
+    Each column of each batch has a cost of its own. If a wide table's batches had ever fewer rows,
+    the time to read it would grow with the square of its columns.
+    """
+    return min(max(n_columns // 1000, 1), 8)
 
 
 class Cells(NamedTuple):

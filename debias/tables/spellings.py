@@ -3,9 +3,14 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from debias.nodes import Array
+from debias.tables.arrow_types import holds_numbers, holds_text, to_numbers
 
 # In any letter case. A lone "-" is not among them: in accounts it means zero.
 MISSING = (
@@ -15,12 +20,12 @@ MISSING = (
 _BOOLEANS = ("false", "true")
 _GROUP_SEPARATORS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 OTHER_MARK = {".": ",", ",": "."}
+_SEPARATORS = {mark: f"[{other}{_GROUP_SEPARATORS}]" for mark, other in OTHER_MARK.items()}
 
 
 def _pattern(mark: str) -> str:
     """What a number looks like where `mark` is the decimal mark. Python and Arrow both read it."""
-    separators = OTHER_MARK[mark] + _GROUP_SEPARATORS
-    grouped = f"[1-9][0-9]{{0,2}}(?:[{separators}][0-9]{{3}})+(?:[{mark}][0-9]*)?"
+    grouped = f"[1-9][0-9]{{0,2}}(?:{_SEPARATORS[mark]}[0-9]{{3}})+(?:[{mark}][0-9]*)?"
     plain = f"(?:[0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)(?:e[+-]?[0-9]+)?"
     return f"^[+-]?(?:{grouped}|{plain}|inf|infinity)$"
 
@@ -29,28 +34,65 @@ _NUMBER = {mark: _pattern(mark) for mark in OTHER_MARK}
 
 
 class Spellings:
-    """`also_missing` holds the user's own spellings of missing."""
+    """`also_missing` holds the user's own spellings of missing. A column's `labels` win over them.
 
-    def __init__(self, also_missing: Iterable[str] = ()) -> None:
-        self._also_missing = [text.strip().lower() for text in also_missing]
+    One that is a number stands for that number, however a cell spells or stores it.
+    """
+
+    def __init__(self, also_missing: Iterable[str] = (), labels: Iterable[Any] = ()) -> None:
+        self._labels = set(labels)
+        self._also_missing = {
+            _tidied(text)
+            for text in also_missing
+            if _number(text, ".") not in self._labels - {None}
+        }
         self._missing = {*MISSING, *self._also_missing}
+        self._numbers = {
+            mark: {_number(text, mark) for text in self._also_missing} - {None} for mark in _NUMBER
+        }
 
     def is_missing(self, cell: str) -> bool:
-        return cell.strip().lower() in self._missing
+        return _tidied(cell) in self._missing or self._is_named(cell)
+
+    def _is_named(self, cell: str) -> bool:
+        if not self._also_missing or cell in self._labels:
+            return False
+        return _tidied(cell) in self._also_missing or _number(cell, ".") in self._numbers["."]
+
+    def without_named(self, values: pa.Array, mark: str = ".") -> pa.Array:
+        """Numbers or text, with nulls for the values that the user named as missing."""
+        if not self._also_missing:
+            return values
+        is_named = self._find_named(values, mark)
+        if not is_named.any():
+            return values
+        # Beside a null, True would reach pandas as an object.
+        values = values.cast(pa.float64()) if pa.types.is_boolean(values.type) else values
+        values = values.cast(pa.string()) if str(values.type) == "string_view" else values
+        return values.take(pa.array(np.arange(len(values)), mask=is_named))
+
+    def _find_named(self, values: pa.Array, mark: str) -> Array:
+        if pa.types.is_dictionary(values.type):
+            is_named = pa.array(self._find_named(values.dictionary, mark)).take(values.indices)
+            return np.asarray(is_named.fill_null(False))
+        if holds_text(values.type):
+            text = values.cast(pa.large_string())
+            named = [cell for cell in text.unique().drop_null().to_pylist() if self._is_named(cell)]
+            return np.asarray(pc.is_in(text, pa.array(named, text.type)))
+        if not holds_numbers(values.type):
+            return np.zeros(len(values), bool)
+        numbers = to_numbers(values).to_numpy(zero_copy_only=False)
+        wanted = np.array(list(self._numbers[mark]), np.float64)
+        # A float32 column holds -999.9 rounded. It cannot hold 1e300, which is no infinity.
+        precision = values.type.to_pandas_dtype() if pa.types.is_floating(values.type) else float
+        with np.errstate(all="ignore"):
+            rounded = wanted.astype(precision).astype(np.float64)
+        return np.isin(numbers, rounded[np.isclose(rounded, wanted, rtol=1e-3, atol=0)])
 
     def is_number(self, cell: str) -> bool:
         """With either decimal mark."""
-        text = cell.strip().lower().replace("\N{MINUS SIGN}", "-")
+        text = _tidied(cell)
         return text in _BOOLEANS or any(re.match(pattern, text) for pattern in _NUMBER.values())
-
-    def parse_plain(self, cells: pa.Array) -> pa.Array | None:
-        """The fast way, for numbers as programs write them; None if there is anything else."""
-        if not self._also_missing:
-            with suppress(pa.ArrowInvalid):
-                # A cast is slow to fail, so try a few cells first.
-                cells[:64].cast(pa.float64())
-                return cells.cast(pa.float64())
-        return None
 
     def tidy(self, cells: pa.Array) -> pa.Array:
         """Trimmed and in lower case, with nulls for missing and digits for booleans."""
@@ -61,6 +103,29 @@ class Spellings:
         return pc.if_else(is_missing, None, pc.coalesce(digits, text))
 
 
+def _tidied(cell: str) -> str:
+    return cell.strip().lower().replace("\N{MINUS SIGN}", "-")
+
+
+def _number(cell: str, likely_mark: str) -> float | None:
+    text = _tidied(cell)
+    for mark in (likely_mark, OTHER_MARK[likely_mark]):
+        if re.match(_NUMBER[mark], text):
+            return float(re.sub(_SEPARATORS[mark], "", text).replace(mark, "."))
+    return None
+
+
+def parse_plain(cells: pa.Array) -> pa.Array | None:
+    """The fast way, for numbers as programs write them; None if there is anything else."""
+    if (is_empty := pc.equal(cells, "")).true_count:
+        cells = pc.if_else(is_empty, None, cells)
+    with suppress(pa.ArrowInvalid):
+        # A cast is slow to fail, so try a few cells first.
+        cells[:64].cast(pa.float64())
+        return cells.cast(pa.float64())
+    return None
+
+
 def fits(tidied: pa.Array, mark: str) -> pa.Array:
     """Whether each cell is missing, or a number with this decimal mark."""
     return pc.match_substring_regex(tidied, _NUMBER[mark]).fill_null(True)
@@ -68,5 +133,5 @@ def fits(tidied: pa.Array, mark: str) -> pa.Array:
 
 def parse(tidied: pa.Array, mark: str) -> pa.Array:
     """The numbers in cells that fit the mark."""
-    bare = pc.replace_substring_regex(tidied, f"[{OTHER_MARK[mark]}{_GROUP_SEPARATORS}]", "")
+    bare = pc.replace_substring_regex(tidied, _SEPARATORS[mark], "")
     return pc.replace_substring(bare, mark, ".").cast(pa.float64())

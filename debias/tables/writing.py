@@ -16,8 +16,9 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from debias.errors import DataError, DebiasError
-from debias.files import whole_file
-from debias.tables.cells import holds_text
+from debias.files import replacing
+from debias.tables.arrow_types import holds_text
+from debias.text import printable
 
 Format: TypeAlias = Literal["csv", "tsv", "parquet"]
 
@@ -43,6 +44,7 @@ class Writer:
 
     def __init__(self, sink: Any, kind: Format, raw_text: bool) -> None:
         self._sink, self._kind, self._raw_text = sink, kind, raw_text
+        self._is_terminal = sink.isatty()
         self._parquet: Any = None
         self._empty: pa.Table | None = None
         self._has_header = False
@@ -100,7 +102,10 @@ class Writer:
                 f"Column {name!r} has type {kind}, which {self._kind.upper()} cannot hold. "
                 "Write Parquet, or leave the column out."
             ) from error
-        return text if self._raw_text else _defuse(text)
+        text = text if self._raw_text else _defuse(text)
+        if self._is_terminal:
+            return pa.array([cell and printable(cell) for cell in text.to_pylist()], pa.string())
+        return text
 
 
 def _defuse(text: Any) -> Any:
@@ -154,6 +159,9 @@ class _Gate(io.RawIOBase):
     def writable(self) -> bool:
         return True
 
+    def isatty(self) -> bool:
+        return bool(self._sink.isatty())
+
     def write(self, data: Any) -> int:
         rest = memoryview(data)
         while rest and not self.is_shut:  # an unbuffered stream may take only a part
@@ -163,13 +171,13 @@ class _Gate(io.RawIOBase):
 
 @contextmanager
 def open_writer(path: Path, *, raw_text: bool = False) -> Iterator[Writer]:
-    """Write a file in the format of its extension. It appears whole or not at all."""
+    """Write a file in the format of its extension. The caller holds the output's lock."""
     if (kind := format_of(path)) is None:
         raise DebiasError(
             f"Cannot tell which format {path} should have. End it in {', '.join(_FORMATS)}."
         )
     try:
-        with whole_file(path) as partial, ExitStack() as stack:
+        with replacing(path) as partial, ExitStack() as stack:
             sink: Any = stack.enter_context(partial.open("wb"))
             if path.suffix.lower() == ".gz":
                 # With no name and no time, the same rows give the same bytes.

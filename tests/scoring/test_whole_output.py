@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import shop
-from shop import NUMERIC, wait_until, write
+from shop import NUMERIC, PATIENCE, contents, wait_until, write
 
 from debias.scoring.batch import Scorer
 from debias.scoring.engines import local_engine
@@ -21,10 +21,6 @@ ROWS = shop.rows(60)
 CSV = ROWS.to_csv(index=False)
 SMALL_BLOCKS = "from debias.tables import decoding; decoding.BLOCK_CHARACTERS = 500"
 posix_only = pytest.mark.skipif(os.name != "posix", reason="It needs signals and limits.")
-
-
-def contents(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
 @pytest.fixture
@@ -113,7 +109,7 @@ sys.addaudithook(hook)
 def run_killed(event, name):
     arguments = ("score", "named.txt", "data", "-o", "out", "--keep", "id")
     with shop.start(*arguments, before=killed_at(event, name)) as process:
-        assert process.wait(60) == -signal.SIGKILL
+        assert process.wait(PATIENCE) == -signal.SIGKILL
 
 
 @posix_only
@@ -171,7 +167,7 @@ def test_a_signal_in_mid_stream_leaves_no_result(sent, code, tmp_path):
         process.stdin.flush()
         wait_until(lambda: any(contents(out.parent).values()))
         process.send_signal(getattr(signal, sent))
-        assert process.wait(60) == code
+        assert process.wait(PATIENCE) == code
         assert b"Traceback" not in process.stderr.read()
     assert not out.exists()
     assert sent == "SIGKILL" or not contents(out.parent)
@@ -205,10 +201,15 @@ def test_a_full_disk_leaves_no_result(name, score, tmp_path):
 def test_a_closed_pipe_ends_the_run_quietly(form, tmp_path):
     data = write(tmp_path / "data.csv", shop.rows(30_000).to_csv(index=False))
     arguments = ("score", shop.saved(tmp_path), data, "-o", "-", "--format", form, "--keep", "id")
-    with shop.start(*arguments, "--method", "native") as process:
+    # Progress and compiling are reported or not by the machine's speed and its cache.
+    patient = (
+        "from debias.scoring import progress; progress.LOG_SECONDS = float('inf')\n"
+        "from debias.kernel import compiling; compiling.announce_compiling = lambda _: None"
+    )
+    with shop.start(*arguments, "--method", "native", before=patient) as process:
         process.stdout.read(4)
         process.stdout.close()
-        assert (process.wait(60), process.stderr.read()) == (141, b"")
+        assert (process.wait(PATIENCE), process.stderr.read()) == (141, b"")
 
 
 def test_parquet_on_standard_output_is_not_sealed_after_a_failure(tmp_path):

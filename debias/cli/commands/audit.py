@@ -1,8 +1,8 @@
 """`debias audit`."""
 
-import os
 import shlex
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,8 +12,8 @@ import typer
 from debias.cli.command import ExitCode
 from debias.cli.data import DataFlags, DataPaths, check_standard_input, read_batches
 from debias.cli.model import ModelFlags, ModelPath, open_patched
-from debias.errors import DebiasError, ParityError, UnsettledSplitsWarning, ignoring
-from debias.files import check_replaceable
+from debias.errors import DebiasError, ParityError, UnsettledSplitsWarning, ignoring, warn
+from debias.files import check_replaceable, locked
 from debias.text import say
 
 if TYPE_CHECKING:
@@ -82,33 +82,33 @@ def audit(
     check_standard_input(data, flags.train)
     files = {"data": list_files(data), "training": list_files(flags.train or [])}
     paths = [file.path for listed in files.values() for file in listed if file.path]
-    _check_outputs(asked, [model, *paths])
 
-    with ignoring(UnsettledSplitsWarning):  # the report says this itself
-        patched = open_patched(model, flags, data_flags)
-    hashed = model_files(model) + [
-        {"role": role, "path": file.name, "sha256": file.sha256()}
-        for role, listed in files.items()
-        for file in listed
-    ]
-    provenance = Provenance(_command_line(context), hashed)
-    report = run_audit(
-        patched,
-        _read(data, patched, asked, data_flags),
-        Plan(cutoffs, limits, asked.seed, provenance, keeps_rows=asked.rows is not None),
-        progress_bar(None, is_shown=True),
-    )
-
-    if asked.rows:
-        with open_writer(asked.rows) as writer:
-            writer.write(report.rows())
-    for path in asked.output or ():
-        report.save(path)
+    with _claim_outputs(asked, [model, *paths]):
+        with ignoring(UnsettledSplitsWarning):  # the report says this itself
+            patched = open_patched(model, flags, data_flags)
+        hashed = model_files(model) + [
+            {"role": role, "path": file.name, "sha256": file.sha256()}
+            for role, listed in files.items()
+            for file in listed
+        ]
+        provenance = Provenance(_command_line(context), hashed)
+        report = run_audit(
+            patched,
+            _read(data, patched, asked, data_flags),
+            Plan(cutoffs, limits, asked.seed, provenance, keeps_rows=asked.rows is not None),
+            progress_bar(None, is_shown=True),
+        )
+        if asked.rows:
+            with open_writer(asked.rows) as writer:
+                writer.write(report.rows())
+        for path in asked.output or ():
+            report.save(path)
     show(report.to_dict())
     _exit_by(report.to_dict())
 
 
-def _check_outputs(asked: AuditFlags, inputs: list[Path]) -> None:
+@contextmanager
+def _claim_outputs(asked: AuditFlags, inputs: list[Path]) -> Iterator[None]:
     """Before the work, so that a typing error does not cost a long run."""
     from debias.auditing.report import check_report_name
     from debias.tables import format_of
@@ -122,10 +122,13 @@ def _check_outputs(asked: AuditFlags, inputs: list[Path]) -> None:
         )
     for path in asked.output or ():
         check_report_name(path)
-    for path in filter(None, [*(asked.output or ()), asked.rows]):
-        check_replaceable(path, inputs, overwrite=True)
-        if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-            raise DebiasError(f"Cannot write {path}. Name a file in a folder that is writable.")
+    with ExitStack() as locks:
+        for path in filter(None, [*(asked.output or ()), asked.rows]):
+            check_replaceable(path, inputs, overwrite=True)
+            if path.exists() and not path.is_file():
+                raise DebiasError(f"Cannot write {path}. Name a file in a folder that is writable.")
+            locks.enter_context(locked(path))
+        yield
 
 
 def _read(
@@ -138,6 +141,8 @@ def _read(
     numbers = [] if has_text else list(dict.fromkeys(roles[0]))
     text = list(dict.fromkeys(name for names in roles for name in names if name not in numbers))
     for features, extra, *_ in read_batches(data, model, data_flags, text=text, numbers=numbers):
+        if data_flags.missing and any(extra[name].null_count for name in numbers):
+            warn("--missing holds for --target too, and accuracy leaves out rows without a target.")
         yield Batch(features, *({n: plain_column(extra[n]) for n in names} for names in roles))
 
 

@@ -9,7 +9,7 @@ import typer
 from debias.cli.data import DataFlags, read_batches
 from debias.cli.model import ModelFlags, ModelPath, open_patched
 from debias.errors import DebiasError
-from debias.files import check_replaceable, whole_file
+from debias.files import check_replaceable, locked, whole_file
 from debias.text import printable, say
 
 if TYPE_CHECKING:
@@ -54,17 +54,20 @@ def patch(
     files = list_files([*(flags.train or ()), *(verify_on or ())])
     check_replaceable(output, [model, *(file.path for file in files)], overwrite=True)
 
-    patched = open_patched(model, flags, data_flags)
-    batches = None
-    if verify_on:
-        batches = (batch.features for batch in read_batches(verify_on, patched, data_flags))
-    if extension == ".debias":
-        lines = _save(patched, output, batches)
-    else:
-        if flags.method is None and patched.method == "branches":
-            say("Using --method operators, because 'branches' has no compact form in a runtime.")
-            patched = patched.with_method("operators")
-        lines = list(export(patched, output, verify_on=batches).lines)
+    with locked(output):
+        patched = open_patched(model, flags, data_flags)
+        batches = None
+        if verify_on:
+            batches = (batch.features for batch in read_batches(verify_on, patched, data_flags))
+        if extension == ".debias":
+            lines = _save(patched, output, batches)
+        else:
+            if flags.method is None and patched.method == "branches":
+                say(
+                    "Using --method operators, because 'branches' has no compact form in a runtime."
+                )
+                patched = patched.with_method("operators")
+            lines = list(export(patched, output, verify_on=batches).lines)
     for line in lines:
         print(printable(line))
 

@@ -1,10 +1,7 @@
 """`debias score`."""
 
-import signal
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -72,7 +69,7 @@ def score(
 ) -> None:
     """Write the patched model's predictions, one row for each row of DATA."""
     from debias.scoring.batch import Scorer
-    from debias.scoring.destination import check_destination, choose_destination
+    from debias.scoring.destination import choose_destination, claim_destination
     from debias.scoring.engines import dask_engine, local_engine
     from debias.scoring.folder import PartsFolder
     from debias.scoring.parts import describe_files, plan_parts, score_parts
@@ -82,7 +79,7 @@ def score(
     check_standard_input(data, flags.train)
     files, train_files = list_files(data), list_files(train)
     destination = choose_destination(out.output, out.format, files)
-    check_destination(
+    claiming = claim_destination(
         destination,
         [model, *(file.path for file in files + train_files if file.path)],
         [path for path in map(Path, data + train) if path.is_dir()],
@@ -91,11 +88,13 @@ def score(
     )
 
     keep = list(dict.fromkeys(out.keep or ()))
-    patched = open_patched(model, flags, data_flags)
-    scorer = Scorer(patched, keep, out.with_original, 1 if scheduler else flags.n_jobs)
-    request = Request.of(patched.columns, keep)
-    starting = dask_engine(scorer, scheduler) if scheduler else local_engine(scorer)
-    with _tidy_on_sigterm(), starting as engine:
+    with claiming, ExitStack() as on_exit:
+        patched = open_patched(model, flags, data_flags)
+        scorer = Scorer(patched, keep, out.with_original, 1 if scheduler else flags.n_jobs)
+        request = Request.of(patched.columns, keep)
+        engine = on_exit.enter_context(
+            dask_engine(scorer, scheduler) if scheduler else local_engine(scorer)
+        )
         if destination.kind == "folder":
             plan = {
                 "debias": __version__,
@@ -113,19 +112,6 @@ def score(
         f"Scored {count(tally.rows, 'row')}: {tally.rows_changed:,} changed, "
         f"largest change {tally.largest_change:.6g}."
     )
-
-
-@contextmanager
-def _tidy_on_sigterm() -> Iterator[None]:
-    """Job schedulers stop a run this way, which by default would leave its hidden file behind."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _score_to_one(
