@@ -2,13 +2,16 @@
 
 import pickle
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
-import pyarrow as pa
+import numpy as np
 
 from debias.engine.gaps import GapSummary
 from debias.errors import DataError, missing_package
+from debias.inputs import Column
+from debias.inputs.labels import is_missing
 from debias.patched import Patched, PatchedModel
 from debias.scoring import cluster
 from debias.scoring.batch import Scorer
@@ -25,6 +28,7 @@ except ImportError as error:
 __all__ = ["score", "wrap"]
 
 _SUMMARIES_A_MERGE = 4
+_BOOLEANS = {"False": False, "True": True}
 
 
 def score(
@@ -64,7 +68,8 @@ def score(
         _shared(scorer),
         features,
         kept,
-        meta=_score_partition(dd.utils.make_meta(needed), scorer, features, kept),
+        _converts_objects(),
+        meta=_score_partition(dd.utils.make_meta(needed), scorer, features, kept, False),
     )
 
 
@@ -99,7 +104,10 @@ def wrap(
     search = cluster.start_search(model, options)
     features = cluster.feature_columns(search.model, _columns(X_train))
     shared = _shared(search.model)
-    summaries = [dask.delayed(_summarise)(shared, part) for part in X_train[features].to_delayed()]
+    summaries = [
+        dask.delayed(_summarise)(shared, part, _converts_objects())
+        for part in X_train[features].to_delayed()
+    ]
     while len(summaries) > 1:
         summaries = [
             dask.delayed(reduce)(cluster.merge, summaries[start : start + _SUMMARIES_A_MERGE])
@@ -123,22 +131,51 @@ def _shared(value: Any) -> Any:
     return dask.delayed(pickle.loads)(pickle.dumps(value))
 
 
-def _as_input(model: Patched, features: pd.DataFrame) -> Any:
-    if model.columns.is_named:
-        features = features.set_axis(model.columns.names, axis=1)
-    if not any(isinstance(dtype, pd.StringDtype) for dtype in features.dtypes):
-        return features
-    # Dask gives text a type whose missing value, pd.NA, scikit-learn cannot compare.
-    table = pa.Table.from_pandas(features, preserve_index=False, nthreads=1)
-    return table.replace_schema_metadata()
+def _converts_objects() -> bool:
+    """By default Dask turns every object in a column into text, such as True into "True"."""
+    return dask.config.get("dataframe.convert-string", None) is not False
+
+
+def _as_input(model: Patched, rows: pd.DataFrame, converts_objects: bool) -> pd.DataFrame:
+    """The rows as pandas held them before Dask gave them its type for text."""
+    columns = model.columns
+    rows = rows.set_axis(columns.names if columns.is_named else rows.columns, axis=1)
+    known = columns.features or [Column("", "either")] * rows.shape[1]
+    for position, (dtype, column) in enumerate(zip(rows.dtypes, known, strict=True)):
+        if isinstance(dtype, pd.StringDtype):
+            codes, distinct = pd.factorize(rows.iloc[:, position])
+            values = _restored(list(distinct), column) if converts_objects else distinct
+            # scikit-learn cannot compare pd.NA, and tells None from NaN.
+            missing = None if column.missing_is_none or None in column.labels else np.nan
+            cells = np.array([*values, missing], object)[codes]
+            rows.isetitem(position, pd.Series(cells, rows.index, object))
+    return rows
+
+
+def _restored(cells: list[str], column: Column) -> list[Any]:
+    """The objects behind some text, as far as the model shows them."""
+    if column.kind == "either":
+        return [_BOOLEANS[cell] for cell in cells] if _BOOLEANS.keys() >= set(cells) else cells
+    if column.kind == "number":
+        return list(map(_as_number, cells))
+    labels = {str(label): label for label in column.labels if not is_missing(label)}
+    has_numbers = bool(labels) and all(isinstance(v, int | float) for v in labels.values())
+    return [labels.get(cell, _as_number(cell) if has_numbers else cell) for cell in cells]
+
+
+def _as_number(cell: str) -> Any:
+    with suppress(ValueError):
+        return float(_BOOLEANS.get(cell, cell))
+    return cell  # for the model to refuse
 
 
 def _score_partition(
-    rows: pd.DataFrame, scorer: Scorer, features: list[Any], kept: list[str]
+    rows: pd.DataFrame, scorer: Scorer, features: list[Any], kept: list[str], converts_objects: bool
 ) -> pd.DataFrame:
-    scores = scorer.scores(_as_input(scorer.model, rows[features])).to_pandas(use_threads=False)
+    X = _as_input(scorer.model, rows[features], converts_objects)
+    scores = scorer.scores(X).to_pandas(use_threads=False)
     return rows[kept].assign(**{name: column.array for name, column in scores.items()})
 
 
-def _summarise(model: Patched, rows: pd.DataFrame) -> list[GapSummary]:
-    return cluster.summarise(model, [_as_input(model, rows)])
+def _summarise(model: Patched, rows: pd.DataFrame, converts_objects: bool) -> list[GapSummary]:
+    return cluster.summarise(model, [_as_input(model, rows, converts_objects)])

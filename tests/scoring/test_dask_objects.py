@@ -1,0 +1,101 @@
+"""Dask turns the objects in a column into text, and the model must get them as they were."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from lightgbm import LGBMRegressor
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
+from sklearn.tree import DecisionTreeRegressor
+
+import debias
+
+dd = pytest.importorskip("dask.dataframe")
+
+CELLS = {
+    "booleans": [True, False, np.nan],
+    "integers": [7, 12, np.nan],
+    "text": ["True", "False", np.nan],
+}
+
+
+def tree():
+    return DecisionTreeRegressor(random_state=0)
+
+
+def on_flag(*steps):
+    columns = make_column_transformer((make_pipeline(*steps), ["flag"]), remainder="passthrough")
+    return make_pipeline(columns, tree())
+
+
+def encoder():
+    return OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+
+
+MODELS = {
+    "tree": tree,
+    "histogram": lambda: HistGradientBoostingRegressor(max_iter=5),
+    "categories": lambda: HistGradientBoostingRegressor(max_iter=5, categorical_features=["flag"]),
+    "one-hot": lambda: on_flag(encoder()),
+    "ordinal": lambda: on_flag(OrdinalEncoder()),
+    "imputed": lambda: on_flag(SimpleImputer(strategy="most_frequent"), encoder()),
+    "passed through": lambda: on_flag("passthrough"),
+    "custom": lambda: on_flag(FunctionTransformer(pd.DataFrame.copy), encoder()),
+}
+CASES = [
+    *((name, "booleans") for name in MODELS),
+    *((name, "integers") for name in MODELS if name != "custom"),
+    *((name, "text") for name in ("categories", "one-hot", "imputed")),
+]
+
+
+def table(cells):
+    which = np.arange(120) % 3
+    flag = pd.Series(np.array(CELLS[cells], object)[which], dtype=object)
+    X = pd.DataFrame({"flag": flag, "age": np.arange(120) // 3 % 4 * 2})
+    return X, np.array([5, -3, 11])[which] + X.age
+
+
+def spread(X):
+    """The first partition holds one value, and the second only a missing one."""
+    return dd.concat([dd.from_pandas(part, npartitions=1) for part in (X[:2], X[2:3], X[3:])])
+
+
+def scores(patched, X):
+    import debias.dask
+
+    return debias.dask.score(patched, spread(X)).compute(scheduler="sync").prediction
+
+
+@pytest.mark.parametrize(("name", "cells"), CASES)
+def test_objects_give_the_sources_result(name, cells):
+    import debias.dask
+
+    X, y = table(cells)
+    model = MODELS[name]().fit(X, y)
+    assert isinstance(spread(X).dtypes["flag"], pd.StringDtype)
+    np.testing.assert_allclose(scores(debias.wrap(model), X), model.predict(X), rtol=1e-12)
+    new = X.assign(age=X.age + 0.5)
+    found = scores(debias.dask.wrap(model, spread(X)), new)
+    np.testing.assert_array_equal(found, debias.wrap(model, X).predict(new))
+
+
+def test_booleans_that_lightgbm_took_for_categories():
+    X, y = table("booleans")
+    typed = X.astype({"flag": "category"})
+    model = LGBMRegressor(n_estimators=3, min_data_per_group=3, verbose=-1).fit(typed, y)
+    np.testing.assert_allclose(scores(debias.wrap(model), X), model.predict(typed), rtol=1e-12)
+
+
+@pytest.mark.parametrize("cells", CELLS)
+def test_nothing_is_guessed_where_dask_leaves_objects_alone(cells):
+    import dask
+
+    X, y = table(cells)
+    model = MODELS["custom"]().fit(X, y)
+    with dask.config.set({"dataframe.convert-string": False}):
+        found = scores(debias.wrap(model), X.astype({"flag": "string"}) if cells == "text" else X)
+    np.testing.assert_array_equal(found, model.predict(X))
