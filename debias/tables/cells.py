@@ -156,8 +156,8 @@ class Converter:
 
 
 def _plain(label: str) -> str:
-    """Without what saving a file changes: padding, how accents are stored, True to TRUE."""
-    text = unicodedata.normalize("NFC", label.strip())
+    """Without what saving a file changes: padding, the form of accents and spaces, TRUE."""
+    text = unicodedata.normalize("NFC", label.strip().replace("\N{NO-BREAK SPACE}", " "))
     return text.lower() if text.lower() in ("true", "false") else text
 
 
@@ -179,14 +179,14 @@ def _check_range(column: Column, array: pa.Array, refuse: Refusal) -> None:
         return
     if not column.allows_missing:
         is_null = pc.is_null(array, nan_is_null=True)
-        if is_null.true_count:
+        if pc.any(is_null).as_py():
             raise refuse(
                 is_null.index(True).as_py(),
                 "is a missing value, which this model does not take. "
                 "Fill it in or drop the row, as you did for training.",
             )
     is_beyond = pc.greater(pc.abs(array), column.largest)
-    if is_beyond.true_count:
+    if pc.any(is_beyond).as_py():
         raise refuse(
             is_beyond.index(True).as_py(),
             f"is beyond {column.largest:.3g}, the most that this model takes. Correct the cell.",

@@ -117,7 +117,7 @@ def _number(cell: str, likely_mark: str) -> float | None:
 
 def parse_plain(cells: pa.Array) -> pa.Array | None:
     """The fast way, for numbers as programs write them; None if there is anything else."""
-    if (is_empty := pc.equal(cells, "")).true_count:
+    if pc.any(is_empty := pc.equal(cells, "")).as_py():
         cells = pc.if_else(is_empty, None, cells)
     with suppress(pa.ArrowInvalid):
         # A cast is slow to fail, so try a few cells first.

@@ -267,3 +267,8 @@ def test_utf_8_after_windows_1252_is_refused(monkeypatch, tmp_path):
     later = saved(ROWS.assign(city="NA"), header=False) + saved(header=False)
     with pytest.raises(DataError, match="not all UTF-8 or all Windows-1252"):
         read(write(tmp_path / "data", CLEAN.encode("cp1252") + later.encode()))
+
+
+def test_a_label_with_a_no_break_space_is_the_models_own(tmp_path):
+    path = write(tmp_path / "data.csv", CLEAN.replace("Paris, TX", "Paris,\N{NO-BREAK SPACE}TX"))
+    assert values(read(path)[0]) == values(ROWS[FEATURES])
