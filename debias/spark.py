@@ -1,11 +1,13 @@
 """Score a Spark DataFrame, or find gaps from one."""
 
 import pickle
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from debias.engine.gaps import GapSummary
 from debias.errors import DataError, missing_package
 from debias.patched import PatchedModel
 from debias.scoring import cluster
@@ -21,6 +23,10 @@ except ImportError as error:
     raise ImportError(missing_package("pyspark", "spark", "debias.spark")) from error
 
 __all__ = ["score", "wrap"]
+
+_Value = TypeVar("_Value")
+_SUMMARY = "summary binary"
+_MERGING_TASKS = 8
 
 
 def score(
@@ -55,7 +61,7 @@ def score(
     scorer = Scorer(patched, kept, with_original, n_jobs=1)
     features = cluster.feature_columns(scorer.model, frame.columns, kept)
     needed = list(dict.fromkeys([*kept, *features]))
-    shared = frame.sparkSession.sparkContext.broadcast(scorer)
+    shared = _shared(frame, scorer)
     # Spark has no unsigned integers, which class labels may be.
     schema = pa.schema(
         field.with_type(pa.int64()) if pa.types.is_unsigned_integer(field.type) else field
@@ -63,9 +69,10 @@ def score(
     )
 
     def score_batches(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        own_scorer = shared()
         for batch in batches:
             rows = pa.table(batch).rename_columns(needed)
-            scores = shared.value.scores(rows.select(features)).cast(schema)
+            scores = own_scorer.scores(rows.select(features)).cast(schema)
             columns = [*rows.select(kept).columns, *scores.columns]
             yield from pa.table(columns, [*kept, *schema.names]).to_batches()
 
@@ -103,26 +110,43 @@ def wrap(
     options = WrapOptions(method, thresholds, n_iterations, None, check_train, allow_pickle)
     search = cluster.start_search(model, options)
     features = cluster.feature_columns(search.model, _columns(X_train))
-    shared = X_train.sparkSession.sparkContext.broadcast(search.model)
+    shared = _shared(X_train, search.model)
 
     def summarise(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         tables = (pa.table(batch).rename_columns(features) for batch in batches)
-        yield pa.record_batch({"summary": [pickle.dumps(cluster.summarise(shared.value, tables))]})
+        yield _packed(cluster.summarise(shared(), tables))
 
-    try:
-        rows = _select(X_train, features).mapInArrow(summarise, "summary binary").rdd
-        summaries = rows.map(lambda row: pickle.loads(row.summary))
-        search.merge(summaries.treeAggregate([], cluster.merge, cluster.merge))
-    finally:
-        shared.destroy()
+    def merge(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        yield _packed(_merged(cell.as_py() for batch in batches for cell in batch.column(0)))
+
+    summaries = _select(X_train, features).mapInArrow(summarise, _SUMMARY)
+    # So that the driver gets a few summaries, however many partitions there are.
+    few = summaries.repartition(_MERGING_TASKS).mapInArrow(merge, _SUMMARY)
+    search.merge(_merged(row.summary for row in few.collect()))
     return search.finish(check=check_train)
 
 
+def _packed(summaries: list[GapSummary]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_pydict({"summary": [pickle.dumps(summaries)]})
+
+
+def _merged(packed: Iterable[bytes]) -> list[GapSummary]:
+    return reduce(cluster.merge, map(pickle.loads, packed), [])
+
+
+def _shared(frame: DataFrame, value: _Value) -> Callable[[], _Value]:
+    """A function that gives the value on an executor."""
+    if not hasattr(frame, "_jdf"):  # Spark Connect cannot broadcast, so it goes with each task
+        return lambda: value
+    broadcast = frame.sparkSession.sparkContext.broadcast(value)
+    return lambda: broadcast.value
+
+
 def _columns(frame: Any) -> list[str]:
-    if not (isinstance(frame, DataFrame) and hasattr(frame, "_jdf")):
+    if not isinstance(frame, DataFrame):
         raise DataError(
-            f"The rows are a {type(frame).__module__}.{type(frame).__name__}. Pass a DataFrame of "
-            "a classic Spark session; Spark Connect cannot broadcast a model."
+            f"The rows are a {type(frame).__module__}.{type(frame).__name__}, and a Spark "
+            "DataFrame is needed. For rows in memory, use debias.wrap and the result's own methods."
         )
     return list(frame.columns)
 

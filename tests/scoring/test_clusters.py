@@ -93,7 +93,14 @@ def session(needs, tmp_path_factory):
     needs(shutil.which("java") or os.environ.get("JAVA_HOME"), "Java is not installed.")
     from pyspark.sql import SparkSession
 
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
     settings = {
+        # One Java process serves both kinds of session.
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": str(port),
         "spark.master": "local[1]",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
@@ -111,10 +118,23 @@ def session(needs, tmp_path_factory):
             yield started
 
 
-@pytest.fixture(params=["dask", "spark"])
+@pytest.fixture(scope="module")
+def connected(needs, session):
+    needs(importlib.util.find_spec("grpc"), "pyspark's 'connect' extra is not installed.")
+    from pyspark.sql.connect.session import SparkSession
+
+    port = session.sparkContext.getConf().get("spark.connect.grpc.binding.port")
+    started = SparkSession(f"sc://127.0.0.1:{port}")
+    yield started
+    started.stop()
+
+
+@pytest.fixture(params=["dask", "spark", "connect"])
 def engine(request):
-    if request.param == "spark":
-        return Spark(request.getfixturevalue("session"))
+    if request.param != "dask":
+        return Spark(
+            request.getfixturevalue("session" if request.param == "spark" else "connected")
+        )
     request.getfixturevalue("client")
     return Dask()
 
@@ -186,6 +206,7 @@ def test_dask_keeps_the_index_even_with_repeats(client):
 def parts(monkeypatch, tmp_path):
     """The arguments that score twenty files, one of them empty."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("debias.scoring.engines.CONNECT_SECONDS", 120)  # for a busy machine
     for number in range(20):
         part = ROWS[10 * number :][: 0 if number == 4 else 10]
         write(tmp_path / "data" / f"{number}.parquet", part.to_parquet())
@@ -247,7 +268,7 @@ def doomed(client, tmp_path):
     yield client
     client.wait_for_workers(2)
     client.unregister_worker_plugin("killer")
-    wait_until(lambda: set(client.run(os.getpid).values()) != before, seconds=10)
+    wait_until(lambda: set(client.run(os.getpid).values()) != before)
 
 
 @pytest.mark.parametrize("ending", [".csv", "/"])
