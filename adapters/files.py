@@ -1,69 +1,71 @@
 """Saved models, told apart by content. Opening one runs no code unless pickles are allowed."""
 
-import io
-import zipfile
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from debias.adapters import python_objects
+from debias.adapters.archives import Member, list_members
+from debias.adapters.other_files import refusal
 from debias.adapters.registry import ADAPTERS, SavedModel
-from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError, missing_package
+from debias.errors import InvalidModelError, UnsupportedModelError, missing_package
 
-MAX_FILE_BYTES = 2**33
-
-# A pickle of protocol 2 or later, or joblib's zlib, gzip, bz2, xz, lzma or lz4.
-_PICKLE_STARTS = (
-    *(bytes([0x80, protocol]) for protocol in (2, 3, 4, 5)),
-    *(b"\x78" + level for level in (b"\x01", b"\x5e", b"\x9c", b"\xda")),
-    *(b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x5d\x00\x00", b"\x04\x22\x4d\x18", b"ccopy_reg\n"),
-)
-_MLFLOW_FILE_KEYS = {
-    adapter.package: adapter.mlflow_key for adapter in ADAPTERS if adapter.mlflow_key
-}
+# A pickle of protocol 2 or later, an older one of an object, or joblib's lz4.
+_PICKLE = rb"\x80[\x02-\x05]|ccopy_reg\n|\x04\x22\x4d\x18"
+_MLFLOW_FILE_KEYS = {a.package: a.mlflow_key for a in ADAPTERS if a.mlflow_key}
+_MAX_MANIFEST_BYTES = 2**24
 
 
-def open_model(path: Path, *, allow_pickle: bool) -> Any:
+def find_model(path: Path) -> Member:
+    """The one model in a file, an archive or an MLflow folder. Only its start is read yet."""
+    members = list_members(_mlflow_model_file(path) if path.is_dir() else path)
+    models = [member for member in members if _opener(member, allow_pickle=False)]
+    if len(models) > 1:
+        raise UnsupportedModelError(
+            f"{path} holds {len(models)} files that may be the model: "
+            f"{', '.join(model.name for model in models[:5])}. Unpack it, and pass the right one."
+        )
+    if not models:
+        raise refusal(path, members)
+    return models[0]
+
+
+def open_model(member: Member, *, allow_pickle: bool) -> Any:
     """A `SavedModel`, or the Python object that the file holds."""
-    if path.is_dir():
-        path = _mlflow_model_file(path)
-    content = _read(path, MAX_FILE_BYTES)
-    for adapter in ADAPTERS:
-        for recognises, read in adapter.files:
-            if recognises(content):
-                return SavedModel(content, read)
-    if content.startswith(b"PK") and zipfile.is_zipfile(io.BytesIO(content)):
-        return python_objects.load_skops(path, content)
-    if content.startswith(_PICKLE_STARTS):
-        return python_objects.load_pickle(path, content, allowed=allow_pickle)
-    found = f"starts with {content[:16]!r}" if content else "is empty"
-    raise UnsupportedModelError(
-        f"{path} {found}, so it is no whole model in a form that debias reads: XGBoost JSON, "
-        "UBJSON or legacy binary, LightGBM text, a treelite checkpoint, skops, .debias, an MLflow "
-        "folder, or a pickle."
-    )
+    opener = _opener(member, allow_pickle=allow_pickle)
+    assert opener
+    return opener()
 
 
-def _read(path: Path, limit: int) -> bytes:
-    try:
-        if (size := path.stat().st_size) > limit:
-            raise InvalidModelError(f"{path} has {size:,} bytes, and the limit is {limit:,}.")
-        return path.read_bytes()
-    except OSError as error:
-        raise DebiasError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+def _opener(member: Member, *, allow_pickle: bool) -> Callable[[], Any] | None:
+    forms = (form for adapter in ADAPTERS for form in adapter.files)
+    if read := next((read for recognises, read in forms if recognises(member.start)), None):
+        return lambda: SavedModel(member.read(), read)
+    if member.is_model_archive:
+        return lambda: python_objects.load_skops(member)
+    if re.match(_PICKLE, member.start):
+        return lambda: python_objects.load_pickle(member, allowed=allow_pickle)
+    return None
 
 
 def _mlflow_model_file(folder: Path) -> Path:
     """The file that an MLflow folder's `MLmodel` names. None of the folder's code is imported."""
     manifest = folder / "MLmodel"
     if not manifest.is_file():
-        raise UnsupportedModelError(
-            f"{folder} is a folder without an MLmodel file. Pass a model file or an MLflow model."
+        is_spark = any(folder.glob("metadata/part-*"))
+        found = (
+            "a Spark ML model, which debias does not read"
+            if is_spark
+            else "a folder without an MLmodel file"
         )
+        raise UnsupportedModelError(f"{folder} is {found}. Pass a model file or an MLflow model.")
     try:
         import yaml
     except ImportError as error:
         raise missing_package("pyyaml", "mlflow", "Reading an MLflow folder") from error
-    content = _read(manifest, 2**24)
+    with manifest.open("rb") as file:
+        content = file.read(_MAX_MANIFEST_BYTES)
     try:
         flavors = yaml.safe_load(content)["flavors"]
         names = [

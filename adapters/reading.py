@@ -1,5 +1,6 @@
 """Checks that every adapter needs."""
 
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError
 from debias.nodes import ZERO_BAND, Array
 
+_MAX_DECIMALS = 6
 _PREDICTION_METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 
 
@@ -69,9 +71,25 @@ def midpoints_below(thresholds: Array) -> Array:
     return np.where(abs(thresholds) <= ZERO_BAND, np.nan, stepped_back)
 
 
+def lie_between_decimals(midpoints: Array) -> Array:
+    """Which of a feature's midpoints end in a 5 just past the last decimal of its values.
+
+    No row can lie on those, not even one that was left out of the sample that bins were made from.
+    """
+    for n_decimals in range(_MAX_DECIMALS + 1):
+        halves = midpoints * 2 * 10**n_decimals
+        # The values may have been float32.
+        if (abs(halves - halves.round()) <= np.minimum(2.0**-22 * abs(halves), 1e-3)).all():
+            return np.asarray(halves.round() % 2 == 1)
+    return np.zeros(len(midpoints), np.bool_)
+
+
 @contextmanager
-def parsing(form: str) -> Iterator[None]:
-    """Report whatever a malformed document trips over as a damaged model."""
+def parsing(form: str, *, is_live: bool = False) -> Iterator[None]:
+    """Report whatever a malformed document trips over as a damaged model.
+
+    An object in memory is more likely to be of a kind or a version that debias does not know.
+    """
     try:
         with np.errstate(all="ignore"):
             yield
@@ -82,10 +100,16 @@ def parsing(form: str) -> Iterator[None]:
         AttributeError,
         LookupError,
         RecursionError,
+        struct.error,
         TypeError,
         ValueError,
     ) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
+        if is_live:
+            raise UnsupportedModelError(
+                f"Cannot read this {form}: it is not built as debias expects ({fault}). If it was "
+                "unpickled, do that under the library versions that saved it, and wrap it there."
+            ) from error
         raise InvalidModelError(
             f"The {form} is truncated or damaged ({fault}). "
             "Copy it again, or save it again from the library that trained it."

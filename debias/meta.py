@@ -1,20 +1,22 @@
 """Meta-estimators that fit a model and then patch it, for cross-validation and searches."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
-from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from debias.composites import FitsAndPatches
-from debias.errors import DataError
-from debias.inputs import as_frame
+from debias.composites import FitsAndPatches, weight_parameter
+from debias.errors import DataError, UnsettledSplitsWarning, ignoring
+from debias.inputs import as_frame, batches_of
 from debias.nodes import Array
 from debias.patched.estimators import offered_if
-from debias.wrapping import wrap
+from debias.patched.training import GapSearch
+from debias.wrapping import WrapOptions, patch_model
 from debias.zones import Method, Thresholds
 
 
@@ -47,14 +49,16 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
         if sample_weight is not None:
             fit_params["sample_weight"] = sample_weight
         self.estimator_ = clone(self.estimator).fit(X, y, **fit_params)
-        self.patched_ = wrap(
-            self.estimator_,
-            _weighted_rows(X, sample_weight) if self.gaps else None,
-            method=self.method,
-            thresholds=self.thresholds,
-            n_jobs=self.n_jobs,
-            check_train=False,  # these are the fitted rows, whatever the library's way of counting
-        )
+        options = WrapOptions(self.method, self.thresholds, n_jobs=self.n_jobs)
+        with ignoring(UnsettledSplitsWarning) if self.gaps else nullcontext():
+            patched = patch_model(self.estimator_, None, options)
+        if self.gaps:
+            weights = np.asarray(fit_params.get(weight_parameter(self.estimator_), sample_weight))
+            search = GapSearch(patched, weights=weights if weights.ndim else None)
+            search.read([X] if hasattr(X, "shape") else batches_of(X))
+            # These are the fitted rows, whatever the library's way of counting.
+            patched = search.finish(check=False)
+        self.patched_ = patched
         for attribute in ("n_features_in_", "feature_names_in_", "classes_"):
             if hasattr(self, attribute):  # from an earlier fit
                 delattr(self, attribute)
@@ -86,13 +90,6 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
         )
         tags.regressor_tags = tags.regressor_tags and (inner.regressor_tags or tags.regressor_tags)
         return tags
-
-
-def _weighted_rows(X: Any, sample_weight: Any) -> Any:
-    """The model learnt nothing from rows of zero weight, so they must not narrow a gap."""
-    if (weights := np.asarray(sample_weight)).ndim == 0 or weights.all():
-        return [X] if hasattr(X, "shape") else X
-    return _safe_indexing(X.tocsr() if hasattr(X, "tocsr") else X, np.flatnonzero(weights))
 
 
 class DebiasedRegressor(RegressorMixin, Debiased):  # type: ignore[misc]

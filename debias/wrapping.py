@@ -14,7 +14,6 @@ from debias.engine.predictor import count_threads
 from debias.errors import (
     DebiasError,
     UnsettledSplitsWarning,
-    UnsupportedModelError,
     check_choice,
     warn,
 )
@@ -122,19 +121,16 @@ def patch_model(model: Any, X_train: Any, options: WrapOptions) -> Patched:
     """`wrap`, for callers that use the internal interface."""
     path = None
     if isinstance(model, str | os.PathLike):
-        given, path = Path(model), Path(model).resolve()
-        is_ours = storage.is_debias_file(given)
-        model = (
-            load(given)
-            if is_ours
-            else adapters.open_model(given, allow_pickle=options.allow_pickle)
-        )
+        member, path = adapters.find_model(Path(model)), Path(model).resolve()
+        if storage.starts_debias_file(member.start):
+            model = build(storage.read(Path(model), member.read()), Source(path=path), None)
+        else:
+            model = adapters.open_model(member, allow_pickle=options.allow_pickle)
     patcher = _TiePatcher(options, path, gaps_follow=X_train is not None)
     if (patched := patcher.patch(model)) is None:
-        raise UnsupportedModelError(
-            f"Cannot patch {type(model).__name__}: it is no tree model and holds none. Pass a "
-            "scikit-learn, XGBoost, LightGBM or treelite tree model, or the path of a saved one."
-        )
+        from debias.composites import refusal
+
+        raise refusal(model)
     if X_train is None:
         if patcher.notice:
             warn(patcher.notice, UnsettledSplitsWarning)

@@ -18,6 +18,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--sweep", type=int, default=150, help="training configurations to draw for each library"
+    )
+
+
 ROOT = Path(__file__).resolve().parent.parent
 
 

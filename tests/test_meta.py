@@ -5,6 +5,8 @@ import pytest
 import zoo
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.model_selection import GridSearchCV, cross_val_predict
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -53,3 +55,22 @@ def test_cross_validation_refits_and_searches_reach_both_levels():
     assert abs(cross_val_predict(model, X, y) - y).mean() > 0.1
     grid = {"method": ["branches", "native"], "estimator__max_depth": [1, 6]}
     assert len(set(GridSearchCV(model, grid).fit(X, y).cv_results_["mean_test_score"])) >= 3
+
+
+def test_a_pipelines_rows_of_zero_weight_do_not_narrow_a_gap():
+    steps = [("scale", StandardScaler()), ("t", DecisionTreeRegressor())]
+    rows, y, weights = [[0], [4], [10]], [0, 0, 1], [1, 0, 1]
+    model = DebiasedRegressor(Pipeline(steps))
+    assert model.fit(rows, y, t__sample_weight=weights).predict([[5]]) == pytest.approx([0.5])
+    assert model.fit(rows, y, scale__sample_weight=weights).predict([[5]]) == pytest.approx([1 / 6])
+
+
+@pytest.mark.parametrize("family", ["lightgbm", "histogram", "xgboost"])
+def test_zero_weights_follow_the_rule_of_wrap(family):
+    (X_train, y), (X, _) = zoo.make_table(0), zoo.make_table(0, fresh=True)
+    weights = np.arange(len(y)) % 3
+    model = DebiasedRegressor(zoo.FAMILIES[family].make("regression")).fit(X_train, y, weights)
+    fitted = X_train[weights > 0] if family == "xgboost" else X_train
+    np.testing.assert_array_equal(
+        model.predict(X), debias.wrap(model.estimator_, fitted).predict(X)
+    )

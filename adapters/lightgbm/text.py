@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from debias.adapters.lightgbm.training import read_training
 from debias.adapters.reading import iterations_to_use, midpoints_below, parsing, set_bits
 from debias.adapters.writing import EXPORT_MARK, leave_export_alone
 from debias.errors import InvalidModelError, UnsupportedModelError
@@ -21,7 +22,6 @@ from debias.nodes import (
     Outputs,
     Placement,
     RawTree,
-    Training,
     assemble,
 )
 from debias.nodes.facts import MAX_OUTPUTS
@@ -60,12 +60,17 @@ _CARRIED_OVER = (
 
 
 def is_model_text(content: bytes) -> bool:
-    return bool(re.match(rb"(\xef\xbb\xbf)?\s*tree\r?\n", content))
+    return bool(re.match(rb"(\xef\xbb\xbf)?\s*(tree|gbdt|dart|goss)\r?\n", content))
 
 
 def parse(text: str, *, name: str, n_iterations: int | None, best: int | None = None) -> Ensemble:
     """The model as its Booster predicts."""
     body, end, footer = text.replace("\r\n", "\n").partition("\nend of trees")
+    if "\nTree=" in body and ("\nversion=" not in body or "\nfeature importances:" in body):
+        raise UnsupportedModelError(
+            "The model is from an early LightGBM, before the format that debias reads. Load it "
+            "in the LightGBM that wrote it and save it with a later one, or train it again."
+        )
     if not end:
         raise InvalidModelError(
             "The LightGBM model has no 'end of trees' line, so it is truncated. "
@@ -88,11 +93,12 @@ def parse(text: str, *, name: str, n_iterations: int | None, best: int | None = 
         stored = len(blocks) // n_outputs
         used = iterations_to_use(n_iterations, stored, best)
 
-        has_forced_bins = bool(settings.get("forcedbins_filename"))
-        trees = []
-        for index, block in enumerate(blocks[: used * n_outputs]):
-            require(block.startswith(f"{index}\n"), f"tree {index} is missing")
-            trees.append(_read_tree(_fields(block), index % n_outputs, has_forced_bins))
+        trees, tree_fields = [], list(map(_fields, blocks[: used * n_outputs]))
+        for index, fields in enumerate(tree_fields):
+            require(blocks[index].startswith(f"{index}\n"), f"tree {index} is missing")
+            trees.append(_read_tree(fields, index % n_outputs))
+        is_forest = "average_output" in header
+        training = read_training(trees, tree_fields, settings, is_forest and used > 1)
         if EXPORT_MARK in settings:
             leave_export_alone(trees)
 
@@ -101,21 +107,12 @@ def parse(text: str, *, name: str, n_iterations: int | None, best: int | None = 
             "header": {key: header[key] for key in _CARRIED_OVER if key in header},
             "parameters": settings,
         }
-        is_forest = "average_output" in header
         objective = header.get("objective", "custom")
         return Ensemble(
             assemble(trees),
             _inputs(header, footer),
             _outputs(objective, n_outputs, divisor=used if is_forest else 1),
-            Training(
-                family="forest" if is_forest and used > 1 else "boosted",
-                counts_are_rows=True,
-                counts_zero_weights=True,
-                doubt="The model was trained with forced bin edges"
-                if has_forced_bins
-                else "LightGBM cuts just beside zero, wherever the neighbouring values lie",
-                gaps_refusal=_gaps_refusal(settings),
-            ),
+            training,
             Origin(
                 "LightGBM", name, f"format {header['version']}", objective, used, stored, details
             ),
@@ -205,15 +202,7 @@ def _labelled_features(
     return tuple(largest_codes) if fits else None
 
 
-def _gaps_refusal(settings: dict[str, str]) -> str:
-    is_monotone = settings.get("monotone_constraints", "").strip("0,")
-    method = settings.get("monotone_constraints_method")
-    if is_monotone and method == "advanced":
-        return f"gaps would break the monotone constraints of LightGBM's '{method}' method"
-    return ""
-
-
-def _read_tree(fields: dict[str, str], output: int, has_forced_bins: bool) -> RawTree:
+def _read_tree(fields: dict[str, str], output: int) -> RawTree:
     """Splits keep their numbers, and the leaves follow them."""
     n_leaves = int(fields["num_leaves"])
     n_splits = n_leaves - 1
@@ -240,7 +229,7 @@ def _read_tree(fields: dict[str, str], output: int, has_forced_bins: bool) -> Ra
     # LightGBM reads any input within ZERO_BAND as 0, so a cut inside the band acts at its edge.
     in_band = abs(stored) <= ZERO_BAND
     threshold = np.where(in_band, np.where(stored < 0, -ZERO_BAND, ZERO_BAND), stored)
-    placement = np.where(in_band | has_forced_bins, Placement.UNKNOWN, Placement.MIDPOINT)
+    placement = np.where(in_band, Placement.UNKNOWN, Placement.MIDPOINT)
     counts = np.array(fields.get("leaf_count", "").split() or ["nan"] * n_leaves, np.float64)
     return RawTree(
         left=children("left_child"),

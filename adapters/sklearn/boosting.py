@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from debias.adapters.reading import iterations_to_use, set_bits
-from debias.adapters.sklearn.bins import edge_placements
+from debias.adapters.sklearn.bins import midpoint_edges
 from debias.adapters.sklearn.trees import FEATURE_THRESHOLD, label_tables, read_inputs, read_tree
 from debias.errors import UnsupportedModelError
 from debias.nodes import (
@@ -17,6 +17,7 @@ from debias.nodes import (
     Link,
     Origin,
     Outputs,
+    Placement,
     RawTree,
     Training,
     assemble,
@@ -76,12 +77,16 @@ def read_histogram(
     # Inside the model, categorical columns come first.
     tables = label_tables(model)
     columns = np.array([*tables, *(i for i in range(model.n_features_in_) if i not in tables)])
-    placements = edge_placements(model)
+    midpoints = {
+        (i, edge) for i, edges in enumerate(midpoint_edges(model)) for edge in edges.tolist()
+    }
 
     def read_predictor(predictor: Any, output: int) -> RawTree:
         nodes = predictor.nodes
         is_leaf = nodes["is_leaf"].astype(bool)
         categorical = np.flatnonzero(nodes["is_categorical"].astype(bool) & ~is_leaf)
+        cuts = zip(nodes["feature_idx"].tolist(), nodes["num_threshold"].tolist(), strict=True)
+        is_midpoint = [cut in midpoints for cut in cuts]
         return RawTree(
             left=np.where(is_leaf, -1, nodes["left"].astype(np.int64)),
             right=nodes["right"],
@@ -89,7 +94,7 @@ def read_histogram(
             threshold=nodes["num_threshold"],
             value=nodes["value"],
             missing_goes_left=nodes["missing_go_to_left"],
-            placement=placements[nodes["feature_idx"]],
+            placement=np.where(is_midpoint, Placement.MIDPOINT, Placement.UNKNOWN),
             count=nodes["count"],
             output=output,
             categories={
@@ -106,8 +111,8 @@ def read_histogram(
             family="boosted",
             counts_are_rows=True,
             counts_zero_weights=True,
-            doubt=f"HistGradientBoosting cuts a feature with over {model.max_bins} distinct "
-            "values at quantiles, which are training values",
+            doubt="HistGradientBoosting cuts a feature with many distinct "
+            "values at quantiles, which are training values, and the model does not rule that out",
         ),
         _origin(model, origin, len(rounds), len(model._predictors)),
     )

@@ -11,10 +11,26 @@ from sklearn.base import is_classifier
 
 from debias.adapters.reading import iterations_to_use, parsing, prediction_methods
 from debias.adapters.sklearn import boosting
-from debias.adapters.sklearn.trees import FEATURE_THRESHOLD, label_tables, read_inputs, read_tree
+from debias.adapters.sklearn.trees import (
+    FEATURE_THRESHOLD,
+    label_tables,
+    read_inputs,
+    read_tree,
+    saw_missing_values,
+)
 from debias.adapters.unfitted import UnfittedModelError
 from debias.errors import UnsupportedModelError
-from debias.nodes import Array, Ensemble, Origin, Outputs, RawTree, Source, Training, assemble
+from debias.nodes import (
+    Array,
+    Ensemble,
+    Origin,
+    Outputs,
+    Placement,
+    RawTree,
+    Source,
+    Training,
+    assemble,
+)
 
 _TREES = (tree.DecisionTreeRegressor, tree.DecisionTreeClassifier)
 _FORESTS = (
@@ -29,10 +45,20 @@ _GRADIENT = (ensemble.GradientBoostingRegressor, ensemble.GradientBoostingClassi
 _HISTOGRAM = (ensemble.HistGradientBoostingRegressor, ensemble.HistGradientBoostingClassifier)
 _REFUSED = (ensemble.IsolationForest, ensemble.RandomTreesEmbedding)
 
+_ROUTES_AS_FITTED_SINCE = (1, 8)
+_MISROUTED_SHARE = 0.15  # 0.06 was the most seen, with up to 60% of the cells missing
+_MISROUTED = (
+    "Before 1.8, scikit-learn predicts some rows with missing values in another leaf than it "
+    "fitted them in, where they can lie on a threshold"
+)
+SKLEARN = tuple(map(int, sklearn.__version__.split(".")[:2]))
+
 
 def is_tree_model(model: Any) -> bool:
     if isinstance(model, _BAGGING + _ADABOOST):
-        return model.estimator is None or isinstance(model.estimator, _TREES)
+        # A subclass may put other things around its trees, as imbalanced-learn's do.
+        members = getattr(model, "estimators_", None) or [model.estimator]
+        return members[0] is None or isinstance(members[0], _TREES)
     return isinstance(model, _TREES + _FORESTS + _GRADIENT + _HISTOGRAM + _REFUSED)
 
 
@@ -49,7 +75,7 @@ def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
 
     origin = Origin("scikit-learn", name, sklearn.__version__)
     source = Source(scores=_scores_of(model) if n_iterations is None else None)
-    with parsing(name):
+    with parsing(name, is_live=True):
         outputs = Outputs(
             role="classifier" if is_classifier(model) else "regressor",
             base=(0.0,),
@@ -74,8 +100,14 @@ def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
         if isinstance(model, _ADABOOST):
             return _read_adaboost(model, members, outputs, origin), source
         if isinstance(model, _BAGGING) or getattr(model, "bootstrap", False):
-            source = replace(source, tree_rows=lambda: model.estimators_samples_[: len(members)])
+            source = replace(source, tree_rows=lambda: _samples(model, len(members)))
         return _read_average(model, members, outputs, origin), source
+
+
+def _samples(model: Any, n_used: int) -> list[Array]:
+    """Each tree's rows; none after a warm start of Bagging, which keeps only the last ones."""
+    samples = getattr(model, "estimators_samples_", [])
+    return list(samples[:n_used]) if len(samples) == len(model.estimators_) else []
 
 
 def _scores_of(model: Any) -> Callable[[Any], Any]:
@@ -105,16 +137,23 @@ def _read_average(model: Any, members: Sequence[Any], outputs: Outputs, origin: 
     if isinstance(model, _BAGGING):
         for raw, columns in zip(trees, model.estimators_features_, strict=False):
             raw.feature = columns[np.maximum(raw.feature, 0)]
+    training = Training(
+        family="forest" if len(members) > 1 else "tree",
+        counts_are_rows=not hasattr(model, "samplers_"),  # imbalanced-learn's repeat rows
+        node_midpoints=True,
+        smallest_gap=FEATURE_THRESHOLD,
+    )
+    if SKLEARN < _ROUTES_AS_FITTED_SINCE and any(map(saw_missing_values, members)):
+        training = replace(training, count_slack=_MISROUTED_SHARE, doubt=_MISROUTED)
+        for raw in trees:
+            raw.placement = (
+                Placement.RANDOM if raw.placement is Placement.RANDOM else Placement.UNKNOWN
+            )
     return Ensemble(
         assemble(trees),
         read_inputs(model, allows_nan=bool(members[0].__sklearn_tags__().input_tags.allow_nan)),
         replace(outputs, divisor=float(len(members))),
-        Training(
-            family="forest" if len(members) > 1 else "tree",
-            counts_are_rows=True,
-            node_midpoints=True,
-            smallest_gap=FEATURE_THRESHOLD,
-        ),
+        training,
         origin,
     )
 

@@ -32,6 +32,15 @@ def read_tree(member: Any, value: Array, tables: dict[int, tuple[Label, ...]]) -
     )
 
 
+def saw_missing_values(member: Any) -> bool:
+    """Otherwise every split sends them to its larger child."""
+    tree = member.tree_
+    is_split, sizes = tree.children_left >= 0, tree.n_node_samples
+    to_larger = sizes[tree.children_left] > sizes[tree.children_right]
+    is_odd = (tree.missing_go_to_left != to_larger) | np.isinf(tree.threshold)
+    return bool(is_odd[is_split].any())
+
+
 def _categories(nodes: Array, tables: dict[int, tuple[Label, ...]]) -> dict[int, Array]:
     categories = {}
     for node in np.flatnonzero(~np.isin(nodes["split_kind"], (_LEAF, _NUMERIC))).tolist():

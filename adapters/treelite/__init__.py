@@ -1,4 +1,4 @@
-"""treelite: models, checkpoints, and the legacy XGBoost binaries that it still opens."""
+"""treelite: models and checkpoints."""
 
 from debias.adapters.adapter import Adapter
 from debias.adapters.treelite import models, writer
@@ -6,9 +6,6 @@ from debias.adapters.treelite import models, writer
 ADAPTER = Adapter(
     "treelite",
     models.read,
-    files=(
-        (models.is_legacy_xgboost, models.read_legacy_xgboost),
-        (models.is_checkpoint, models.read_checkpoint),
-    ),
+    files=((models.is_checkpoint, models.read_checkpoint),),
     exports=(writer.CHECKPOINT,),
 )

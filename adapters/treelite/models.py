@@ -1,6 +1,5 @@
-"""A `treelite.Model`, its checkpoints, and the legacy XGBoost binaries that it still opens."""
+"""A `treelite.Model` and its checkpoints."""
 
-import re
 import struct
 import subprocess
 import sys
@@ -49,21 +48,13 @@ _BINARY_TASK, _MULTICLASS_TASK = 0, 2
 # A child process therefore opens the file first, and writes it back only if it survives.
 _CONVERT = """
 import sys, treelite
-form, source, target, size = sys.argv[1:]
+source, target, size = sys.argv[1:]
 if sys.platform == "linux":
     import resource
     in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**30 + 64 * int(size),) * 2)
-legacy = form == "legacy"
-load = treelite.frontend.load_xgboost_model_legacy_binary if legacy else treelite.Model.deserialize
-load(source).serialize(target)
+treelite.Model.deserialize(source).serialize(target)
 """
-
-
-def is_legacy_xgboost(content: bytes) -> bool:
-    """The oldest have no magic bytes, only an objective and a booster after a 136-byte header."""
-    names = content.removeprefix(b"binf")[136:256]
-    return bool(re.match(rb".\0{7}[a-z]+:\w+.\0{7}(gbtree|dart|gblinear)", names, re.DOTALL))
 
 
 def is_checkpoint(content: bytes) -> bool:
@@ -76,16 +67,7 @@ def is_checkpoint(content: bytes) -> bool:
 
 
 def read_checkpoint(content: bytes, n_iterations: int | None) -> tuple[Ensemble, Source]:
-    return _read_saved(content, "checkpoint", "treelite checkpoint", n_iterations)
-
-
-def read_legacy_xgboost(content: bytes, n_iterations: int | None) -> tuple[Ensemble, Source]:
-    return _read_saved(content, "legacy", "legacy XGBoost binary", n_iterations)
-
-
-def _read_saved(
-    content: bytes, form: str, name: str, n_iterations: int | None
-) -> tuple[Ensemble, Source]:
+    name = "treelite checkpoint"
     try:
         import treelite
     except ImportError as error:
@@ -93,14 +75,14 @@ def _read_saved(
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "source"), Path(folder, "target")
         source.write_bytes(content)
-        arguments = [form, str(source), str(target), str(len(content))]
+        arguments = [str(source), str(target), str(len(content))]
         child = subprocess.run(
             [sys.executable, "-P", "-c", _CONVERT, *arguments], capture_output=True, check=False
         )
         if child.returncode:
             raise InvalidModelError(
-                f"The file starts like a {name}, but treelite cannot open it: it is truncated, "
-                "damaged or not a tree model. Copy it again, or save it again."
+                f"The file starts like a {name}, but treelite cannot open it: it is truncated "
+                "or damaged. Copy it again, or save it again."
             )
         ensemble, links = read(treelite.Model.deserialize(target), n_iterations)
     return replace(ensemble, origin=replace(ensemble.origin, name=name)), links

@@ -1,14 +1,17 @@
-"""XGBoost: Boosters, wrappers, DMatrix, and JSON and UBJSON files."""
+"""XGBoost: Boosters, wrappers, DMatrix, and JSON, UBJSON and legacy binary files."""
 
 from debias.adapters.adapter import Adapter
-from debias.adapters.xgboost import dmatrix, document, objects, writer
+from debias.adapters.xgboost import dmatrix, document, legacy, objects, writer
 
 _ROLES = ("Classifier", "Ranker", "Regressor", "RFClassifier", "RFRegressor")
 
 ADAPTER = Adapter(
     "xgboost",
     objects.read,
-    files=((document.is_document, objects.read_file),),
+    files=(
+        (document.is_document, objects.read_file),
+        (legacy.is_legacy, objects.read_file),
+    ),
     mlflow_key="data",
     trusted_types=("xgboost.core.Booster", *(f"xgboost.sklearn.XGB{role}" for role in _ROLES)),
     unpack_rows=dmatrix.unpack,

@@ -47,12 +47,15 @@ _OBJECTIVES: dict[Link, tuple[str, ...]] = {
 }
 _LINKS = {name: link for link, names in _OBJECTIVES.items() for name in names}
 _LABEL_TYPES = dict(enumerate(("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), start=9))
+_RAW_BASE_SINCE = (1, 3, 1)
+_STORES_LABELS_SINCE = (3, 1, 0)
+_CLAMPS_BASE_SINCE = (3, 2, 0)
 _SORTS_QUANTILES_SINCE = (3, 4, 0)
 _STORES_WHOLE_LABELS_SINCE = (3, 4, 0)
 
 
-def is_document(content: bytes) -> bool:
-    return bool(re.match(rb"(\xef\xbb\xbf)?\s*[{[]", content))
+def is_document(start: bytes) -> bool:
+    return bool(re.match(rb"(\xef\xbb\xbf)?\s*{", start) and re.search(rb"learner[\"{]", start))
 
 
 def is_ubjson(content: bytes) -> bool:
@@ -64,14 +67,26 @@ def decode(content: bytes) -> Any:
         return ubjson.decode(content) if is_ubjson(content) else json.loads(content)
 
 
+def to_json(document: Any) -> bytes:
+    # XGBoost does not decode \u escapes.
+    return json.dumps(
+        document, default=_as_list, ensure_ascii=False, separators=(",", ":")
+    ).encode()
+
+
+def _as_list(array: Array) -> Any:
+    """By way of text, a float32 keeps its short form: 0.3, not 0.30000001192092896."""
+    return (array.astype(str).astype(np.float64) if array.dtype.kind == "f" else array).tolist()
+
+
 def parse(
     document: Any, *, name: str, n_iterations: int | None, stop_at_best: bool, tree_method: str
 ) -> Ensemble:
     """The model as its Booster predicts. `tree_method` is "auto" where it is not known."""
     if not isinstance(document, dict) or "learner" not in document:
         raise UnsupportedModelError(
-            "The JSON has no 'learner', so it is not a saved XGBoost model. A dump_model() file "
-            "cannot be read exactly; write the model with save_model() instead."
+            "The JSON has no 'learner' at its top, so it is not a saved XGBoost model. "
+            "Write the model with save_model()."
         )
     with parsing("XGBoost model"):
         learner = document["learner"]
@@ -97,7 +112,7 @@ def parse(
             for i, tree in enumerate(documents)
         ]
         objective = learner["objective"]["name"]
-        doubt = place_thresholds(trees, documents, tree_method, objective)
+        doubt = place_thresholds(trees, documents, tree_method, objective, version)
         if EXPORT_MARK in learner.get("attributes", {}):
             leave_export_alone(trees)
         details = _details(learner, model, round_starts[: used + 1])
@@ -144,9 +159,14 @@ def _outputs(learner: Any, version: tuple[int, ...]) -> Outputs:
 
     link = _LINKS[objective]
     base = _float32(parameters["base_score"].strip("[]").split(","))
-    if link == "sigmoid":
-        base = np.log(base / (1 - base))
+    if link == "sigmoid" or (objective == "binary:logitraw" and version < _RAW_BASE_SINCE):
+        base = _logit(base, version)
     elif link == "exp":
+        if not base.all():
+            raise UnsupportedModelError(
+                f"The XGBoost model has {objective} with a base score of 0, as after a target of "
+                "all zeros, so its margins are not finite and its trees decide nothing."
+            )
         base = np.log(base)
     if objective == "reg:quantileerror" and n_outputs > 1 and version >= _SORTS_QUANTILES_SINCE:
         link = "sorted"
@@ -163,6 +183,33 @@ def _outputs(learner: Any, version: tuple[int, ...]) -> Outputs:
         margin_keyword="output_margin",
         predicts_class_index=objective == "multi:softmax",
     )
+
+
+def _logit(base: Array, version: tuple[int, ...]) -> Array:
+    if version >= _CLAMPS_BASE_SINCE:  # a label that is never or always set gives 0 or 1
+        base = _float32(np.clip(base, 1e-6, 1 - 1e-6))
+    # Near 1, XGBoost's own rounding to float32 shows in the margin.
+    odds = np.where(base > 0.99, 1 / (_float32(1 / base) - 1), base / (1 - base))
+    return np.asarray(np.log(odds))
+
+
+def base_score_of(margin: float, objective: str) -> float:
+    """What XGBoost 1.0 stores for a model whose boosting starts at this margin."""
+    if _LINKS.get(objective) == "sigmoid" or objective == "binary:logitraw":
+        return float(1 / (1 + np.exp(-margin)))
+    return float(np.exp(margin)) if _LINKS.get(objective) == "exp" else margin
+
+
+def for_today(document: Any, outputs: Outputs) -> Any:
+    """The document as a current XGBoost must get it, to predict what its own release did."""
+    if tuple(document["version"]) >= _RAW_BASE_SINCE:
+        return document
+    learner = dict(document["learner"])
+    if learner["objective"]["name"] == "binary:logitraw":
+        learner["learner_model_param"] = learner["learner_model_param"] | {
+            "base_score": str(outputs.base[0])
+        }
+    return {"learner": learner, "version": list(_RAW_BASE_SINCE)}
 
 
 def _round_starts(learner: Any, model: Any, n_outputs: int) -> list[int]:
@@ -243,9 +290,11 @@ def _read_tree(tree: Any, output: int, weight: float) -> RawTree:
 
 
 def _inputs(learner: Any, model: Any, version: tuple[int, ...]) -> Inputs:
+    stored = model.get("cats", {}).get("enc", [])
+    n_stored = sum(len(encoded["values"]) > 0 for encoded in stored)
     tables = {
         feature: labels
-        for feature, encoded in enumerate(model.get("cats", {}).get("enc", []))
+        for feature, encoded in enumerate(stored)
         if (labels := _labels(encoded, version))
     }
     return Inputs(
@@ -256,6 +305,7 @@ def _inputs(learner: Any, model: Any, version: tuple[int, ...]) -> Inputs:
         label_tables=tuple(tables.values()),
         labelled_features=tuple(tables),
         unknown_label="refused",
+        labels_are_lost=version < _STORES_LABELS_SINCE or n_stored > len(tables),
     )
 
 

@@ -9,21 +9,27 @@ from typing import Any
 
 import numpy as np
 
-from debias.adapters.reading import is_fitted_wrapper, prediction_methods
-from debias.adapters.xgboost import document
+from debias.adapters.reading import is_fitted_wrapper, parsing, prediction_methods
+from debias.adapters.xgboost import document, legacy
 from debias.errors import InvalidModelError, warn
 from debias.nodes import Ensemble, Outputs, Source
 
 
 def read_file(content: bytes, n_iterations: int | None) -> tuple[Ensemble, Source]:
     content = content.removeprefix(codecs.BOM_UTF8)
-    ensemble = document.parse(
-        document.decode(content),
-        name="UBJSON file" if document.is_ubjson(content) else "JSON file",
-        n_iterations=n_iterations,
-        stop_at_best=True,
-        tree_method="auto",
-    )
+    name = "UBJSON file" if document.is_ubjson(content) else "JSON file"
+    decode: Callable[[bytes], Any] = document.decode
+    if legacy.is_legacy(content):
+        name, decode = "legacy binary", legacy.decode
+    with parsing("XGBoost model"):
+        ensemble = document.parse(
+            decode(content),
+            name=name,
+            n_iterations=n_iterations,
+            stop_at_best=True,
+            tree_method="auto",
+        )
+        ensemble = _with_saved_wrapper(ensemble)
     used, stored = ensemble.origin.n_iterations, ensemble.origin.n_iterations_stored
     if n_iterations is None and used < stored:
         warn(
@@ -35,9 +41,37 @@ def read_file(content: bytes, n_iterations: int | None) -> tuple[Ensemble, Sourc
     def load_booster() -> Any:
         import xgboost
 
-        return xgboost.Booster(model_file=bytearray(content))
+        saved = decode(content)
+        today = document.for_today(saved, ensemble.outputs)
+        if today is saved and decode is document.decode:
+            return xgboost.Booster(model_file=bytearray(content))
+        return xgboost.Booster(model_file=bytearray(document.to_json(today)))
 
     return ensemble, Source(scores=scores_of(load_booster, ensemble))
+
+
+def saved_wrapper(ensemble: Ensemble) -> dict[str, Any]:
+    """Before 2.0, a scikit-learn wrapper saved its own attributes in the file."""
+    return dict(json.loads(ensemble.origin.details["attributes"].get("scikit_learn", "{}")))
+
+
+def _with_saved_wrapper(ensemble: Ensemble) -> Ensemble:
+    wrapper, outputs = saved_wrapper(ensemble), ensemble.outputs
+    ensemble = _with_missing(ensemble, wrapper.get("missing"))
+    if (missing := ensemble.inputs.missing_value) is not None:
+        warn(f"The file records missing={missing:g}, so that number counts as missing.")
+    # Until 1.6 it encoded any labels itself.
+    classes = np.array(wrapper.get("classes_") or wrapper.get("_le", {}).get("classes_", ()))
+    if outputs.decision == "largest_score" and classes.shape == outputs.classes[0].shape:
+        return replace(ensemble, outputs=replace(outputs, classes=(classes,)))
+    return ensemble
+
+
+def _with_missing(ensemble: Ensemble, missing: float | None) -> Ensemble:
+    if missing is None or np.isnan(missing):
+        return ensemble
+    inputs = replace(ensemble.inputs, missing_value=float(np.float32(missing)))
+    return replace(ensemble, inputs=inputs)
 
 
 def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
@@ -62,11 +96,7 @@ def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
     )
     outputs = replace(ensemble.outputs, methods=prediction_methods(model, "xgboost"))
     if is_wrapper:
-        missing = None if model.missing is None or np.isnan(model.missing) else model.missing
-        ensemble = replace(
-            ensemble,
-            inputs=replace(ensemble.inputs, missing_value=missing and float(np.float32(missing))),
-        )
+        ensemble = _with_missing(ensemble, model.missing)
         outputs = _wrapper_outputs(model, outputs)
     ensemble = replace(ensemble, outputs=outputs)
     return ensemble, Source(scores=scores_of(lambda: booster, ensemble))

@@ -1,6 +1,5 @@
 """Writes an XGBoost model document, as JSON or UBJSON, and runs it in XGBoost."""
 
-import json
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,9 @@ from debias.adapters.writing import (
     tree_spans,
 )
 from debias.adapters.xgboost import ubjson
-from debias.adapters.xgboost.document import label_values
-from debias.adapters.xgboost.objects import scores_of
-from debias.nodes import Array, Ensemble, Trees
+from debias.adapters.xgboost.document import for_today, label_values, to_json
+from debias.adapters.xgboost.objects import saved_wrapper, scores_of
+from debias.nodes import Ensemble, Trees
 
 _NO_PARENT = 2**31 - 1
 _MARKS_ROUNDS_SINCE = (2, 0, 0)
@@ -27,9 +26,7 @@ _HAS_LEAF_WEIGHTS_SINCE = (3, 2, 0)
 
 
 def write_json(model: PlainModel) -> bytes:
-    # XGBoost does not decode \u escapes.
-    text = json.dumps(_document(model), default=_as_list, ensure_ascii=False, separators=(",", ":"))
-    return text.encode()
+    return to_json(_document(model))
 
 
 def write_ubjson(model: PlainModel) -> bytes:
@@ -44,14 +41,10 @@ def load(content: bytes, ensemble: Ensemble) -> Runtime:
     return lambda rows: Answers(scores(rows).reshape(len(rows), -1))
 
 
-def _as_list(array: Array) -> Any:
-    """By way of text, a float32 keeps its short form: 0.3, not 0.30000001192092896."""
-    return (array.astype(str).astype(np.float64) if array.dtype.kind == "f" else array).tolist()
-
-
 def _document(model: PlainModel) -> dict[str, Any]:
     ensemble, trees = model.ensemble, model.ensemble.trees
-    if (missing := ensemble.inputs.missing_value) is not None:
+    missing = ensemble.inputs.missing_value
+    if missing is not None and saved_wrapper(ensemble).get("missing") != missing:
         raise cannot_express(
             "An XGBoost file",
             f"missing={missing:g}, which belongs to the wrapper",
@@ -87,7 +80,7 @@ def _document(model: PlainModel) -> dict[str, Any]:
             "learner_model_param": details["learner_model_param"],
             "objective": details["objective"],
         }
-    return {"learner": learner, "version": list(version)}
+    return dict(for_today({"learner": learner, "version": list(version)}, ensemble.outputs))
 
 
 def _attributes(model: PlainModel, version: tuple[int, ...]) -> dict[str, str]:

@@ -12,6 +12,7 @@ from debias.auditing.run import Plan, progress_bar, run_audit
 from debias.auditing.tallies.decisions import read_cutoffs
 from debias.auditing.verdict import Limits
 from debias.errors import DebiasError
+from debias.inputs import count_rows
 from debias.wrapping import WrapOptions, patch_model
 from debias.zones import Method, Thresholds
 
@@ -91,7 +92,7 @@ def audit(
         patched,
         read_batches(patched, X, y, groups, keep),
         Plan(cutoffs, limits, seed, provenance),
-        progress_bar(next(iter(getattr(X, "shape", ())), None), is_shown=progress),
+        progress_bar(count_rows(X) if hasattr(X, "shape") else None, is_shown=progress),
     )
 
 

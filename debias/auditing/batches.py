@@ -57,7 +57,9 @@ def _as_table(X: Any) -> Any:
     if sparse.issparse(X):
         return X.tocsr()
     array = X if isinstance(X, np.ndarray) else to_array(X)
-    if array.ndim != 2 and array.size:
+    if array.ndim == 1 and isinstance(array[0], str):  # documents, for a vectorizer
+        return array[:, None]
+    if array.ndim != 2:
         found = f"has shape {array.shape}" if array.ndim else f"is a {type(X).__name__}"
         raise DataError(
             f"X {found}. Pass an array, a sparse matrix or a frame of rows, or batches of them."

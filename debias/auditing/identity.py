@@ -56,7 +56,7 @@ class DataHash:
             self._add_numbers("indices", X.indices)
             self._add_numbers("X", X.data)
         elif X.dtype.kind in "fiub":
-            self._add_numbers("X", np.ma.filled(X, np.nan) if np.ma.is_masked(X) else X)
+            self._add_numbers("X", X)
         else:
             for index, column in enumerate(X.T):
                 self._add_column(f"X {index}", to_arrow(column))

@@ -45,10 +45,13 @@ class CompositeInput:
         unused = frozenset(_dropped(steps[0], self._names) if steps and is_named else ())
         needed = tuple(Column(name, "either") for name in self._names if name not in unused)
         self._by_name = Columns(needed, is_named, unused)
+        self._takes_documents = not needed and _takes_documents(model)
 
     @cached_property
     def columns(self) -> Columns:
         """With their kinds and labels, which a pandas frame does not need."""
+        if self._takes_documents:
+            return Columns((Column("text", "verbatim"),), is_named=False)
         found = {name: replace(self._untraced, name=name) for name in self._by_name.names}
         for column in _columns_read([self._model], self._names):
             if column.name in found and found[column.name].kind != "label":
@@ -63,7 +66,13 @@ class CompositeInput:
 
     def conform(self, X: Any) -> Any:
         """A frame's columns in the order and form of training. The rest is left to the model."""
-        if (frame := as_frame(X)) is None:
+        frame = as_frame(X)
+        if self._takes_documents:  # a vectorizer would take a frame's names for the documents
+            if frame is None:
+                return X[:, 0] if isinstance(X, np.ndarray) and X.shape[1:] == (1,) else X
+            (position,) = self.columns.locate(frame.columns)
+            return to_objects(frame.get_column(frame.columns[position]), np.nan)
+        if frame is None:
             return X
         columns = self._by_name
         if columns.features and tuple(frame.columns) != columns.names:
@@ -89,6 +98,15 @@ class CompositeInput:
         if mended or (is_arrow and nw.dependencies.get_pandas()):
             return _to_pandas(frame, mended, known)
         return frame.to_native()
+
+
+def _takes_documents(model: Any) -> bool:
+    """Whether its rows go straight to a vectorizer of free text, as one sequence of strings."""
+    first = next((step for step in steps_of(model) if not _passes_through(step)), None)
+    if isinstance(first, FeatureUnion):
+        return any(_takes_documents(inner) for _, inner in first.transformer_list)
+    members = members_of(first) or ()
+    return hasattr(first, "build_analyzer") or any(_takes_documents(m.model) for m in members)
 
 
 def _needs_objects(cells: Series, column: Column) -> bool:

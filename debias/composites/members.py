@@ -133,6 +133,15 @@ def split_steps(model: Any) -> tuple[list[Any], Any]:
     return [], model
 
 
+def weight_parameter(model: Any) -> str:
+    """The argument of `fit` that weights the rows of the model's last step."""
+    if isinstance(model, Pipeline):
+        name, last = model.steps[-1]
+        return f"{name}__{weight_parameter(last)}"
+    members = members_of(model)
+    return weight_parameter(members[0].model) if members else "sample_weight"
+
+
 def predictors_within(model: Any) -> Iterator[Any]:
     """A model, its members and theirs, the outermost first."""
     yield model

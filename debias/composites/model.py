@@ -19,17 +19,20 @@ from debias.composites.members import (
     members_of,
     predictors_within,
     split_steps,
+    steps_of,
     transform,
 )
 from debias.composites.outputs import no_rows, predictions_of, targets_of
 from debias.composites.units import trace_features
 from debias.engine.features import FinalTrees
 from debias.errors import DataError, DebiasError, UnsupportedModelError
-from debias.inputs import Columns, is_empty
+from debias.inputs import Columns, count_rows
 from debias.nodes import Array
 from debias.patched import Part, Patched, Predictions, Targets
 from debias.patched.estimators import AlreadyFitted, offered_if
 from debias.zones import Method
+
+_WITHOUT_OTHER_TREES = ("builtins", "imblearn", "numpy", "pandas", "sklearn")
 
 
 def patch_composite(model: Any, patch: Callable[[Any], Patched | None]) -> Patched | None:
@@ -46,10 +49,32 @@ def patch_composite(model: Any, patch: Callable[[Any], Patched | None]) -> Patch
     pairs = [(member.model, new) for member in members if (new := patch(member.model))]
     if not pairs:
         return None
+    is_plain = all(new.source_model is old for old, new in pairs)
+    if any(hasattr(step, "sample_indices_") for step in steps_of(model)):
+        pairs = [(old, new.map_parts(_with_repeated_rows)) for old, new in pairs]
     # Telling deepcopy that the members are copied already replaces them wherever they are held.
     copies = {id(old): new if new.composite is None else new.composite for old, new in pairs}
-    is_plain = all(new.source_model is old for old, new in pairs)
     return PatchedComposite(copy.deepcopy(model, copies), source=model if is_plain else None)
+
+
+def _with_repeated_rows(part: Part) -> Part:
+    """Behind a sampler that draws rows, a leaf may have counted one of them many times."""
+    ensemble = part.patch.ensemble
+    ensemble = replace(ensemble, training=replace(ensemble.training, counts_are_rows=False))
+    return part._replace(patch=replace(part.patch, ensemble=ensemble))
+
+
+def refusal(model: Any) -> UnsupportedModelError:
+    """The error for a model in which `patch_composite` found no trees."""
+    found = "it is no tree model and holds none"
+    for inner in predictors_within(model):
+        if (package := type(inner).__module__.partition(".")[0]) not in _WITHOUT_OTHER_TREES:
+            subject = "it" if inner is model else f"its {type(inner).__name__}"
+            found = f"{subject} comes from {package}, whose models debias does not read"
+    return UnsupportedModelError(
+        f"Cannot patch {type(model).__name__}: {found}. Pass a scikit-learn, XGBoost, LightGBM or "
+        "treelite tree model, or the path of a saved one."
+    )
 
 
 def _as_patched(estimator: Any) -> Patched | None:
@@ -104,11 +129,22 @@ class PatchedComposite(Patched, AlreadyFitted):
 
     def _call(self, method: str, X: Any, params: dict[str, Any]) -> Array:
         X = self._input.conform(X)
-        if is_empty(X):
+        if count_rows(X) == 0:
             is_margin = params.get("output_margin") or params.get("raw_score")
             return cast(Array, no_rows("decision_function" if is_margin else method, self.targets))
         with self._blaming_rows():
-            return cast(Array, getattr(self.estimator_, method)(X, **params))
+            result = getattr(self.estimator_, method)(X, **params)
+        self._check_rows(X, result[0] if isinstance(result, list) else result)
+        return cast(Array, result)
+
+    def _check_rows(self, given: Any, result: Any) -> None:
+        n_given, n_found = count_rows(given), count_rows(result)
+        if n_given is not None and n_found is not None and n_given != n_found:
+            raise DataError(
+                f"The {type(self.estimator_).__name__} turns {n_given:,} rows into {n_found:,}, so "
+                "its results belong to no row. If its first step takes one column and not a "
+                "table, pass that column to predict, or select it in a ColumnTransformer."
+            )
 
     @contextmanager
     def _blaming_rows(self) -> Iterator[None]:
@@ -157,14 +193,17 @@ class PatchedComposite(Patched, AlreadyFitted):
 
     def prepare(self, X: Any) -> Any:
         with self._blaming_rows():
-            X = reduce(transform, self._steps, self._input.conform(X))
-        return self._last.prepare(X) if self._last else X
+            transformed = reduce(transform, self._steps, self._input.conform(X))
+        self._check_rows(X, transformed)
+        return self._last.prepare(transformed) if self._last else transformed
 
     def evaluate(self, prepared: Any) -> Predictions:
         if self._last:
             return self._last.evaluate(prepared)
         with self._blaming_rows():
-            return predictions_of(self._rest, self.targets, prepared)
+            found = predictions_of(self._rest, self.targets, prepared)
+        self._check_rows(prepared, found.scores)
+        return found
 
     def source_scores(self, X: Any) -> Any:
         if self.source_model is None:

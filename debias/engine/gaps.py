@@ -1,18 +1,19 @@
-"""Gaps: the zones that the training rows show."""
+"""One pass over the training rows, for the ends of every gap."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from debias.engine.counts import check_counts, matches_counts
 from debias.errors import DataError, DebiasError
 from debias.inputs import Reader
 from debias.kernel import Kernel
 from debias.kernel.extremes import climb, climb_table
 from debias.nodes import Array, Ensemble, Trees
-from debias.zones import Method, ZoneKind, Zones, routings
+from debias.zones import Method, Zones, routings
+from debias.zones.gaps import gap_zones
 
-_FLOAT32_ROUNDING = 2.0**-24
 # Bits of a row's group in one tree: it meets a tie; it is outside the bootstrap sample.
 _TIED_BIT, _UNSAMPLED_BIT = 0, 1
 
@@ -37,9 +38,13 @@ class GapFinder:
     """
 
     def __init__(
-        self, ensemble: Ensemble, ties: Zones, tree_rows: Callable[[], list[Array]] | None
+        self,
+        ensemble: Ensemble,
+        ties: Zones,
+        tree_rows: Callable[[], list[Array]] | None,
+        weights: Array | None = None,
     ) -> None:
-        """`tree_rows` gives each tree's bootstrap sample."""
+        """`tree_rows` gives each tree's bootstrap sample, and `weights` each row's weight."""
         if ensemble.training.gaps_refusal:
             raise DebiasError(
                 f"X_train cannot be used: {ensemble.training.gaps_refusal}. "
@@ -57,7 +62,9 @@ class GapFinder:
         self._native = kernel("native")
         has_ties = ensemble.training.node_midpoints and ties.kind.any()
         self._tied = kernel("branches") if has_ties else None
-        self._samples = _as_bits(tree_rows()) if tree_rows else None
+        samples = tree_rows() if tree_rows else []
+        self._samples = _as_bits(samples) if len(samples) == trees.n_trees else None
+        self._weights = None if ensemble.training.counts_zero_weights else weights
         self._table = climb_table(trees, columns)
 
         n_groups = 4 if self._samples is not None else 2 if self._tied else 1
@@ -79,6 +86,10 @@ class GapFinder:
         if self._samples is not None:
             is_unsampled = ~_bits_at(self._samples, self.n_rows, len(rows))
             groups |= is_unsampled.view(np.uint8) << _UNSAMPLED_BIT
+        start, self.n_rows = self.n_rows, self.n_rows + len(rows)
+        if self._weights is not None:  # the model learnt nothing from a row without weight
+            kept = np.flatnonzero(self._weights[start : self.n_rows])
+            rows, leaves, groups = rows[kept], leaves.take(kept, axis=1), groups.take(kept, axis=1)
         climb(
             self._table,
             self.ensemble.trees.tree_start,
@@ -88,7 +99,6 @@ class GapFinder:
             self.extremes,
             self.counts,
         )
-        self.n_rows += len(rows)
 
     @property
     def summary(self) -> GapSummary:
@@ -105,7 +115,7 @@ class GapFinder:
                 "an iterator of batches can be read only once."
             )
         if check:
-            self._check()
+            check_counts(self.ensemble, self.counts.sum(axis=0), self.n_rows, self.extremes)
         trees = self.ensemble.trees
         extremes, has_rows = np.full(trees.n_nodes, np.nan), np.zeros(trees.n_nodes, np.bool_)
         for group, by_tree in enumerate(self._fitted_groups()):
@@ -113,7 +123,12 @@ class GapFinder:
                 is_used = by_tree.all() or by_tree[trees.tree_of]
                 np.fmax(extremes, self.extremes[group], out=extremes, where=is_used)
                 has_rows |= (self.counts[group] > 0) & is_used
-        return _zones(trees, self.ties, extremes, _reached(trees, has_rows))
+        # A split with a side that no row reached keeps its tie.
+        splits, is_reached = np.flatnonzero(trees.is_numeric), _reached(trees, has_rows)
+        if not is_reached.all():
+            splits = splits[is_reached[trees.left[splits]] & is_reached[trees.left[splits] + 1]]
+        left = trees.left[splits].astype(np.intp)
+        return gap_zones(self.ensemble, self.ties, splits, extremes[left], -extremes[left + 1])
 
     def _fitted_groups(self) -> Array:
         """For each group and tree, whether the tree may have been fitted on those rows."""
@@ -121,8 +136,7 @@ class GapFinder:
         group = np.arange(len(self.counts))
 
         def reproduces_counts(chosen: Array) -> Array:
-            differs = trees.is_leaf & (sum(self.counts[g] for g in group[chosen]) != trees.count)
-            return ~np.logical_or.reduceat(differs, trees.tree_start[:-1])
+            return matches_counts(self.ensemble, self.counts[chosen].sum(axis=0))
 
         sampled = group & (1 << _UNSAMPLED_BIT) == 0
         # A small tree can match by chance, so the samples count only if all trees match.
@@ -131,25 +145,6 @@ class GapFinder:
         # A tree that saw an unknown subset did not see a row that lies on one of its midpoints.
         used: Array = (group & (1 << _TIED_BIT) == 0)[:, None] | reproduces_counts(group >= 0)
         return used
-
-    def _check(self) -> None:
-        trees, training = self.ensemble.trees, self.ensemble.training
-        found = self.counts.sum(axis=0)
-        needed = trees.count if training.counts_are_rows else trees.count > 0
-        short = np.flatnonzero(trees.is_leaf & (found < needed))
-        if not len(short):
-            return
-        leaf = short[0]
-        stored = f"{trees.count[leaf]:,.0f}" if training.counts_are_rows else "some"
-        weights = "with" if training.counts_zero_weights else "without"
-        raise DataError(
-            f"X_train is not what the model was fitted on: {len(short):,} of "
-            f"{trees.is_leaf.sum():,} leaves get too few of its {self.n_rows:,} rows. One in tree "
-            f"{trees.tree_of[leaf]} gets {found[leaf]:,} and was fitted on {stored}. Pass all the "
-            f"fitted rows ({weights} those of zero weight), with the same columns and at full "
-            "precision. check_train=False (--no-check-train) skips this check, but gaps from "
-            "other rows can make the model worse."
-        )
 
 
 def _as_bits(samples: list[Array]) -> Array:
@@ -176,42 +171,3 @@ def _reached(trees: Trees, leaf_has_rows: Array) -> Array:
         empty = parents[~is_reached[trees.left[parents]] & ~is_reached[trees.left[parents] + 1]]
         is_reached[empty] = False
     return is_reached
-
-
-def _zones(trees: Trees, ties: Zones, extremes: Array, is_reached: Array) -> Zones:
-    splits = np.flatnonzero(trees.is_numeric)
-    # Only rows that failed the check can miss a side. Such a split keeps its tie.
-    if not is_reached.all():
-        splits = splits[is_reached[trees.left[splits]] & is_reached[trees.left[splits] + 1]]
-    left = trees.left[splits].astype(np.intp)
-    low, high = extremes[left], -extremes[left + 1]
-
-    with np.errstate(all="ignore"):
-        # A value within float32 rounding of an end counts as that end.
-        width, low_size, high_size = high - low, abs(low), abs(high)
-        below = low + _FLOAT32_ROUNDING * np.maximum(low_size, np.minimum(width, high_size))
-        above = high - _FLOAT32_ROUNDING * np.maximum(high_size, np.minimum(width, low_size))
-        is_gap = np.isfinite(width) & (below < above) & (above < high)
-    kind = np.full(len(splits), ZoneKind.GAP, np.uint8)
-
-    rest = np.flatnonzero(~is_gap)
-    only_missing_right = np.isnan(high[rest])
-    is_one_sided = np.isnan(low[rest]) != only_missing_right
-    kind[rest] = np.where(is_one_sided, ZoneKind.ONE_SIDED, ZoneKind.NONE)
-    below[rest] = above[rest] = np.where(
-        is_one_sided, np.where(only_missing_right, np.inf, np.nan), trees.native_cut[splits[rest]]
-    )
-    low[rest] = high[rest] = np.nan
-
-    def over(of_ties: Array, found: Array) -> Array:
-        merged = of_ties.copy()
-        merged[splits] = found
-        return merged
-
-    return Zones(
-        kind=over(ties.kind, kind),
-        left_up_to=over(ties.left_up_to, below),
-        right_above=over(ties.right_above, above),
-        low=over(ties.low, low),
-        high=over(ties.high, high),
-    )

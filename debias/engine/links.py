@@ -61,7 +61,7 @@ def winners(outputs: Outputs, sums: Array) -> Array:
     if outputs.decision == "each_score":
         return (scores(outputs, sums) > 0.5).astype(np.intp)
     if outputs.decision == "largest_score":
-        return np.column_stack([columns.argmax(axis=1) for columns in probabilities(outputs, sums)])
+        return np.array([columns.argmax(axis=1) for columns in probabilities(outputs, sums)]).T
     if outputs.n_outputs > 1:
         return np.asarray(sums.argmax(axis=1, keepdims=True))
     return (sums >= 0 if outputs.decision == "margin_not_negative" else sums > 0).astype(np.intp)
@@ -72,6 +72,8 @@ def labels(outputs: Outputs, sums: Array) -> Array:
     positions = winners(outputs, sums)
     if outputs.decision == "each_score":
         return positions.astype(np.float64)
+    if len(outputs.classes) == 1:
+        return np.asarray(outputs.classes[0][positions])
     return np.column_stack([c[at] for c, at in zip(outputs.classes, positions.T, strict=True)])
 
 

@@ -13,6 +13,7 @@ from debias.exporting.probes import Probes
 from debias.exporting.report import Agreement, ExportReport
 from debias.exporting.verifying import TOLERANCE, Verifier, given_blocks
 from debias.files import check_replaceable, whole_file
+from debias.inputs.columns import check_table_width
 from debias.patched import Part, PatchedModel, require_patched
 from debias.zones import Patch
 
@@ -57,6 +58,7 @@ def export(
     patch, source, n_jobs, _ = _only_part(patched)
     check_replaceable(path, [source.path], overwrite=True)
     check_exportable(patch)
+    check_table_width(patch.ensemble.inputs)
     check_source(form, patch.ensemble.origin)
     runtime_name = form.runtime_version()
 

@@ -17,7 +17,7 @@ def batches_of(X: Any) -> Iterator[Any]:
         is_one_table = not X or not _is_table(X[0], depth=2)
     else:
         is_one_table = _is_table(X) or isinstance(X, str) or not isinstance(X, Iterable)
-    return (batch for batch in ([X] if is_one_table else X) if not is_empty(batch))
+    return (batch for batch in ([X] if is_one_table else X) if count_rows(batch) != 0)
 
 
 def _is_table(X: Any, depth: int | None = None) -> bool:
@@ -28,8 +28,9 @@ def _is_table(X: Any, depth: int | None = None) -> bool:
     return hasattr(X, "num_row") or as_frame(X) is not None
 
 
-def is_empty(X: Any) -> bool:
-    return not X if isinstance(X, list | tuple) else getattr(X, "shape", ())[:1] == (0,)
+def count_rows(X: Any) -> int | None:
+    """None for what is neither a table nor a sequence."""
+    return len(X) if isinstance(X, list | tuple) else next(iter(getattr(X, "shape", ())), None)
 
 
 def is_sparse(X: Any) -> bool:

@@ -6,8 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from debias.errors import UnsupportedModelError
 from debias.inputs.names import locate_in_frame
 from debias.nodes import Inputs
+
+MAX_COLUMNS = 2**21
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,16 @@ def numbered(n_features: int) -> list[str]:
     return [f"feature {position + 1}" for position in range(n_features)]
 
 
+def check_table_width(inputs: Inputs) -> None:
+    if inputs.n_features > MAX_COLUMNS:
+        raise UnsupportedModelError(
+            f"The model has {inputs.n_features:,} features, and a data file or an export holds at "
+            f"most {MAX_COLUMNS:,}. In Python, pass a sparse matrix to the patched model."
+        )
+
+
 def columns_of_trees(inputs: Inputs) -> Columns:
+    check_table_width(inputs)
     labels = dict(zip(inputs.labelled_features or (), inputs.label_tables, strict=False))
     largest = np.inf if inputs.allows_infinity else float(np.finfo(inputs.precision).max)
 

@@ -36,8 +36,16 @@ def is_text(series: Series) -> bool:
     return series.dtype == nw.String and series.null_count() < len(series)
 
 
+def pandas_codes(series: Series) -> Array | None:
+    """A pandas categorical's own codes, with -1 for missing; None for any other column."""
+    is_pandas = series.implementation.is_pandas_like() and hasattr(series.to_native(), "cat")
+    return series.to_native().cat.codes.to_numpy(np.intp) if is_pandas else None
+
+
 def series_to_codes(series: Series, table: LabelTable) -> Array:
     name = repr(series.name)
+    if (codes := pandas_codes(series)) is not None:  # whose labels may be any objects
+        return table.recode(codes, series.to_native().cat.categories.tolist(), name)
     # Arrow has one kind of null, and scikit-learn takes None for a label and NaN for missing.
     if not (is_categorical(series) or series.dtype == nw.String) or None in table.labels:
         return table.encode(series.to_numpy(), name)

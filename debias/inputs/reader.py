@@ -8,9 +8,9 @@ import numpy as np
 
 from debias.adapters import unpack_rows
 from debias.adapters.adapter import UnpackedRows
-from debias.errors import DataError
+from debias.errors import DataError, warn
 from debias.inputs import frames
-from debias.inputs.batches import is_empty, is_sparse, to_array
+from debias.inputs.batches import count_rows, is_sparse, to_array
 from debias.inputs.labels import LabelTable
 from debias.inputs.names import locate_in_frame
 from debias.nodes import Array, Ensemble
@@ -86,9 +86,9 @@ class Reader:
                 return self._read_frame(frame)
             if (unpacked := unpack_rows(X)) is not None:
                 return self._read_dmatrix(unpacked)
-            X = np.empty((0, self.inputs.n_features)) if is_empty(X) else to_array(X)
+            X = np.empty((0, self.inputs.n_features)) if count_rows(X) == 0 else to_array(X)
         elif type(X) is not np.ndarray:
-            X = np.where(X.mask, np.nan, X.data) if np.ma.is_masked(X) else np.asarray(X)  # type: ignore[attr-defined]
+            X = np.asarray(X)  # every source library reads the values under a mask too
 
         self._check_shape(X.shape)
         if X.dtype.kind not in "fiub" or (self._tables and self.inputs.arrays_hold_labels):
@@ -130,16 +130,31 @@ class Reader:
         def column(feature: int) -> Array:
             if feature in table_of:
                 return frames.series_to_codes(series[feature], table_of[feature])
-            if feature in self._categorical and (
-                frames.is_categorical(series[feature]) or frames.is_text(series[feature])
-            ):
-                raise DataError(
-                    f"Column {self._name(feature)} holds labels, but the model stores no whole "
-                    "table of them. Pass the integer codes that it was trained on."
-                )
+            if feature in self._categorical:
+                return self._codes_without_table(series[feature], feature)
             return frames.series_to_numbers(series[feature])
 
         return self._from_columns(len(frame), column)
+
+    def _codes_without_table(self, series: frames.Series, feature: int) -> Array:
+        codes = frames.pandas_codes(series) if self.inputs.labels_are_lost else None
+        if codes is None and (frames.is_categorical(series) or frames.is_text(series)):
+            raise DataError(
+                f"Column {self._name(feature)} holds labels, but the model stores no whole "
+                "table of them. Pass the integer codes that it was trained on."
+            )
+        if self.inputs.labels_are_lost:
+            taken = "cells" if codes is None else "categories, in their order,"
+            warn(
+                f"The model does not store the labels of column {self._name(feature)}, so its "
+                f"{taken} are taken as the codes 0, 1, 2 and so on of training. If they are not, "
+                "pass each label's position among the training categories."
+            )
+        return (
+            frames.series_to_numbers(series)
+            if codes is None
+            else np.where(codes < 0, np.nan, codes)
+        )
 
     def _tables_for(self, series: list[frames.Series]) -> dict[int, LabelTable]:
         """The model has label tables, but did not record whose they are."""

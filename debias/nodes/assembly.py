@@ -152,6 +152,12 @@ def group_order(groups: Array) -> Array:
     return np.argsort(groups.astype(np.min_scalar_type(groups.max(initial=0))), kind="stable")
 
 
+def by_feature(features: Array) -> list[Array]:
+    """For each distinct feature in order, the positions that hold it."""
+    order = group_order(features)
+    return np.split(order, np.flatnonzero(np.diff(features[order])) + 1) if len(order) else []
+
+
 def _by_new_node(
     tables: Sequence[Mapping[int, _Entry]], offsets: Array, sizes: Array, renumbered: Array
 ) -> dict[int, _Entry]:

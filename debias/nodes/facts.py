@@ -48,6 +48,7 @@ class Inputs:
     arrays_hold_labels: bool = False  # otherwise arrays hold codes, and only frames hold labels
     unknown_label: Literal["missing", "refused"] = "missing"
     codes_round_toward_zero: bool = False  # -0.5 is category 0, not an unlisted one
+    labels_are_lost: bool = False  # categories may have had labels that the model did not keep
 
     def __post_init__(self) -> None:
         require(
@@ -116,6 +117,10 @@ class Training:
     smallest_gap: float = 0.0  # training never parts values that are closer
     doubt: str = ""  # why some thresholds are not known to be midpoints
     gaps_refusal: str = ""  # why gaps would break a guarantee of this model
+    count_slack: float = 0.0  # the share of a tree's rows that its counts may put in another leaf
+    n_counted_trees: int | None = (
+        None  # if only the first trees have counts, and the rest estimates
+    )
 
 
 @dataclass(frozen=True)
@@ -168,7 +173,7 @@ class Source:
     # The library's own scores for rows in a form that it accepts: probabilities for a
     # classifier, predictions otherwise. Raises ImportError if the library is not installed.
     scores: Callable[[Any], Any] | None = None
-    # For each tree, the indices of the training rows that it was fitted on.
+    # For each tree, the indices of the training rows that it was fitted on; empty if lost.
     tree_rows: Callable[[], list[Array]] | None = None
     # A fitted estimator whose prediction, through the inverse link, replaces the base score.
     start_model: Any = None

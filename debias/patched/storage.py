@@ -1,9 +1,10 @@
 """A patch as a header and plain arrays, and the .debias file that holds them.
 
 docs/format.md describes both. Whatever a release wrote must open in every later one, so a change
-to any stored field needs a new version, a migration in `from_payload`, and a new fixture.
+to any stored field needs a new version, a step in `_migrate`, and a new fixture.
 """
 
+import io
 import json
 import math
 import types
@@ -22,7 +23,14 @@ from debias.nodes import Array, Ensemble, Inputs, Origin, Outputs, Training, Tre
 from debias.nodes.trees import require
 from debias.zones import Patch, Zones
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# The facts that each version added, with what they are for a model that was stored before it.
+_ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
+    2: {
+        "inputs": {"labels_are_lost": False},
+        "training": {"count_slack": 0.0, "n_counted_trees": None},
+    },
+}
 _HEADER = "debias.json"
 _FACTS = {"inputs": Inputs, "outputs": Outputs, "training": Training, "origin": Origin}
 _ARRAYS = {"trees": Trees, "zones": Zones}
@@ -51,7 +59,7 @@ def to_payload(patch: Patch) -> tuple[dict[str, Any], dict[str, Array]]:
 
 def from_payload(header: dict[str, Any], arrays: dict[str, Array]) -> Patch:
     with parsing("patched model"):
-        _check_version(header)
+        header = _migrate(header)
         classes = tuple(_read_classes(**stored) for stored in header["outputs"]["classes"])
         facts = {name: _read_facts(cls, header[name], classes) for name, cls in _FACTS.items()}
         trees, zones = (
@@ -67,11 +75,18 @@ def from_payload(header: dict[str, Any], arrays: dict[str, Array]) -> Patch:
         )
 
 
+def _migrate(header: dict[str, Any]) -> dict[str, Any]:
+    _check_version(header)
+    for version in range(header["version"] + 1, FORMAT_VERSION + 1):
+        header = header | {name: header[name] | new for name, new in _ADDED_FACTS[version].items()}
+    return header
+
+
 def _check_version(header: dict[str, Any]) -> None:
-    if header["version"] != FORMAT_VERSION:
+    if header["version"] not in range(1, FORMAT_VERSION + 1):
         raise UnsupportedModelError(
             f"The patched model has format version {header['version']!r}, and this debias reads "
-            f"version {FORMAT_VERSION}. Upgrade debias."
+            f"versions 1 to {FORMAT_VERSION}. Upgrade debias."
         )
 
 
@@ -114,13 +129,16 @@ def _is_a(value: Any, annotation: Any) -> bool:
 
 
 def is_debias_file(path: Path) -> bool:
-    """The header is the archive's first member, so its name stands at a fixed place."""
     try:
         with path.open("rb") as file:
-            start = file.read(30 + len(_HEADER))
+            return starts_debias_file(file.read(30 + len(_HEADER)))
     except OSError:
         return False
-    return start.startswith(b"PK\x03\x04") and start[30:] == _HEADER.encode()
+
+
+def starts_debias_file(start: bytes) -> bool:
+    """The header is the archive's first member, so its name stands at a fixed place."""
+    return start.startswith(b"PK\x03\x04") and start.startswith(_HEADER.encode(), 30)
 
 
 def save(patch: Patch, path: Path) -> None:
@@ -141,14 +159,19 @@ def save(patch: Patch, path: Path) -> None:
             archive.writestr(zipfile.ZipInfo(name), little_endian.tobytes())
 
 
-def read(path: Path) -> Patch:
+def read(path: Path, content: bytes | None = None) -> Patch:
+    """`content` is the file's, if it was unpacked from `path`."""
     try:
-        with parsing(f"file {path}"), zipfile.ZipFile(path) as archive:
+        with (
+            parsing(f"file {path}"),
+            zipfile.ZipFile(io.BytesIO(content) if content else path) as archive,
+        ):
             # Nothing is compressed, so a file cannot claim more memory than its own size.
             entries = archive.infolist()
             require(
                 all(entry.compress_type == zipfile.ZIP_STORED for entry in entries)
-                and sum(entry.compress_size for entry in entries) <= path.stat().st_size,
+                and sum(entry.compress_size for entry in entries)
+                <= (len(content) if content else path.stat().st_size),
                 "its archive is compressed, or claims more than it holds",
             )
             header = json.loads(archive.read(_HEADER))

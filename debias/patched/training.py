@@ -6,6 +6,7 @@ from typing import Any
 
 from debias.engine.gaps import GapFinder, GapSummary
 from debias.errors import warn
+from debias.nodes import Array
 from debias.patched.interface import Part, Patched, deliver
 from debias.zones import find_ties
 
@@ -13,7 +14,9 @@ from debias.zones import find_ties
 class GapSearch:
     """Searches that read different rows can be merged, as on a cluster."""
 
-    def __init__(self, model: Patched, *, rows_are_in_order: bool = True) -> None:
+    def __init__(
+        self, model: Patched, *, rows_are_in_order: bool = True, weights: Array | None = None
+    ) -> None:
         """Bootstrap samples name rows by position, so they serve only if the order is kept."""
         self.model = model
         self._parts = [part for part in model.parts if part.route is not None]
@@ -22,7 +25,7 @@ class GapSearch:
             has_gaps = patch.n_training_rows > 0
             ties = find_ties(patch.ensemble, patch.thresholds) if has_gaps else patch.zones
             samples = source.tree_rows if rows_are_in_order else None
-            self._finders[patch] = GapFinder(patch.ensemble, ties, samples)
+            self._finders[patch] = GapFinder(patch.ensemble, ties, samples, weights)
 
     def read(self, batches: Iterable[Any]) -> list[GapSummary]:
         for batch in batches:

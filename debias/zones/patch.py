@@ -48,8 +48,6 @@ class Patch:
         remedy = "Pass the training rows, as X_train or --train, to correct every split."
         if training.gaps_refusal:
             remedy = f"X_train cannot settle it: {training.gaps_refusal}."
-        elif (trees.placement == Placement.UNKNOWN)[trees.is_numeric].mean() > 0.99:
-            remedy += " If you know that the thresholds are midpoints, pass thresholds='midpoint'."
         return (
             f"{n_unsettled:,} of {trees.is_numeric.sum():,} numeric splits are left as they are. "
             f"{reason}. {remedy}"

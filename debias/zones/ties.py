@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from debias.nodes import Array, Ensemble, Placement, Training, Trees
-from debias.nodes.assembly import group_order
+from debias.nodes.assembly import by_feature
 from debias.zones.arrays import ZoneKind, Zones
 from debias.zones.lattice import decimal_step, scaled_step
 
@@ -21,6 +21,8 @@ _FLOAT32_ERROR = 2.0**-23
 _FLOAT64_ERROR = 2.0**-50  # a few steps, for the arithmetic of a scaler
 # The number of training values that all the ties of a continuous feature may be expected to hold.
 _MAX_RISK = 0.01
+# A larger value may be mostly offset, as coordinates are, which vary by this share of their size.
+_STANDARDISED, _NARROW_SPREAD = 16, 1e-4
 _ROWS_IF_UNKNOWN = 10_000
 
 
@@ -37,16 +39,14 @@ def find_ties(ensemble: Ensemble, thresholds: Thresholds) -> Zones:
     trees = ensemble.trees
     is_midpoint = (placements(trees, thresholds) == Placement.MIDPOINT) & ~np.isnan(trees.centre)
     nodes = np.flatnonzero(is_midpoint & trees.is_numeric)
-    nodes = nodes[group_order(trees.feature[nodes])]
 
     n_rows = _count_rows(ensemble)
     half_width = np.full(trees.n_nodes, np.nan)
-    for group in np.split(nodes, np.flatnonzero(np.diff(trees.feature[nodes])) + 1):
-        if len(group):
-            centres, which = np.unique(trees.centre[group], return_inverse=True)
-            with np.errstate(all="ignore"):
-                widths = _half_widths(centres, n_rows, ensemble.inputs.precision, ensemble.training)
-            half_width[group] = widths[which]
+    for group in by_feature(trees.feature[nodes]):
+        centres, which = np.unique(trees.centre[nodes[group]], return_inverse=True)
+        with np.errstate(all="ignore"):
+            widths = _half_widths(centres, n_rows, ensemble.inputs.precision, ensemble.training)
+        half_width[nodes[group]] = widths[which]
 
     has_tie = ~np.isnan(half_width)
     cut = trees.native_cut
@@ -77,7 +77,7 @@ def _count_rows(ensemble: Ensemble) -> float:
 def _half_widths(centres: Array, n_rows: float, precision: str, training: Training) -> Array:
     """For one feature's distinct midpoints, in order. NaN means no tie at all."""
     size, last_bit = abs(centres), _last_bit(centres)
-    is_float32 = precision == "float32" or _were_float32(size, last_bit)
+    is_float32 = precision == "float32" or were_float32(centres)
     error = _FLOAT32_ERROR if is_float32 else _FLOAT64_ERROR
     # A midpoint that was rounded to the inputs' precision can land on a training value.
     is_rounded = training.rounded_midpoints or not is_float32
@@ -116,9 +116,17 @@ def _half_widths(centres: Array, n_rows: float, precision: str, training: Traini
 
 def _density(centres: Array, n_rows: float) -> Array:
     """Training values for each unit of the feature, if they are spread like its midpoints."""
-    spacing = np.gradient(centres) if len(centres) > 1 else np.where(centres, abs(centres), np.inf)
-    density: Array = max(n_rows / len(centres), 1) / spacing
+    spacing = np.gradient(centres) if len(centres) > 1 else _spread_around(centres.item())
+    density: Array = np.full(len(centres), max(n_rows / len(centres), 1)) / spacing
     return density
+
+
+def _spread_around(centre: float) -> float:
+    """How far a feature reaches, for all that its only midpoint shows."""
+    is_short = abs(float(f"{centre:.5g}") - centre) <= _FLOAT32_ERROR * abs(centre)
+    if abs(centre) > _STANDARDISED and not is_short:
+        return abs(centre) * _NARROW_SPREAD
+    return abs(centre) or np.inf
 
 
 def _last_bit(values: Array) -> Array:
@@ -128,7 +136,9 @@ def _last_bit(values: Array) -> Array:
     return np.where(digits == 0, np.inf, np.ldexp(digits & -digits, exponent - 53))
 
 
-def _were_float32(size: Array, last_bit: Array) -> bool:
+def were_float32(thresholds: Array) -> bool:
     """Whether a float64 model saw float32 values: their midpoints end after about 25 bits."""
+    thresholds = thresholds[np.isfinite(thresholds)]
+    size, last_bit = abs(thresholds), _last_bit(thresholds)
     inexact = last_bit < size * 2.0**-16
     return bool(inexact.any() and (last_bit[inexact] >= size[inexact] * 2.0**-28).mean() >= 0.75)

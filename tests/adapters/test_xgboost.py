@@ -123,7 +123,7 @@ def test_a_file_has_ties_only_if_it_shows_exact(tree_method, learning_rate, has_
     rows = X if has_missing else X.fillna(4)
     booster = train(rows=rows, tree_method=tree_method, eta=learning_rate)
     booster.save_model(path := tmp_path / "model.json")
-    in_doubt = has_missing and learning_rate == 1
+    in_doubt = has_missing  # in every column, so that `hist` and a `refresh` leave the same trees
     patched = debias.wrap(path)
     assert patched.patch.zones.kind.any() == (tree_method == "exact" and not in_doubt)
     assert_close(patched.predict(rows), booster.inplace_predict(rows))

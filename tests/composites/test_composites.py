@@ -1,7 +1,9 @@
 """Pipelines and the other estimators that hold tree models."""
 
+import io
 import pickle
 
+import imblearn.ensemble
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -11,6 +13,7 @@ import zoo
 from sklearn import calibration, compose, ensemble, multiclass, multioutput, preprocessing
 from sklearn import model_selection as selection
 from sklearn.base import clone
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -176,3 +179,47 @@ def test_null_text_is_what_the_encoder_saw_in_training(null):
     model = make_pipeline(encoder, DecisionTreeRegressor(random_state=0)).fit(X, [0, 1, 9])
     for make in (pa.table, pl.DataFrame):
         assert debias.wrap(model).predict(make({"city": ["a", "b", None]})).tolist() == [0, 1, 9]
+
+
+TEXTS = pd.DataFrame({"note": ["late again", "paid early", "late fee", "NA", "paid, in full"]})
+
+
+@pytest.mark.parametrize("around", [lambda m: m, lambda m: selection.GridSearchCV(m, {}, cv=2)])
+def test_a_pipeline_that_takes_one_column_of_text(around, cli, tmp_path):
+    y = [0.0, 1, 2, 3, 4]
+    model = around(make_pipeline(TfidfVectorizer(), DecisionTreeRegressor())).fit(TEXTS.note, y)
+    for rows in (TEXTS, TEXTS.note, list(TEXTS.note), pl.from_pandas(TEXTS)):
+        assert debias.wrap(model, rows).predict(rows).tolist() == y
+        assert debias.audit(model, rows).to_dict()["parity"]["rows"] == 5
+
+    (path := tmp_path / "model.pkl").write_bytes(pickle.dumps(model))
+    TEXTS.assign(id=list("abcde")).to_csv(data := tmp_path / "rows.csv", index=False)
+    out = cli("score", path, data, "-o", "-", "--keep", "id", "--allow-pickle").out
+    assert pd.read_csv(io.StringIO(out)).to_dict("list") == {"id": list("abcde"), "prediction": y}
+    assert "none of 5 rows" in cli("audit", path, data, "--ignore", "id", "--allow-pickle").out
+
+
+def lengths(texts):
+    return [[len(text)] for text in texts]
+
+
+def test_rows_out_must_equal_rows_in(cli, tmp_path):
+    steps = preprocessing.FunctionTransformer(lengths), DecisionTreeRegressor()
+    model = make_pipeline(*steps).fit(list(TEXTS.note), range(5))
+    for call in (debias.wrap(model).predict, lambda rows: debias.audit(model, rows)):
+        with pytest.raises(debias.DataError, match="turns 5 rows into 1"):
+            call(TEXTS)
+    (path := tmp_path / "model.pkl").write_bytes(pickle.dumps(model))
+    TEXTS.to_csv(tmp_path / "rows.csv", index=False)
+    assert cli("score", path, tmp_path / "rows.csv", "-o", "-", "--allow-pickle")[:2] == (2, "")
+
+
+@pytest.mark.parametrize(
+    "name", ["BalancedBagging", "EasyEnsemble", "BalancedRandomForest", "RUSBoost"]
+)
+def test_imbalanced_learns_ensembles(name):
+    (X_train, y), (X, _) = zoo.make_table(0, 300), zoo.make_table(0, fresh=True)
+    model = getattr(imblearn.ensemble, f"{name}Classifier")(n_estimators=3, random_state=0)
+    model.fit(X_train, y > 1)
+    assert_close(debias.wrap(model, method="native").predict_proba(X), model.predict_proba(X))
+    assert abs(debias.wrap(model, X_train).predict_proba(X) - model.predict_proba(X)).max() > 1e-3

@@ -20,7 +20,7 @@ NUMERIC_FORMS = {
     "strided": lambda X: np.repeat(X.to_numpy(), 2, axis=1)[:, ::2],
     "big-endian": lambda X: X.to_numpy().astype(">f8"),
     "objects": lambda X: X.to_numpy(object),
-    "masked": lambda X: np.ma.array(X.fillna(7).to_numpy(), mask=X.isna()),
+    "masked": lambda X: np.ma.array(X.to_numpy(), mask=X > 3),
     "lists": lambda X: X.to_numpy().tolist(),
     "lists with None": lambda X: X.astype(object).where(X.notna(), None).to_numpy().tolist(),
     "nullable": pd.DataFrame.convert_dtypes,
@@ -121,3 +121,27 @@ def test_bad_rows(spoil, message):
     model, X, _ = zoo.fit("gradient boosting")
     with pytest.raises(debias.DataError, match=message):
         debias.wrap(model).predict(spoil(X))
+
+
+@pytest.mark.parametrize("family", ["tree", "histogram", "xgboost", "lightgbm"])
+def test_a_masked_value_is_what_the_source_takes_it_for(family):
+    rows = np.repeat([[1.0], [2], [np.nan]], 30, axis=0)
+    model = zoo.FAMILIES[family].make("regression").fit(rows, np.repeat([1, 2, 9], 30))
+    masked = np.ma.array([[2.0]], mask=True)
+    zoo.assert_close(debias.wrap(model, method="native").predict(masked), model.predict(masked))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.cut([1, 5, 9], 3),
+        pd.period_range("2024", periods=3, freq="M"),
+        pd.date_range("2024", periods=3),
+    ],
+)
+def test_categories_may_be_any_objects(labels):
+    rows = pd.DataFrame({"band": pd.Categorical(labels).repeat(30)})
+    model = zoo.FAMILIES["histogram"].make("regression", categorical_features=["band"])
+    model.fit(rows, np.repeat([1, 9, 4], 30))
+    zoo.assert_close(debias.wrap(model, rows).predict(rows), model.predict(rows))
+    assert debias.audit(model, rows).to_dict()["parity"]["status"] == "pass"

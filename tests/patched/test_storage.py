@@ -39,7 +39,9 @@ def test_class_labels_survive(tmp_path, labels, as_column):
     np.testing.assert_array_equal(found, model.classes_, strict=True)
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("v*/*.*")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("v*/*.*")), ids=lambda path: f"{path.parent.name} {path.name}"
+)
 def test_what_a_release_stored_still_opens(path):
     """These files are never written again. A new format version adds a folder."""
     recorded = json.loads((FIXTURES / f"{path.parent.name}.json").read_text())

@@ -1,0 +1,77 @@
+"""Gaps: the zones between the training values nearest to each threshold."""
+
+import numpy as np
+
+from debias.nodes import Array, Ensemble
+from debias.nodes.assembly import by_feature
+from debias.zones.arrays import ZoneKind, Zones
+from debias.zones.ties import were_float32
+
+_FLOAT32_ROUNDING = 2.0**-24
+_FLOAT64_ROUNDING = 2.0**-50  # a few steps, for the arithmetic of a scaler
+_FLOAT32_DIGITS = 6
+
+
+def gap_zones(ensemble: Ensemble, ties: Zones, splits: Array, low: Array, high: Array) -> Zones:
+    """`low` and `high` are the ends at each of `splits`: NaN where a side had no present value."""
+    tie_below, tie_above = ties.left_up_to[splits], ties.right_above[splits]
+    # Whatever the rows show, they take away no tie that holds none of them.
+    keeps_tie = (ties.kind[splits] == ZoneKind.TIE) & (low <= tie_below) & (tie_above < high)
+    rounding = _rounding(ensemble, splits, low, high)
+    with np.errstate(all="ignore"):
+        # A value within rounding of an end counts as that end.
+        width, low_size, high_size = high - low, abs(low), abs(high)
+        below = low + rounding * np.maximum(low_size, np.minimum(width, high_size))
+        above = high - rounding * np.maximum(high_size, np.minimum(width, low_size))
+        np.minimum(below, tie_below, out=below, where=keeps_tie)
+        np.maximum(above, tie_above, out=above, where=keeps_tie)
+        is_gap = np.isfinite(width) & (below < above) & (above < high)
+    kind = np.full(len(splits), ZoneKind.GAP, np.uint8)
+
+    rest = np.flatnonzero(~is_gap)
+    only_missing_right = np.isnan(high[rest])
+    cases = [np.isnan(low[rest]) != only_missing_right, keeps_tie[rest]]
+    kind[rest] = np.select(cases, [ZoneKind.ONE_SIDED, ZoneKind.TIE], ZoneKind.NONE)
+    one_side, cut = (
+        np.where(only_missing_right, np.inf, np.nan),
+        ensemble.trees.native_cut[splits[rest]],
+    )
+    below[rest] = np.select(cases, [one_side, tie_below[rest]], cut)
+    above[rest] = np.select(cases, [one_side, tie_above[rest]], cut)
+
+    def over(of_ties: Array, found: Array) -> Array:
+        merged = of_ties.copy()
+        merged[splits] = found
+        return merged
+
+    return Zones(
+        kind=over(ties.kind, kind),
+        left_up_to=over(ties.left_up_to, below),
+        right_above=over(ties.right_above, above),
+        low=over(ties.low, np.where(is_gap, low, np.nan)),
+        high=over(ties.high, np.where(is_gap, high, np.nan)),
+    )
+
+
+def _rounding(ensemble: Ensemble, splits: Array, low: Array, high: Array) -> Array | float:
+    """The relative error with which a training value may come back, at each split."""
+    if ensemble.inputs.precision == "float32":
+        return _FLOAT32_ROUNDING
+    rounding = np.full(len(splits), _FLOAT64_ROUNDING)
+    for group in by_feature(ensemble.trees.feature[splits]):
+        ends = np.concatenate([low[group], high[group]])
+        if _suit_float32(ends[np.isfinite(ends)], ensemble.trees.centre[splits[group]]):
+            rounding[group] = _FLOAT32_ROUNDING
+    return rounding
+
+
+def _suit_float32(values: Array, centres: Array) -> bool:
+    """Whether a feature was float32, or has so few digits that float32 would lose none."""
+    if (values % 1 == 0).all():  # which float32 holds exactly, or else confuses, as it does dates
+        return False
+    with np.errstate(over="ignore"):
+        if (values.astype(np.float32) == values).all():
+            return True
+    unit = 10.0 ** (np.floor(np.log10(abs(values).max())) + 1 - _FLOAT32_DIGITS)
+    is_short = abs(values / unit - (values / unit).round()).max() < 1e-6
+    return bool(is_short) or were_float32(centres)

@@ -1,0 +1,75 @@
+"""However a model was trained: parity holds, no fitted row moves, and its own rows are accepted.
+
+`pytest tests/test_training_options.py --sweep 3000 -s` is a longer run, and prints its counts.
+"""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import zoo
+from lightgbm.basic import LightGBMError
+from training_options import LIBRARIES
+
+import debias
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def check_fitted_rows(patched, trained):
+    """No tree meets a zone on a row that it was fitted on."""
+    predictor, trees = patched.predictor, patched.patch.ensemble.trees
+    block = zoo.as_block(patched, trained.table.X)
+    leaves = predictor.native.kernels[0].ends(block)
+    stays = predictor.reporting_kernels[0].ends(block) == leaves
+    training = patched.patch.ensemble.training
+    if trained.in_every_tree is not None:
+        moved = ~stays[:, trained.in_every_tree]
+        assert not (n_moved := int(moved.any(axis=0).sum())), f"{n_moved} fitted rows meet a zone"
+    elif not training.count_slack:
+        # The samples are not known, but each leaf must keep as many rows as it was fitted on.
+        kept = np.bincount(leaves[stays], minlength=trees.n_nodes)
+        needed = trees.count if training.counts_are_rows else np.sign(trees.count)
+        assert (kept >= needed)[trees.is_leaf].all(), "a leaf loses fitted rows"
+
+
+def check(trained, expected, tmp_path):
+    model, table = trained.model, trained.table
+    native = debias.wrap(model, method="native")
+    for rows, scores in zip((table.X, table.fresh), expected, strict=True):
+        zoo.assert_close(zoo.scores(native, rows), scores)
+    patched = [debias.wrap(model), debias.wrap(model, table.X)]
+    if hasattr(model, "get_booster") and "missing" not in trained.story:
+        model.get_booster().save_model(tmp_path / "model.ubj")  # which loses its settings
+        patched += [debias.wrap(tmp_path / "model.ubj", rows) for rows in (None, table.X)]
+    for one in patched:
+        check_fitted_rows(one, trained)
+    return bool(patched[0].patch.zones.kind.any())
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_every_way_of_training(library, request, tmp_path):
+    n_draws, outcomes, faults = request.config.getoption("--sweep"), Counter(), []
+    for seed in range(n_draws):
+        try:
+            trained = LIBRARIES[library](np.random.default_rng(seed))
+            expected = [
+                zoo.scores(trained.model, X) for X in (trained.table.X, trained.table.fresh)
+            ]
+        except (AttributeError, KeyError, LightGBMError, TypeError, ValueError):
+            outcomes["refused by the library"] += 1
+            continue
+        if not all(np.isfinite(scores).all() for scores in expected):
+            outcomes["diverged"] += 1
+            continue
+        try:
+            outcomes["with ties" if check(trained, expected, tmp_path) else "without ties"] += 1
+        except Exception as error:
+            table = trained.table
+            story = trained.story | table.story | {"task": table.task, "frame": table.frame}
+            faults.append(f"seed {seed}: {' '.join(str(error).split())[:130]} {story}")
+    print(library, dict(outcomes), *faults, sep="\n")
+    assert not faults
+    # Neither refusing the options nor doubting every threshold may pass for being right.
+    assert outcomes["with ties"] > n_draws / 8
+    assert outcomes["with ties"] + outcomes["without ties"] > n_draws / 2
