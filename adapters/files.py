@@ -63,7 +63,7 @@ def _mlflow_model_file(folder: Path) -> Path:
     try:
         import yaml
     except ImportError as error:
-        raise missing_package("pyyaml", "mlflow", "Reading an MLflow folder") from error
+        raise missing_package("pyyaml", "Reading an MLflow folder") from error
     with manifest.open("rb") as file:
         content = file.read(_MAX_MANIFEST_BYTES)
     try:

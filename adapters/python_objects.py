@@ -80,7 +80,7 @@ def load_skops(member: Member) -> Any:
     try:
         import skops.io
     except ImportError as error:
-        raise missing_package("skops", "skops", "Reading a skops file") from error
+        raise missing_package("skops", "Reading a skops file") from error
 
     with _loading(path):
         needed = skops.io.get_untrusted_types(data=content)

@@ -35,7 +35,6 @@ class ExportFormat(NamedTuple):
     name: str
     title: str
     extension: str
-    extra: str
     packages: tuple[str, ...]  # the last one is the runtime
     write: Callable[[PlainModel], bytes]
     load: Callable[[bytes, Ensemble], Runtime]
@@ -49,7 +48,7 @@ class ExportFormat(NamedTuple):
                 module = import_module(package)
             except ImportError as error:
                 purpose = f"Writing and verifying {self.title}"
-                raise missing_package(package, self.extra, purpose) from error
+                raise missing_package(package, purpose) from error
         return f"{self.packages[-1]} {module.__version__}"
 
 

@@ -23,7 +23,7 @@ try:
     import dask.dataframe as dd
     import pandas as pd
 except ImportError as error:
-    raise ImportError(missing_package("dask[dataframe]", "dask", "debias.dask")) from error
+    raise ImportError(missing_package("dask[dataframe]", "debias.dask")) from error
 
 __all__ = ["score", "wrap"]
 

@@ -90,9 +90,9 @@ def check_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
         raise DebiasError(f"{option} is {value!r}. Choose one of {', '.join(map(repr, choices))}.")
 
 
-def missing_package(package: str, extra: str, purpose: str) -> DebiasError:
+def missing_package(package: str, purpose: str) -> DebiasError:
     """The error for an optional library that is not installed."""
     return DebiasError(
         f"{purpose} needs the package {package}, which is not installed. "
-        f"Run `pip install {package}`, or install debias with its '{extra}' extra."
+        f"Run `pip install {package}`."
     )

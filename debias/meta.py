@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
-from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from debias.compat import get_old_tags, get_tags
 from debias.composites import FitsAndPatches, weight_parameter
 from debias.errors import DataError, UnsettledSplitsWarning, ignoring
 from debias.inputs import as_frame, batches_of
@@ -81,6 +81,9 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
             )
         result: Array = getattr(self.patched_, method)(X, **params)
         return result
+
+    def _more_tags(self) -> dict[str, Any]:
+        return get_old_tags(self.estimator)
 
     def __sklearn_tags__(self) -> Any:
         tags, inner = super().__sklearn_tags__(), deepcopy(get_tags(self.estimator))

@@ -20,7 +20,7 @@ try:
     from pyspark.sql.pandas.types import from_arrow_schema
     from pyspark.sql.types import StructType
 except ImportError as error:
-    raise ImportError(missing_package("pyspark", "spark", "debias.spark")) from error
+    raise ImportError(missing_package("pyspark", "debias.spark")) from error
 
 __all__ = ["score", "wrap"]
 

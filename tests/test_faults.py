@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import zoo
 from lightgbm import LGBMClassifier, LGBMRegressor
+from releases import since
 from scipy import sparse
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor
@@ -24,6 +25,7 @@ def column(*values):
 
 def xgboost(X, y, **parameters):
     plain = {"n_estimators": 1, "learning_rate": 1, "reg_lambda": 0, "min_child_weight": 0}
+    plain["tree_method"] = "hist"
     return XGBRegressor(**plain | parameters).fit(X, y)
 
 
@@ -90,6 +92,7 @@ def test_nan_never_seen_in_training_is_zero_to_lightgbm():
     check(debias.wrap(lightgbm(column(1, 3), [0, 1])), column(NAN, 0), [0, 0])
 
 
+@since(sklearn="1.4")
 @pytest.mark.parametrize("target", [0, 1])
 def test_learned_nan_direction(target):
     check(debias.wrap(forest(column(1, 3, NAN), [0, 1, target])), column(NAN), [target])
@@ -106,12 +109,14 @@ def test_nan_at_a_category_split():
     check(debias.wrap(model), column(0, NAN), [1, 0])
 
 
+@since(xgboost="3.1")
 def test_category_labels_are_coded_by_the_models_table():
     X = pd.DataFrame({"kind": pd.Categorical(["a", "b", "c"])})
     for model in (lightgbm(X, [0, 0, 1]), xgboost(X, [0, 0, 1], enable_categorical=True)):
         check(debias.wrap(model), pd.DataFrame({"kind": pd.Categorical(["c"])}), [1])
 
 
+@since(xgboost="3.1")
 def test_intercept_per_class():
     X, y = zoo.make_table(0)
     model = zoo.FAMILIES["xgboost"].make("multiclass").fit(X, np.digitize(y, [-2, 1]))
@@ -130,7 +135,8 @@ def test_link_options():
 
 def test_early_stopping(tmp_path):
     (X, y), held_out = zoo.make_table(0), zoo.make_table(1)
-    model = XGBRegressor(early_stopping_rounds=4).fit(X, y, eval_set=[held_out], verbose=False)
+    model = XGBRegressor(early_stopping_rounds=4, tree_method="hist")
+    model.fit(X, y, eval_set=[held_out], verbose=False)
     at_best, of_all = model.predict(X), model.get_booster().predict(DMatrix(X))
     assert abs(at_best - of_all).max() > 1e-3
     assert_close(debias.wrap(model).predict(X), at_best)

@@ -6,6 +6,7 @@ import twin
 import zoo
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from releases import since
 from sklearn.base import is_classifier
 from sklearn.tree import DecisionTreeRegressor
 from zoo import FAMILIES, assert_close, scores
@@ -66,6 +67,7 @@ def test_fitted_rows_stay(name, data):
             np.testing.assert_array_equal(found, expected)
 
 
+@since(sklearn="1.4")
 @settings(max_examples=12)
 @given(data=st.data(), with_gaps=st.booleans())
 def test_each_tree_of_a_forest_keeps_its_own_rows(data, with_gaps):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier, LGBMRegressor
+from releases import has
 from sklearn import ensemble, tree
 from xgboost import XGBClassifier, XGBRegressor, XGBRFClassifier, XGBRFRegressor
 
@@ -34,7 +35,7 @@ def _sklearn(module, name, parameters, **facts):
 
 
 def _xgboost(parameters, **facts):
-    shared = {"n_estimators": 5, "max_depth": 4, "n_jobs": 1}
+    shared = {"n_estimators": 5, "max_depth": 4, "n_jobs": 1, "tree_method": "hist"}
     return Family(XGBRegressor, XGBClassifier, shared | parameters, **facts)
 
 
@@ -47,7 +48,8 @@ def _lightgbm(parameters, **facts):
     )
 
 
-_FROM_DTYPE = {"categorical_features": "from_dtype"}
+_FORESTS_TAKE_NAN, _EXTRA_TREES_TAKE_NAN = has(sklearn="1.4"), has(sklearn="1.6")
+_FROM_DTYPE = {"categorical_features": "from_dtype"} if has(sklearn="1.4") else None
 _TREE_CATEGORIES = _FROM_DTYPE if TREES_TAKE_CATEGORIES else None
 _XGB_CATEGORIES = {"enable_categorical": True, "max_cat_to_onehot": 2}
 _SMALL = {"min_samples_leaf": 4, "max_depth": 5}
@@ -56,16 +58,25 @@ FAMILIES = {
     "tree": _sklearn(
         tree, "DecisionTree", _SMALL, categories=_TREE_CATEGORIES, node_midpoints=True
     ),
-    "extra tree": _sklearn(tree, "ExtraTree", _SMALL, categories=_TREE_CATEGORIES),
+    "extra tree": _sklearn(
+        tree, "ExtraTree", _SMALL, takes_nan=_EXTRA_TREES_TAKE_NAN, categories=_TREE_CATEGORIES
+    ),
     "forest": _sklearn(
         ensemble,
         "RandomForest",
         _SMALL | _FEW,
+        takes_nan=_FORESTS_TAKE_NAN,
         categories=_TREE_CATEGORIES,
         sees_every_row=False,
         node_midpoints=True,
     ),
-    "extra trees": _sklearn(ensemble, "ExtraTrees", _SMALL | _FEW, categories=_TREE_CATEGORIES),
+    "extra trees": _sklearn(
+        ensemble,
+        "ExtraTrees",
+        _SMALL | _FEW,
+        takes_nan=_EXTRA_TREES_TAKE_NAN,
+        categories=_TREE_CATEGORIES,
+    ),
     "bagging": _sklearn(
         ensemble,
         "Bagging",
@@ -86,7 +97,10 @@ FAMILIES = {
     "xgboost exact": _xgboost({"tree_method": "exact"}, node_midpoints=True),
     "xgboost dart": _xgboost({"booster": "dart", "rate_drop": 0.5}, categories=_XGB_CATEGORIES),
     "xgboost forest": Family(
-        XGBRFRegressor, XGBRFClassifier, _FEW | {"max_depth": 4}, categories=_XGB_CATEGORIES
+        XGBRFRegressor,
+        XGBRFClassifier,
+        _FEW | {"max_depth": 4, "tree_method": "hist"},
+        categories=_XGB_CATEGORIES,
     ),
     "lightgbm": _lightgbm({}),
     "lightgbm dart": _lightgbm({"boosting_type": "dart", "drop_rate": 0.5}),
@@ -117,7 +131,9 @@ def make_table(seed, n_rows=150, *, task="regression", missing=0.0, labels=False
 
 
 def fit(family, task="regression", seed=0, *, missing=0.0, labels=False, **parameters):
-    """(model, its training rows, fresh rows)."""
+    """(model, its training rows, fresh rows), with missing values and labels if it takes them."""
+    missing = missing if FAMILIES[family].takes_nan else 0
+    labels = labels and FAMILIES[family].categories is not None
     X, y = make_table(seed, task=task, missing=missing, labels=labels)
     fresh, _ = make_table(seed, 200, missing=missing, labels=labels, fresh=True)
     return FAMILIES[family].make(task, labels, **parameters).fit(X, y), X, fresh

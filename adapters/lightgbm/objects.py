@@ -48,9 +48,11 @@ def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
         n_iterations=n_iterations,
         best=booster.best_iteration if booster.best_iteration > 0 else None,
     )
+    is_before_4 = int(lightgbm.__version__.partition(".")[0]) < 4
+    inputs = replace(ensemble.inputs, integer_frames_are_float32=is_before_4)
     outputs = replace(ensemble.outputs, methods=prediction_methods(model, "lightgbm"))
     ensemble = replace(
-        ensemble, outputs=_wrapper_outputs(model, outputs) if is_wrapper else outputs
+        ensemble, inputs=inputs, outputs=_wrapper_outputs(model, outputs) if is_wrapper else outputs
     )
     return ensemble, Source(scores=_scores_of(lambda: booster, ensemble))
 

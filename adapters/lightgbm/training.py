@@ -32,7 +32,10 @@ def read_training(
     slack = 0.0
     if settings.get("enable_bundle") != "0":
         n_used = len(np.unique(np.concatenate([tree.feature[tree.left >= 0] for tree in trees])))
-        slack = _BUNDLE_CONFLICTS * min(n_used, _MAX_BUNDLES_ON_A_PATH)
+        unsampled = 1 / n_sampled if n_rows > n_sampled else 0  # conflicts that it cannot show
+        slack = min(
+            max(_BUNDLE_CONFLICTS, unsampled) * min(n_used, _MAX_BUNDLES_ON_A_PATH), _REFIT_SLACK
+        )
 
     doubt, spare_decimals = "", False
     if _was_refitted(blocks, settings):

@@ -157,7 +157,6 @@ TEXT = ExportFormat(
     "lightgbm",
     "LightGBM text",
     ".txt",
-    "lightgbm",
     ("lightgbm",),
     write,
     load,

@@ -191,5 +191,5 @@ def _as_tensor(classes: Array) -> Array:
 
 
 ONNX = ExportFormat(
-    "onnx", "ONNX", ".onnx", "onnx", ("onnx", "onnxruntime"), write, load, float32="results"
+    "onnx", "ONNX", ".onnx", ("onnx", "onnxruntime"), write, load, float32="results"
 )

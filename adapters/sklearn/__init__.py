@@ -6,6 +6,16 @@ from typing import Any
 from debias.adapters.adapter import Adapter
 
 _SPLITTERS = ("GroupKFold", "KFold", "StratifiedKFold", "TimeSeriesSplit")
+# skops trusts these itself only beside a recent scikit-learn.
+_LINKS = "HalfLogitLink IdentityLink Interval LogLink LogitLink MultinomialLogit"
+_LOSSES = (
+    "AbsoluteError ExponentialLoss HalfBinomialLoss HalfGammaLoss HalfMultinomialLoss "
+    "HalfPoissonLoss HalfSquaredError HuberLoss PinballLoss"
+)
+_OLD_LOSSES = (
+    "BinomialDeviance ExponentialLoss HuberLossFunction LeastAbsoluteError LeastSquaresError "
+    "MultinomialDeviance QuantileLossFunction"
+)
 
 
 def _estimators() -> Any:
@@ -18,6 +28,9 @@ ADAPTER = Adapter(
     lambda model: _estimators().is_tree_model(model),
     mlflow_key="pickled_model",
     trusted_types=(
+        *(f"sklearn._loss.link.{link}" for link in _LINKS.split()),
+        *(f"sklearn._loss.loss.{loss}" for loss in _LOSSES.split()),
+        *(f"sklearn.ensemble._gb_losses.{loss}" for loss in _OLD_LOSSES.split()),
         "sklearn.calibration._CalibratedClassifier",
         "sklearn.calibration._SigmoidCalibration",
         "sklearn.ensemble._hist_gradient_boosting.binning._BinMapper",

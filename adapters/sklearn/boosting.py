@@ -8,7 +8,13 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from debias.adapters.reading import iterations_to_use, set_bits
 from debias.adapters.sklearn.bins import midpoint_edges
-from debias.adapters.sklearn.trees import FEATURE_THRESHOLD, label_tables, read_inputs, read_tree
+from debias.adapters.sklearn.trees import (
+    FEATURE_THRESHOLD,
+    VERSION,
+    label_tables,
+    read_inputs,
+    read_tree,
+)
 from debias.errors import UnsupportedModelError
 from debias.nodes import (
     Array,
@@ -29,7 +35,13 @@ _LINKS: dict[str, tuple[Link, float]] = {
     "LogitLink": ("sigmoid", 1.0),
     "HalfLogitLink": ("sigmoid", 2.0),
     "MultinomialLogit": ("softmax", 1.0),
+    # GradientBoosting before 1.4 had losses of its own, without links.
+    "RegressionLossFunction": ("identity", 1.0),
+    "BinomialDeviance": ("sigmoid", 1.0),
+    "ExponentialLoss": ("sigmoid", 2.0),
+    "MultinomialDeviance": ("softmax", 1.0),
 }
+_START_CLIP = float(np.finfo(np.float32 if VERSION < (1, 8) else np.float64).eps)
 
 
 def start_model(model: Any) -> Any:
@@ -56,10 +68,14 @@ def read_gradient(
     if start_model(model) is None:
         any_row = np.zeros((1, model.n_features_in_), np.float32)
         base = model._raw_predict_init(any_row)[0]
+    first_wins = VERSION < (1, 4) and model.loss != "exponential"
+    outputs = _outputs(
+        model, outputs, base, "largest_score" if first_wins else "margin_not_negative"
+    )
     return Ensemble(
         assemble(trees),
         read_inputs(model),
-        _outputs(model, outputs, base, "margin_not_negative"),
+        replace(outputs, start_clip=_START_CLIP, start_is_centred=VERSION >= (1, 4)),
         Training(
             family="boosted",
             counts_are_rows=True,
@@ -87,7 +103,7 @@ def read_histogram(
         categorical = np.flatnonzero(nodes["is_categorical"].astype(bool) & ~is_leaf)
         cuts = zip(nodes["feature_idx"].tolist(), nodes["num_threshold"].tolist(), strict=True)
         is_midpoint = [cut in midpoints for cut in cuts]
-        return RawTree(
+        tree = RawTree(
             left=np.where(is_leaf, -1, nodes["left"].astype(np.int64)),
             right=nodes["right"],
             feature=columns[nodes["feature_idx"]],
@@ -102,6 +118,7 @@ def read_histogram(
                 for node in categorical.tolist()
             },
         )
+        return tree if tables else _unknown_as_missing(tree, model._bin_mapper.bin_thresholds_)
 
     return Ensemble(
         assemble([read_predictor(p, k) for predictors in rounds for k, p in enumerate(predictors)]),
@@ -118,9 +135,24 @@ def read_histogram(
     )
 
 
+def _unknown_as_missing(tree: RawTree, known: list[Array]) -> RawTree:
+    """Without tables of labels, as before 1.4, each list names the side that missing avoids."""
+    categories, swap = dict(tree.categories), np.zeros(len(tree.left), np.bool_)
+    for node, codes in tree.categories.items():
+        if np.asarray(tree.missing_goes_left)[node]:
+            swap[node], categories[node] = True, np.setdiff1d(known[tree.feature[node]], codes)
+    return replace(
+        tree,
+        left=np.where(swap, tree.right, tree.left),
+        right=np.where(swap, tree.left, tree.right),
+        missing_goes_left=tree.missing_goes_left ^ swap,
+        categories=categories,
+    )
+
+
 def _outputs(model: Any, outputs: Outputs, base: Array, decision: Decision) -> Outputs:
-    link_name = type(model._loss.link).__name__
-    if link_name not in _LINKS:
+    names = [cls.__name__ for cls in type(getattr(model._loss, "link", model._loss)).__mro__]
+    if (link_name := next(filter(_LINKS.get, names), names[0])) not in _LINKS:
         raise UnsupportedModelError(
             f"The model's loss has the link {link_name}. debias knows {', '.join(_LINKS)}."
         )

@@ -13,6 +13,9 @@ from debias.adapters.reading import iterations_to_use, parsing, prediction_metho
 from debias.adapters.sklearn import boosting
 from debias.adapters.sklearn.trees import (
     FEATURE_THRESHOLD,
+    VERSION,
+    allows_nan,
+    class_shares,
     label_tables,
     read_inputs,
     read_tree,
@@ -51,7 +54,6 @@ _MISROUTED = (
     "Before 1.8, scikit-learn predicts some rows with missing values in another leaf than it "
     "fitted them in, where they can lie on a threshold"
 )
-SKLEARN = tuple(map(int, sklearn.__version__.split(".")[:2]))
 
 
 def is_tree_model(model: Any) -> bool:
@@ -106,6 +108,12 @@ def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
 
 def _samples(model: Any, n_used: int) -> list[Array]:
     """Each tree's rows; none after a warm start of Bagging, which keeps only the last ones."""
+    if VERSION < (1, 4) and isinstance(model, _FORESTS):
+        # It kept only each tree's seed. A wrong guess shows in the counts, and is not used.
+        n_rows = round(model.estimators_[0].tree_.weighted_n_node_samples[0])
+        seeds = [tree.random_state for tree in model.estimators_[:n_used]]
+        is_likely = model.estimators_[0].tree_.n_node_samples[0] * 2 > n_rows > 0
+        return [np.random.RandomState(s).randint(0, n_rows, n_rows) for s in seeds if is_likely]
     samples = getattr(model, "estimators_samples_", [])
     return list(samples[:n_used]) if len(samples) == len(model.estimators_) else []
 
@@ -143,7 +151,7 @@ def _read_average(model: Any, members: Sequence[Any], outputs: Outputs, origin: 
         node_midpoints=True,
         smallest_gap=FEATURE_THRESHOLD,
     )
-    if SKLEARN < _ROUTES_AS_FITTED_SINCE and any(map(saw_missing_values, members)):
+    if VERSION < _ROUTES_AS_FITTED_SINCE and any(map(saw_missing_values, members)):
         training = replace(training, count_slack=_MISROUTED_SHARE, doubt=_MISROUTED)
         for raw in trees:
             raw.placement = (
@@ -151,17 +159,22 @@ def _read_average(model: Any, members: Sequence[Any], outputs: Outputs, origin: 
             )
     return Ensemble(
         assemble(trees),
-        read_inputs(model, allows_nan=bool(members[0].__sklearn_tags__().input_tags.allow_nan)),
+        read_inputs(model, allows_nan=_members_take_nan(model, members)),
         replace(outputs, divisor=float(len(members))),
         training,
         origin,
     )
 
 
+def _members_take_nan(model: Any, members: Sequence[Any]) -> bool:
+    """Forests came to it a release after their trees."""
+    return allows_nan(members[0]) and (VERSION >= (1, 4) or not isinstance(model, _FORESTS))
+
+
 def _leaf_values(model: Any, member: Any, outputs: Outputs) -> Array:
-    stored: Array = member.tree_.value  # (nodes, targets, classes), padded to the most classes
     if not outputs.classes:
-        return stored[:, :, 0]
+        return np.asarray(member.tree_.value[:, :, 0])
+    stored = class_shares(member)
     if isinstance(model, _BAGGING):  # a member knows only the classes that it saw
         value = np.zeros((len(stored), outputs.n_outputs))
         value[:, member.classes_.astype(np.intp)] = stored[:, 0]
@@ -173,10 +186,12 @@ def _read_adaboost(
     model: Any, members: Sequence[Any], outputs: Outputs, origin: Origin
 ) -> Ensemble:
     weights = model.estimator_weights_[: len(members)]
+    is_soft = VERSION < (1, 6) and getattr(model, "algorithm", None) == "SAMME.R"
     trees: list[RawTree] = []
     for member, weight in zip(members, weights, strict=True):
         if is_classifier(model):
-            trees.append(read_tree(member, _votes(member, weight, model.classes_), {}))
+            votes = _soft_votes(member) if is_soft else _votes(member, weight, model.classes_)
+            trees.append(read_tree(member, votes, {}))
         else:
             trees.append(replace(read_tree(member, member.tree_.value[:, 0], {}), weight=weight))
 
@@ -199,10 +214,21 @@ def _read_adaboost(
     return Ensemble(assemble(trees), read_inputs(model), outputs, training, origin)
 
 
+def _soft_votes(member: Any) -> Array:
+    """What each leaf adds under SAMME.R, the default before 1.6: its centred log shares."""
+    logs = np.log(np.maximum(class_shares(member)[:, 0], np.finfo(np.float64).eps))
+    return _as_margins((logs.shape[1] - 1) * (logs - logs.mean(axis=1, keepdims=True)))
+
+
 def _votes(member: Any, weight: float, classes: Array) -> Array:
     """What each leaf's hard vote adds to AdaBoost's decision function."""
     winner = member.classes_[member.tree_.value[:, 0].argmax(axis=1)]
     if len(classes) == 1:
         return np.zeros((len(winner), 1))
-    votes: Array = np.where(winner[:, None] == classes, weight, -1 / (len(classes) - 1) * weight)
-    return 2 * votes[:, 1:] if len(classes) == 2 else votes
+    against = -1 / (len(classes) - 1) * weight if VERSION >= (1, 3, 1) else 0
+    return _as_margins(np.where(winner[:, None] == classes, weight, against))
+
+
+def _as_margins(votes: Array) -> Array:
+    """Two classes have one margin."""
+    return votes[:, 1:] - votes[:, :1] if votes.shape[1] == 2 else votes

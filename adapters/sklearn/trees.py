@@ -1,13 +1,16 @@
 """One scikit-learn `tree_`, and the input rules that its estimators share."""
 
+import re
 from typing import Any
 
 import numpy as np
+import sklearn
 
 from debias.adapters.reading import set_bits
 from debias.errors import UnsupportedModelError
 from debias.nodes import Array, Inputs, Label, Placement, RawTree
 
+VERSION = tuple(map(int, re.findall(r"\d+", sklearn.__version__)[:3]))
 # The splitter never parts two values that are this close.
 FEATURE_THRESHOLD = 1e-7
 
@@ -32,11 +35,34 @@ def read_tree(member: Any, value: Array, tables: dict[int, tuple[Label, ...]]) -
     )
 
 
+def allows_nan(model: Any) -> bool:
+    if VERSION < (1, 6):
+        return bool(model._get_tags()["allow_nan"])
+    return bool(model.__sklearn_tags__().input_tags.allow_nan)
+
+
+def class_shares(member: Any) -> Array:
+    """(nodes, targets, classes), padded to the most classes."""
+    stored: Array = member.tree_.value
+    totals = stored.sum(axis=2, keepdims=True)
+    if VERSION < (1, 4):  # which stored weighted counts
+        return np.asarray(stored / np.where(totals == 0, 1, totals))
+    if totals.max() > 1 + 1e-6:
+        raise UnsupportedModelError(
+            f"This {type(member).__name__} holds counts in its leaves, as scikit-learn's did "
+            f"before 1.4, so {sklearn.__version__} predicts wrongly with it. Install debias beside "
+            "the model's own scikit-learn, and save a .debias file there."
+        )
+    return stored
+
+
 def saw_missing_values(member: Any) -> bool:
     """Otherwise every split sends them to its larger child."""
     tree = member.tree_
     is_split, sizes = tree.children_left >= 0, tree.n_node_samples
-    to_larger = sizes[tree.children_left] > sizes[tree.children_right]
+    # The tree is not validated yet.
+    left, right = sizes.take([tree.children_left, tree.children_right], mode="clip")
+    to_larger = left > right
     is_odd = (tree.missing_go_to_left != to_larger) | np.isinf(tree.threshold)
     return bool(is_odd[is_split].any())
 
@@ -68,7 +94,7 @@ def _lowbias32(x: Array) -> Array:
 def label_tables(model: Any) -> dict[int, tuple[Label, ...]]:
     """The labels of each categorical feature, in the order of their codes."""
     is_categorical = getattr(model, "is_categorical_", None)
-    if is_categorical is None:
+    if is_categorical is None or VERSION < (1, 4):  # which took only codes
         return {}
     steps = model._preprocessor.named_transformers_
     encoder = steps["encoder" if "encoder" in steps else "categorical"]
@@ -86,7 +112,7 @@ def read_inputs(model: Any, **rules: Any) -> Inputs:
     plain_tree: dict[str, Any] = {
         "precision": "float32",
         "allows_infinity": False,
-        "allows_nan": bool(model.__sklearn_tags__().input_tags.allow_nan),
+        "allows_nan": allows_nan(model),
         "sparse_absent": "refused" if tables else "zero",
     }
     return Inputs(

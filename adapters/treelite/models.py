@@ -71,7 +71,7 @@ def read_checkpoint(content: bytes, n_iterations: int | None) -> tuple[Ensemble,
     try:
         import treelite
     except ImportError as error:
-        raise missing_package("treelite", "treelite", f"Reading a {name}") from error
+        raise missing_package("treelite", f"Reading a {name}") from error
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "source"), Path(folder, "target")
         source.write_bytes(content)

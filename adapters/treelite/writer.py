@@ -174,6 +174,4 @@ def _fields(trees: Trees, span: slice, threshold: Array, value: Array) -> dict[s
     }
 
 
-CHECKPOINT = ExportFormat(
-    "treelite", "a treelite checkpoint", ".tl", "treelite", ("treelite",), write, load
-)
+CHECKPOINT = ExportFormat("treelite", "a treelite checkpoint", ".tl", ("treelite",), write, load)

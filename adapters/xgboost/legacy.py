@@ -75,6 +75,7 @@ def decode(content: bytes) -> dict[str, Any]:
     parameters = {
         # Before 1.0 it was stored as a margin.
         "base_score": str(base if major else base_score_of(base, objective)),
+        "boost_from_average": "0",
         "num_class": str(n_classes),
         "num_feature": str(n_features),
         "num_target": str(max(n_targets, 1)),

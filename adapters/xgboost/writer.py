@@ -1,5 +1,6 @@
 """Writes an XGBoost model document, as JSON or UBJSON, and runs it in XGBoost."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,9 @@ def load(content: bytes, ensemble: Ensemble) -> Runtime:
     import xgboost
 
     booster = xgboost.Booster(model_file=bytearray(content))
-    scores = scores_of(lambda: booster, ensemble)
+    # 0 is every round. Before 2.0, XGBoost would miscount those that hold twins.
+    whole = replace(ensemble, origin=replace(ensemble.origin, n_iterations=0))
+    scores = scores_of(lambda: booster, whole)
     return lambda rows: Answers(scores(rows).reshape(len(rows), -1))
 
 
@@ -170,7 +173,6 @@ JSON = ExportFormat(
     "xgboost-json",
     "XGBoost JSON",
     ".json",
-    "xgboost",
     ("xgboost",),
     write_json,
     load,

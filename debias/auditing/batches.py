@@ -150,5 +150,5 @@ def plain_column(column: Any) -> Any:
         if pa.types.is_dictionary(chunk.type):
             chunk = plain_column(pa.chunked_array([chunk.dictionary])).take(chunk.indices)
             chunk = chunk.combine_chunks()
-        chunks.append(chunk.cast(pa.large_string()) if chunk.type == pa.string_view() else chunk)
+        chunks.append(chunk.cast(pa.large_string()) if str(chunk.type) == "string_view" else chunk)
     return pa.chunked_array(chunks) if chunks else column

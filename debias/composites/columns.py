@@ -16,6 +16,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import FunctionTransformer
 
+from debias import compat
 from debias.composites.members import (
     branches_of,
     estimators_within,
@@ -95,7 +96,12 @@ class CompositeInput:
             arrays = [mended[i] if i in mended else c.to_numpy() for i, c in enumerate(series)]
             return np.column_stack(arrays)
         # scikit-learn's transformers know pandas and polars, but not all of them know Arrow.
-        if mended or (is_arrow and nw.dependencies.get_pandas()):
+        is_known = (
+            compat.TAKES_ARROW and not nw.dependencies.get_pandas()
+            if is_arrow
+            else compat.TAKES_POLARS
+        )
+        if mended or not is_known:
             return _to_pandas(frame, mended, known)
         return frame.to_native()
 
@@ -119,8 +125,10 @@ def _to_pandas(frame: Any, mended: dict[int, Array], known: Sequence[Column]) ->
     try:
         import pandas as pd
     except ImportError as error:
-        purpose = f"Passing column {frame.columns[min(mended)]!r} as it was in training"
-        raise missing_package("pandas", "frames", purpose) from error
+        purpose = "Passing a table to this release of scikit-learn"
+        if mended:
+            purpose = f"Passing column {frame.columns[min(mended)]!r} as it was in training"
+        raise missing_package("pandas", purpose) from error
     table = frame.to_pandas()
     for position, values in mended.items():
         if table.dtypes.iloc[position] != "category" or known[position].missing_is_none:

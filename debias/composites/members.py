@@ -5,15 +5,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from sklearn import calibration, compose, ensemble, frozen, multiclass, multioutput
-from sklearn import model_selection as selection
+from sklearn import calibration, compose, ensemble, multiclass, multioutput
 from sklearn.base import BaseEstimator
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
-from sklearn.utils import check_array
 
-from debias import adapters
+from debias import adapters, compat
 from debias.adapters.reading import replaced_method
 from debias.errors import DebiasError, InvalidModelError
 from debias.patched.interface import PatchedModel, Step
@@ -22,9 +20,9 @@ from debias.patched.interface import PatchedModel, Step
 _ONE_MEMBER = {
     BaseSearchCV: "best_estimator_",
     compose.TransformedTargetRegressor: "regressor_",
-    selection.TunedThresholdClassifierCV: "estimator_",
-    selection.FixedThresholdClassifier: "estimator_",
-    frozen.FrozenEstimator: "estimator",
+    compat.TunedThresholdClassifierCV: "estimator_",
+    compat.FixedThresholdClassifier: "estimator_",
+    compat.FrozenEstimator: "estimator",
 }
 _MANY_MEMBERS = (
     multiclass.OneVsRestClassifier,
@@ -79,13 +77,13 @@ def _members_of(model: Any) -> list[Member] | None:
 
 
 def _only_member(model: Any) -> str | None:
-    if isinstance(model, selection.FixedThresholdClassifier) and not hasattr(model, "estimator_"):
+    if isinstance(model, compat.FixedThresholdClassifier) and not hasattr(model, "estimator_"):
         return "estimator"  # it needs no fit of its own
     return next((name for kind, name in _ONE_MEMBER.items() if isinstance(model, kind)), None)
 
 
 def _take_columns(columns: Any, X: Any) -> Any:
-    return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)[:, columns]
+    return compat.as_matrix(X)[:, columns]
 
 
 def _transform_training_rows(pipeline: Pipeline, X: Any) -> Any:

@@ -9,9 +9,8 @@ from functools import cached_property, reduce
 from operator import attrgetter
 from typing import Any, Self, cast
 
-from sklearn.utils import get_tags
-
 from debias import adapters
+from debias.compat import get_old_tags, get_tags
 from debias.composites.columns import CompositeInput
 from debias.composites.members import (
     FitsAndPatches,
@@ -93,6 +92,7 @@ class PatchedComposite(Patched, AlreadyFitted):
 
     __module__ = "debias.patched_composite"  # which pickles name
 
+    _estimator_type = property(attrgetter("estimator_._estimator_type"))  # before scikit-learn 1.6
     classes_ = property(attrgetter("estimator_.classes_"))
     n_features_in_ = property(attrgetter("estimator_.n_features_in_"))
     feature_names_in_ = property(attrgetter("estimator_.feature_names_in_"))
@@ -221,6 +221,9 @@ class PatchedComposite(Patched, AlreadyFitted):
 
     def __sklearn_tags__(self) -> Any:
         return get_tags(self.estimator_)
+
+    def _more_tags(self) -> dict[str, Any]:
+        return get_old_tags(self.estimator_)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.estimator_, self.method)

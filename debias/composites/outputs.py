@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 from sklearn.ensemble import StackingClassifier
-from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.multioutput import MultiOutputRegressor
 
+from debias.compat import FixedThresholdClassifier, TunedThresholdClassifierCV
 from debias.composites.members import predictors_within
 from debias.inputs.labels import LabelTable
 from debias.nodes import Array

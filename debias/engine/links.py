@@ -82,8 +82,8 @@ def start_margins(outputs: Outputs, predictions: Array) -> Array:
     predictions = np.asarray(predictions, np.float64).reshape(len(predictions), -1)
     if outputs.link == "identity":
         return predictions
-    epsilon = np.finfo(np.float64).eps
-    clipped = np.clip(predictions, epsilon, 1 - epsilon)
+    clipped = np.clip(predictions, outputs.start_clip, 1 - outputs.start_clip)
     if outputs.link == "sigmoid":
         return np.log(clipped[:, 1:] / (1 - clipped[:, 1:])) / outputs.link_scale
-    return np.asarray(np.log(clipped) - np.log(clipped).mean(axis=1, keepdims=True))
+    logs: Array = np.log(clipped)
+    return logs - logs.mean(axis=1, keepdims=True) if outputs.start_is_centred else logs

@@ -36,6 +36,14 @@ def is_text(series: Series) -> bool:
     return series.dtype == nw.String and series.null_count() < len(series)
 
 
+def lacks_float_type(columns: list[Series]) -> bool:
+    """Whether a pandas frame's common type is integers or objects, with categories as codes."""
+    if not columns[0].implementation.is_pandas_like():
+        return False
+    has_floats = any(c.dtype.is_float() or (is_categorical(c) and c.null_count()) for c in columns)
+    return not has_floats or any(column.dtype == nw.Boolean for column in columns)
+
+
 def pandas_codes(series: Series) -> Array | None:
     """A pandas categorical's own codes, with -1 for missing; None for any other column."""
     is_pandas = series.implementation.is_pandas_like() and hasattr(series.to_native(), "cat")

@@ -92,7 +92,9 @@ class Reader:
 
         self._check_shape(X.shape)
         if X.dtype.kind not in "fiub" or (self._tables and self.inputs.arrays_hold_labels):
-            return self._from_columns(len(X), lambda feature: self._array_column(X, feature))
+            return self._from_columns(
+                len(X), lambda feature: self._array_column(X, feature), self.is_float32
+            )
         is_float32 = self.is_float32 or self._rounds_integers(X.dtype)
         kept = slice(None) if self._features is None else self._features
         return Rows(len(X), self.width, lambda span: self._finish(X[span, kept], span, is_float32))
@@ -134,7 +136,8 @@ class Reader:
                 return self._codes_without_table(series[feature], feature)
             return frames.series_to_numbers(series[feature])
 
-        return self._from_columns(len(frame), column)
+        rounds = self.inputs.integer_frames_are_float32 and frames.lacks_float_type(series)
+        return self._from_columns(len(frame), column, self.is_float32 or rounds)
 
     def _codes_without_table(self, series: frames.Series, feature: int) -> Array:
         codes = frames.pandas_codes(series) if self.inputs.labels_are_lost else None
@@ -173,13 +176,13 @@ class Reader:
             )
         return dict(zip(features, self._tables, strict=True))
 
-    def _from_columns(self, n_rows: int, column: Callable[[int], Array]) -> Rows:
+    def _from_columns(self, n_rows: int, column: Callable[[int], Array], is_float32: bool) -> Rows:
         features = range(self.width) if self._features is None else self._features.tolist()
         columns = [column(feature) for feature in features]
 
         def block(span: slice) -> Array:
             by_column = np.array([values[span] for values in columns], np.float64)
-            return self._finish(by_column.T, span, self.is_float32)
+            return self._finish(by_column.T, span, is_float32)
 
         return Rows(n_rows, self.width, block)
 

@@ -36,6 +36,7 @@ class Inputs:
     names: tuple[str, ...] | None = None
     names_lose_spaces: bool = False  # the model spells "unit price" as "unit_price"
     integer_arrays_are_float32: bool = False
+    integer_frames_are_float32: bool = False  # pandas frames whose common type is no float
     allows_nan: bool = True
     allows_infinity: bool = True
     missing_value: float | None = None  # a number that also means missing
@@ -86,6 +87,9 @@ class Outputs:
     margin_keyword: Literal["output_margin", "raw_score"] | None = None
     margin_is_undivided: bool = False
     predicts_class_index: bool = False  # a booster whose predict gives the class, as a float
+    # How the probabilities of a start model become margins.
+    start_clip: float = 2.0**-52
+    start_is_centred: bool = True
 
     def __post_init__(self) -> None:
         require(0 < self.n_outputs <= MAX_OUTPUTS, f"it claims {self.n_outputs:,} outputs")

@@ -60,6 +60,11 @@ class PatchedEstimator(PatchedTrees, AlreadyFitted):
             own.update({name: alias for name, alias in requests.items() if own.get(name) is None})
         return routing
 
+    def _more_tags(self) -> dict[str, Any]:
+        """As below, for scikit-learn before 1.6."""
+        allows_nan = self.patch.ensemble.inputs.allows_nan
+        return {"allow_nan": allows_nan, "multioutput": self.targets.n_targets > 1}
+
     def __sklearn_tags__(self) -> Any:
         tags, ensemble = super().__sklearn_tags__(), self.patch.ensemble
         tags.input_tags.allow_nan = ensemble.inputs.allows_nan

@@ -27,7 +27,8 @@ FORMAT_VERSION = 2
 # The facts that each version added, with what they are for a model that was stored before it.
 _ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
     2: {
-        "inputs": {"labels_are_lost": False},
+        "inputs": {"labels_are_lost": False, "integer_frames_are_float32": False},
+        "outputs": {"start_clip": 2.0**-52, "start_is_centred": True},
         "training": {"count_slack": 0.0, "n_counted_trees": None},
     },
 }

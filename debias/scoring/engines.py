@@ -41,7 +41,7 @@ def dask_engine(scorer: Scorer, address: str) -> Iterator[Engine]:
     try:
         import distributed
     except ImportError as error:
-        raise missing_package("distributed", "dask", "--scheduler") from error
+        raise missing_package("distributed", "--scheduler") from error
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -6,9 +6,11 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
+import sklearn
 import skops.io
 import treelite
 import zoo
+from releases import since
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -148,3 +150,27 @@ def test_a_treelite_checkpoint_with_known_midpoints(tmp_path):
     model.serialize(path := tmp_path / "model")
     expected = debias.wrap(zoo.fit("xgboost exact", missing=0.1)[0]).predict(X)
     assert_close(debias.wrap(path, thresholds="midpoint").predict(X), expected)
+
+
+@pytest.mark.parametrize("form", ["pickle", "zlib", "skops"])
+def test_a_file_from_another_scikit_learn_is_refused(form, monkeypatch, tmp_path):
+    model, path = zoo.fit("forest", "binary")[0], tmp_path / "model"
+    major, minor, *_ = sklearn.__version__.split(".")
+    for version in (f"{major}.{minor}.77", "1.1.3"):
+        monkeypatch.setattr(sklearn.base, "__version__", version)
+        skops.io.dump(model, path) if form == "skops" else joblib.dump(model, path, form == "zlib")
+        monkeypatch.undo()
+        if version != "1.1.3":  # a release of fixes changes nothing that is stored
+            debias.wrap(path, allow_pickle=True)
+    both = rf"scikit-learn 1\.1\.3, and this is {sklearn.__version__}\. Install debias beside"
+    with pytest.raises(debias.UnsupportedModelError, match=both):
+        debias.wrap(path, allow_pickle=True)
+
+
+@since(sklearn="1.4")
+def test_a_classifier_that_holds_counts_is_not_scored():
+    model = zoo.fit("forest", "binary")[0]
+    for tree in model:  # as when it is unpickled from before 1.4
+        tree.tree_.value[:] *= tree.tree_.weighted_n_node_samples[:, None, None]
+    with pytest.raises(debias.UnsupportedModelError, match="holds counts in its leaves"):
+        debias.wrap(model)

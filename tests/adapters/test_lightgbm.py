@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zoo
+from releases import has, since
 from zoo import assert_close
 
 import debias
@@ -26,7 +27,9 @@ def train(rows, y, rounds=4, categorical_feature="auto", **parameters):
     return lgb.train(small | parameters, data, rounds)
 
 
-@pytest.mark.parametrize("forest", [{}, {"boosting": "rf", "feature_fraction": 0.7}])
+@pytest.mark.parametrize(
+    "forest", [{}, {"boosting": "rf", "bagging_fraction": 0.7, "bagging_freq": 1}]
+)
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_objectives_as_booster_and_as_file(objective, forest, tmp_path):
     classes = {"num_class": 3} if objective.startswith("multi") else {}
@@ -38,6 +41,7 @@ def test_objectives_as_booster_and_as_file(objective, forest, tmp_path):
         assert_close(patched.predict(FRESH, raw_score=True), booster.predict(FRESH, raw_score=True))
 
 
+@since(lightgbm="4.0")
 def test_a_custom_objective_gives_raw_scores():
     booster = train(X, Y, objective=lambda raw, data: (raw - data.get_label(), np.ones_like(raw)))
     assert_close(debias.wrap(booster, method="native").predict(FRESH), booster.predict(FRESH))
@@ -46,7 +50,7 @@ def test_a_custom_objective_gives_raw_scores():
 def test_early_stopping():
     data = lgb.Dataset(X, Y)
     booster = lgb.train(
-        {"verbose": -1, "learning_rate": 0.9, "min_data_in_leaf": 2},
+        {"verbose": -1, "objective": "l2", "learning_rate": 0.9, "min_data_in_leaf": 2},
         data,
         valid_sets=[lgb.Dataset(*zoo.make_table(1), reference=data)],
         callbacks=[lgb.early_stopping(3, verbose=False)],
@@ -66,7 +70,8 @@ def test_ranker():
 def test_integers_are_float32_in_an_array_and_exact_in_a_frame():
     booster = train(2.0**24 + np.array([[0], [1]] * 5), [0, 1] * 5)
     rows = np.array([[2**24 + 1]])
-    assert booster.predict(rows) != booster.predict(pd.DataFrame(rows))
+    frames_are_exact = booster.predict(rows) != booster.predict(pd.DataFrame(rows))
+    assert frames_are_exact == has(lightgbm="4.0")
     for given in (rows, rows.tolist(), pd.DataFrame(rows)):
         assert_close(debias.wrap(booster).predict(given), booster.predict(given))
 

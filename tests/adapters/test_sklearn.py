@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zoo
+from releases import has
 from scipy import sparse
 from sklearn import ensemble, tree
 from sklearn.dummy import DummyRegressor
@@ -100,7 +101,7 @@ def test_several_targets(family, task):
 def test_sparse_rows_mean_what_the_library_says(family, form):
     X, y = zoo.make_table(0)
     X = form(X.to_numpy() * (np.random.default_rng(0).random(X.shape) < 0.6))
-    model = zoo.FAMILIES[family].make("regression").fit(X, y)
+    model = zoo.FAMILIES[family].make("regression").fit(sparse.csr_matrix(X), y)
     assert_close(debias.wrap(model, method="native").predict(X), model.predict(X))
     assert np.isfinite(debias.wrap(model, X).predict(X)).all()
 
@@ -133,7 +134,7 @@ def test_a_tied_adaboost_tree_splits_its_weight_in_the_median():
     ("model", "winner"),
     [
         (tree.DecisionTreeClassifier(), "a"),
-        (GBC(n_estimators=1), "b"),
+        (GBC(n_estimators=1), "b" if has(sklearn="1.4") else "a"),
         (ensemble.HistGradientBoostingClassifier(max_iter=1, min_samples_leaf=1), "a"),
         (ensemble.AdaBoostClassifier(n_estimators=1), "a"),
     ],
@@ -146,9 +147,10 @@ def test_an_exact_draw_follows_the_sources_rule(model, winner):
 
 
 def test_histogram_boosting_treats_unseen_categories_as_missing():
-    model, _, X = zoo.fit("histogram", labels=True, missing=0.1)
-    X["city"] = pd.Categorical(X.city.astype(object).replace({"a": "new", "c": "old"}))
-    assert_same_behaviour(model, X)
+    if has(sklearn="1.4"):  # before it, categories were codes
+        model, _, X = zoo.fit("histogram", labels=True, missing=0.1)
+        X["city"] = pd.Categorical(X.city.astype(object).replace({"a": "new", "c": "old"}))
+        assert_same_behaviour(model, X)
 
     X_train, y = zoo.make_table(0)
     X_train = X_train.to_numpy(copy=True)

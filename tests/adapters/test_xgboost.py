@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xgboost as xgb
 import zoo
+from releases import has, since
 from zoo import assert_close
 
 import debias
@@ -24,6 +25,7 @@ OBJECTIVES = {
 
 def train(objective="reg:squarederror", y=Y, rounds=4, rows=X, **parameters):
     data = xgb.DMatrix(rows, y, enable_categorical=True)
+    parameters = {"tree_method": "hist"} | parameters
     if objective.startswith("rank"):
         data.set_group([50, 50, 50])
     if objective == "survival:aft":
@@ -37,6 +39,8 @@ def train(objective="reg:squarederror", y=Y, rounds=4, rows=X, **parameters):
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_objectives_as_booster_and_as_files(objective, tmp_path):
+    if objective == "reg:quantileerror" and not has(xgboost="2.0"):
+        pytest.skip("XGBoost has no such objective yet.")
     booster, rows = train(objective, OBJECTIVES[objective]), xgb.DMatrix(FRESH)
     for name in ("model.json", "model.ubj"):
         booster.save_model(tmp_path / name)
@@ -55,7 +59,7 @@ def test_several_outputs(strategy):
         (xgb.XGBClassifier(), THREE),
         (xgb.XGBClassifier(), targets > -1),
     ):
-        model.set_params(n_estimators=4, multi_strategy=strategy).fit(X, y)
+        model.set_params(n_estimators=4, tree_method="hist", multi_strategy=strategy).fit(X, y)
         assert_close(zoo.scores(debias.wrap(model), FRESH), zoo.scores(model, FRESH))
         assert_close(debias.wrap(model).predict(FRESH), model.predict(FRESH))
         assert_close(debias.wrap(model, X).predict(X), model.predict(X))
@@ -68,13 +72,17 @@ def test_parallel_trees_and_n_iterations():
 
 
 def test_ranker():
-    model = xgb.XGBRanker(n_estimators=4).fit(X, THREE, qid=np.arange(len(X)) // 30)
+    model = xgb.XGBRanker(n_estimators=4, tree_method="hist").fit(
+        X, THREE, qid=np.arange(len(X)) // 30
+    )
     assert_close(debias.wrap(model).predict(FRESH), model.predict(FRESH))
 
 
 @pytest.mark.parametrize("missing", [-999.0, 0.0, 0.2])
 def test_a_number_that_means_missing(missing):
-    model = xgb.XGBRegressor(n_estimators=4, missing=missing).fit(X.fillna(missing), Y)
+    model = xgb.XGBRegressor(n_estimators=4, tree_method="hist", missing=missing).fit(
+        X.fillna(missing), Y
+    )
     for rows in (FRESH, FRESH.fillna(missing)):
         assert_close(debias.wrap(model).predict(rows), model.predict(rows))
 
@@ -90,6 +98,7 @@ def test_base_margin_replaces_the_base_score():
         debias.wrap(model).predict(X, base_margin=margin[:, 0])
 
 
+@since(xgboost="3.1")
 def test_a_dmatrix_with_its_own_category_order():
     rows, y = zoo.make_table(0, labels=True, missing=0.1)
     booster = train(y=y, rows=rows)
@@ -98,6 +107,7 @@ def test_a_dmatrix_with_its_own_category_order():
     assert_close(debias.wrap(booster, matrix).predict(matrix), booster.inplace_predict(rows))
 
 
+@since(xgboost="3.1")
 def test_an_unknown_category_is_refused_as_xgboost_refuses_it():
     model, rows, _ = zoo.fit("xgboost", labels=True)
     with pytest.raises(debias.DataError, match=r"'city' holds 'Paris'.*'f', 'b'"):
@@ -106,7 +116,9 @@ def test_an_unknown_category_is_refused_as_xgboost_refuses_it():
 
 def test_labels_beyond_ascii_are_right_or_refused():
     rows = pd.DataFrame({"city": pd.Categorical(["Köln", "Zürich", "Łódź"] * 5)})
-    model = xgb.XGBRegressor(enable_categorical=True, n_estimators=30).fit(rows, [0, 1, 2] * 5)
+    model = xgb.XGBRegressor(enable_categorical=True, tree_method="hist", n_estimators=30).fit(
+        rows, [0, 1, 2] * 5
+    )
     patched, last = debias.wrap(model), pd.DataFrame({"city": ["Łódź"]})
     assert patched.predict([[2]]) == pytest.approx([2], abs=0.01)
     if patched.patch.ensemble.inputs.label_tables:
@@ -135,3 +147,13 @@ def test_a_file_has_ties_only_if_it_shows_exact(tree_method, learning_rate, has_
 def test_a_linear_booster_is_refused_by_name():
     with pytest.raises(debias.UnsupportedModelError, match="gblinear"):
         debias.wrap(train(booster="gblinear"))
+
+
+def test_a_pandas_categorical_gives_its_own_codes_where_labels_were_not_stored(shared_data):
+    patched = debias.wrap(shared_data / "models" / "xgb14_toy_categorical.json")
+    codes = np.array([[0, 1], [2, 0], [1, 2]])
+    frame = pd.DataFrame(
+        {n: pd.Categorical.from_codes(c, list("zyx")) for n, c in enumerate(codes.T)}
+    )
+    with pytest.warns(debias.DebiasWarning, match="categories, in their order, are taken as"):
+        np.testing.assert_array_equal(patched.predict(frame), patched.predict(codes))

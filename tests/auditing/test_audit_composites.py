@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import zoo
 from audit_cases import forest, loans
+from releases import has
 from sklearn import preprocessing as steps
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
@@ -12,7 +13,7 @@ from sklearn.decomposition import PCA
 from sklearn.ensemble import GradientBoostingRegressor, VotingClassifier
 from sklearn.feature_selection import VarianceThreshold
 from sklearn.impute import SimpleImputer
-from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
@@ -20,6 +21,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from xgboost import XGBClassifier
 
 import debias
+from debias.compat import FixedThresholdClassifier
 
 X_TRAIN, Y = loans(150, seed=0)
 X, FRESH_Y = loans(400, seed=1)
@@ -84,6 +86,11 @@ def test_a_step_that_cannot_be_undone_is_named(step, name):
     assert feature["feature"] == name
 
 
+THRESHOLDED = []
+if has(sklearn="1.5"):
+    THRESHOLDED.append((FixedThresholdClassifier(clone(forest()), threshold=0.3), lambda y: y))
+
+
 def tree():
     return DecisionTreeClassifier(random_state=0)
 
@@ -93,7 +100,7 @@ def tree():
     [
         (CalibratedClassifierCV(tree(), cv=2), lambda y: y),
         (GridSearchCV(tree(), {"max_depth": [7]}, cv=2), lambda y: np.where(y, "bad", "good")),
-        (FixedThresholdClassifier(clone(forest()), threshold=0.3), lambda y: y),
+        *THRESHOLDED,
         (VotingClassifier([("a", tree()), ("b", clone(forest()))]), lambda y: y),
         (OneVsRestClassifier(tree()), lambda y: np.c_[y, np.roll(y, 1)]),
         (MultiOutputClassifier(tree()), lambda y: np.c_[y, y + np.roll(y, 1)]),

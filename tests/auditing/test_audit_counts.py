@@ -20,7 +20,7 @@ import debias
 def walk(tree, row, share, met, node=0):
     """The second class's probability, from scikit-learn's own arrays and nothing of ours."""
     if tree.children_left[node] < 0:
-        return tree.value[node, 0, 1]
+        return tree.value[node, 0, 1] / tree.value[node, 0].sum()
     x, threshold = row[tree.feature[node]], tree.threshold[node]
     if x == threshold:
         met.add((tree.feature[node], threshold))

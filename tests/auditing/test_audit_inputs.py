@@ -11,6 +11,7 @@ import pytest
 import xgboost
 import zoo
 from audit_cases import column, forest, loans, stump
+from releases import has
 from scipy import sparse
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.pipeline import make_pipeline
@@ -30,6 +31,9 @@ def numbers_in(report):
     return json.loads(json.dumps(document), parse_float=lambda text: round(float(text), 10))
 
 
+SPARSE_ARRAYS = [sparse.coo_array] if has(sklearn="1.4") else []
+
+
 @pytest.fixture(scope="module")
 def expected():
     return debias.audit(forest(), X, Y, groups=BAND)
@@ -37,7 +41,14 @@ def expected():
 
 @pytest.mark.parametrize(
     "convert",
-    [np.array, lambda X: X.to_numpy().tolist(), pl.from_pandas, pa.table, sparse.coo_array],
+    [
+        np.array,
+        lambda X: X.to_numpy().tolist(),
+        pl.from_pandas,
+        pa.table,
+        sparse.coo_matrix,
+        *SPARSE_ARRAYS,
+    ],
 )
 def test_any_kind_of_table(expected, convert):
     report = debias.audit(forest(), convert(X), list(Y), groups={"band": BAND.astype("category")})

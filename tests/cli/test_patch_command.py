@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import xgboost
 import zoo
+from releases import has
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import debias
 
-MODEL, X, FRESH = zoo.fit("xgboost", missing=0.1, labels=True)
+MODEL, X, FRESH = zoo.fit("xgboost", missing=0.1, labels=has(xgboost="3.1"))
 
 
 @pytest.fixture(autouse=True)

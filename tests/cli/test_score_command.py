@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 import shop
 import zoo
+from releases import has, since
 from shop import FEATURES, NUMERIC, parse, write
 from sklearn import ensemble, multiclass, multioutput, tree
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -81,7 +82,9 @@ def test_every_library_and_task(family, task, scored):
         family,
         task,
         missing=0.1 * takes.takes_nan,
-        labels=bool(takes.categories) and (family, task) != ("forest", "multiclass"),
+        labels=bool(takes.categories)
+        and (family, task) != ("forest", "multiclass")
+        and (family != "xgboost" or has(xgboost="3.1")),
     )
     scores, patched = scored(model, X, "--keep-blank-rows"), debias.wrap(model)
     np.testing.assert_array_equal(scores.pop("prediction"), patched.predict(X))
@@ -181,6 +184,7 @@ def test_a_custom_first_step_gets_every_column_with_the_types_of_its_cells(score
     assert "'NA' is read as missing" in str(told[1].message)
 
 
+@since(sklearn="1.7")
 def test_without_pandas_a_pipeline_takes_text_but_refuses_missing_text(data, tmp_path):
     """scikit-learn would take Arrow's null for an unknown label."""
     model = write(tmp_path / "model.pkl", pickle.dumps(shop.model("pipeline")))

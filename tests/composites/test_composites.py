@@ -10,17 +10,18 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import zoo
+from releases import has, since
 from sklearn import calibration, compose, ensemble, multiclass, multioutput, preprocessing
 from sklearn import model_selection as selection
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 from zoo import FAMILIES, assert_close, scores
 
 import debias
+from debias.compat import FrozenEstimator
 
 BOOSTER = FAMILIES["gradient boosting"].make("regression")
 FOREST = FAMILIES["forest"].make("binary")
@@ -51,6 +52,8 @@ COMPOSITES = {
         lambda m: ensemble.VotingRegressor([("a", m), ("b", LinearRegression()), ("c", "drop")]),
     ),
 }
+if not has(sklearn="1.5"):
+    del COMPOSITES["fixed threshold"], COMPOSITES["tuned threshold"]
 
 
 def constant(*_):
@@ -115,6 +118,7 @@ def test_composites_that_learn_from_their_trees_keep_what_they_learnt(model, gap
     assert_close(native.predict_proba(X), model.predict_proba(X), 1e-5)
 
 
+@since(sklearn="1.6")
 def test_a_calibrated_frozen_model():
     model, X_train, X = zoo.fit("gradient boosting", "binary")
     calibrated = calibration.CalibratedClassifierCV(FrozenEstimator(model)).fit(X, X.age > 20)

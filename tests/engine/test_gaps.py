@@ -7,6 +7,7 @@ import pytest
 import twin
 import zoo
 from lightgbm import LGBMRegressor, early_stopping
+from releases import has
 from sklearn import ensemble
 from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBRegressor
@@ -31,7 +32,7 @@ def test_gap_ends_match_the_twin(name):
     block = zoo.as_block(patched, X_train)
     assert (zones.kind == ZoneKind.GAP).any()
     for tree in range(trees.n_trees):
-        rows = block[model.estimators_samples_[tree]] if name == "forest" else block
+        rows = block[patched.source.tree_rows()[tree]] if name == "forest" else block
         for node, (low, high) in twin.gap_ends(trees, tree, rows).items():
             if np.isnan(low) or np.isnan(high):
                 assert zones.kind[node] == ZoneKind.ONE_SIDED
@@ -53,7 +54,9 @@ def test_mirrored_xgboost_fits_agree_once_patched(table, name):
     X, y = table(name)
     is_test = np.arange(len(X)) % 5 == 0
     X_train, X_test = X[~is_test], X[is_test]
-    model, mirror = (XGBRegressor().fit(sign * X_train, y[~is_test]) for sign in (1, -1))
+    model, mirror = (
+        XGBRegressor(tree_method="hist").fit(sign * X_train, y[~is_test]) for sign in (1, -1)
+    )
     assert np.std(model.predict(X_test) - mirror.predict(-X_test)) > 0.03 * y.std()
     found = debias.wrap(mirror, -X_train).predict(-X_test)
     assert_close(found, debias.wrap(model, X_train).predict(X_test))
@@ -109,6 +112,8 @@ def test_a_side_that_held_only_missing_rows_gets_no_present_value(name, sign):
 )
 @pytest.mark.parametrize("seed", range(4))
 def test_monotone_models_stay_monotone(name, constraint, seed):
+    if name == "forest" and not has(sklearn="1.4"):
+        pytest.skip("Forests had no constraints.")
     X_train, y = zoo.make_table(seed)
     y = y + X_train.age / 8 - X_train.balance / 2
     size = {"num_leaves": 40, "min_child_samples": 2} if name == "lightgbm" else {"max_depth": 8}

@@ -43,7 +43,8 @@ def serve_treelite(path):
     import treelite
 
     model = treelite.Model.deserialize(path)
-    return lambda frame: treelite.gtil.predict(model, encode(frame, model.attributes))
+    metadata = json.loads(model.get_header_accessor().get_field("attributes"))
+    return lambda frame: treelite.gtil.predict(model, encode(frame, metadata))
 
 
 def encode(frame, metadata):

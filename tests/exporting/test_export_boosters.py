@@ -9,12 +9,13 @@ import pytest
 import treelite
 import xgboost
 import zoo
+from releases import has, since
 
 import debias
 
 X, SIGNAL = zoo.make_table(0, missing=0.1)
 FRESH, FRESH_SIGNAL = zoo.make_table(0, missing=0.1, fresh=True)
-EXPORT_FORMATS = {
+TARGETS = {
     "real": SIGNAL,
     "positive": np.exp(SIGNAL / 2),
     "binary": (SIGNAL > 0).astype(int),
@@ -51,9 +52,7 @@ def export_everywhere(booster, folder, *names):
     ],
 )
 def test_xgboost_objectives(tmp_path, target, parameters):
-    booster = xgboost.train(
-        {"max_depth": 3} | parameters, xgboost.DMatrix(X, EXPORT_FORMATS[target]), 3
-    )
+    booster = xgboost.train({"max_depth": 3} | parameters, xgboost.DMatrix(X, TARGETS[target]), 3)
     patched = export_everywhere(booster, tmp_path, "m.json", "m.ubj")
     served = xgboost.Booster(model_file=tmp_path / "m.json")
     zoo.assert_close(served.predict(xgboost.DMatrix(FRESH)), patched.predict(FRESH))
@@ -62,6 +61,7 @@ def test_xgboost_objectives(tmp_path, target, parameters):
         assert after[key] == before[key]
 
 
+@since(xgboost="2.0")
 def test_xgboost_quantiles_keep_their_order(tmp_path):
     parameters = {"objective": "reg:quantileerror", "quantile_alpha": [0.45, 0.5, 0.55]}
     booster = xgboost.train(parameters, xgboost.DMatrix(X, SIGNAL), 4)
@@ -85,8 +85,10 @@ def test_xgboost_quantiles_keep_their_order(tmp_path):
     ],
 )
 def test_lightgbm_objectives(tmp_path, target, parameters):
+    if callable(parameters["objective"]) and not has(lightgbm="4.0"):
+        pytest.skip("LightGBM takes a custom objective in another way.")
     small = {"verbose": -1, "min_data_in_leaf": 5, "num_leaves": 6}
-    booster = lightgbm.train(small | parameters, lightgbm.Dataset(X, EXPORT_FORMATS[target]), 3)
+    booster = lightgbm.train(small | parameters, lightgbm.Dataset(X, TARGETS[target]), 3)
     patched = export_everywhere(booster, tmp_path, "m.txt")
     served = lightgbm.Booster(model_file=tmp_path / "m.txt")
     for raw_score in (False, True):
@@ -113,6 +115,7 @@ def stopped_xgboost():
     return model
 
 
+@since(xgboost="2.0")
 @pytest.mark.parametrize("name", ["m.json", "m.ubj"])
 @pytest.mark.parametrize(
     ("source", "booster_gives", "wrapper_gives"),
@@ -155,7 +158,7 @@ def test_early_stopped_xgboost(
 
 @pytest.mark.parametrize("source", ["wrapper", "booster"])
 def test_early_stopped_lightgbm(tmp_path, source):
-    parameters = {"learning_rate": 0.9, "verbose": -1, "min_child_samples": 3}
+    parameters = {"objective": "l2", "learning_rate": 0.9, "verbose": -1, "min_child_samples": 3}
     stopping = [lightgbm.early_stopping(4, verbose=False)]
     model = lightgbm.train(
         parameters,
@@ -177,6 +180,7 @@ def test_early_stopped_lightgbm(tmp_path, source):
     zoo.assert_close(served.predict(FRESH), patched.predict(FRESH))
 
 
+@since(xgboost="3.1")
 @pytest.mark.parametrize("name", ["m.json", "m.ubj"])
 def test_xgboost_names_labels_and_attributes_stay_text(tmp_path, name):
     codes = np.arange(60) % 3
@@ -187,7 +191,9 @@ def test_xgboost_names_labels_and_attributes_stay_text(tmp_path, name):
             "city": pd.Categorical.from_codes(np.arange(60) % 2, ['a"b', "c\nd"]),
         }
     )
-    model = xgboost.XGBClassifier(n_estimators=3, enable_categorical=True, min_child_weight=0)
+    model = xgboost.XGBClassifier(
+        n_estimators=3, enable_categorical=True, tree_method="hist", min_child_weight=0
+    )
     model.fit(frame, (codes == 1) | (frame.iloc[:, 0] > 4))
     model.get_booster().set_attr(owner='"},\nø')
     patched = debias.wrap(model, frame, method="operators")
@@ -243,7 +249,11 @@ def test_a_third_partys_parser_reads_the_exports(tmp_path, family, name, load):
         ("lgb3_poisson.txt", "m.txt"),
     ],
 )
-def test_published_models_give_their_publishers_values(shared_data, tmp_path, source, name):
+def test_published_models_give_their_publishers_values(
+    request, shared_data, tmp_path, source, name
+):
+    if not has(xgboost="3.2") and "xgb32" in request.node.name:
+        pytest.skip("The runtime is older than the model.")
     source = shared_data / "models" / source
     rows = np.genfromtxt(source.with_suffix(".input.csv"), delimiter=",")
     expected = np.genfromtxt(source.with_suffix(".expected.csv"), delimiter=",")
@@ -272,8 +282,9 @@ def test_lightgbm_gaps_that_reach_into_its_band_around_zero(tmp_path):
     zoo.assert_close(served.predict(fresh), patched.predict(fresh))
 
 
+@since(xgboost="3.0")
 def test_float32_sums_behind_a_steep_link_warn_with_the_measured_difference(tmp_path):
     model = xgboost.XGBRegressor(objective="reg:gamma", n_estimators=200, max_depth=1)
-    patched = debias.wrap(model.fit(X, 1e15 * EXPORT_FORMATS["positive"]), X, method="operators")
+    patched = debias.wrap(model.fit(X, 1e15 * TARGETS["positive"]), X, method="operators")
     with pytest.warns(debias.DebiasWarning, match="rounds its sums to float32, which moves"):
         debias.export(patched, tmp_path / "m.ubj")

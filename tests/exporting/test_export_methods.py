@@ -9,6 +9,7 @@ import pytest
 import treelite
 import xgboost
 import zoo
+from releases import has
 from sklearn.tree import DecisionTreeRegressor
 
 import debias
@@ -76,13 +77,17 @@ def one_output_with_zones():
 
 def test_a_tree_without_a_zone_gets_no_twin(tmp_path):
     X, y = one_output_with_zones()
-    model = xgboost.XGBRegressor(n_estimators=3, feature_types=["q", "c"], enable_categorical=True)
+    model = xgboost.XGBRegressor(
+        n_estimators=3, feature_types=["q", "c"], enable_categorical=True, tree_method="hist"
+    )
     patched = debias.wrap(model.fit(X, y), X, method="operators")
     assert debias.export(patched, tmp_path / "m.json").n_trees == 3 * (3 + 1)
     served = xgboost.Booster(model_file=tmp_path / "m.json")
-    assert served.num_boosted_rounds() == 3
     rows = np.array([[2.0, 1.0]])
     zoo.assert_close(served.inplace_predict(rows), patched.predict(rows))
+    if not has(xgboost="2.0"):  # which marks no rounds
+        return
+    assert served.num_boosted_rounds() == 3
     first_round = debias.wrap(model, X, method="operators", n_iterations=1)
     zoo.assert_close(served[:1].inplace_predict(rows), first_round.predict(rows))
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import zoo
+from releases import has
 from sklearn import ensemble
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
@@ -80,6 +81,8 @@ def fitted(model, X=X):
     ],
 )
 def test_refusals_name_their_reason_and_leave_no_file(tmp_path, make, name, message):
+    if "has the category" in message and not has(sklearn="1.4"):
+        pytest.skip("Categories were whole codes.")
     with pytest.raises(debias.DebiasError, match=message):
         debias.export(make(), tmp_path / name)
     assert not list(tmp_path.iterdir())

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import zoo
+from releases import has
 
 import debias
 
@@ -43,6 +44,7 @@ def fitted(family, task):
     facts = zoo.FAMILIES[family]
     # scikit-learn's best splitter takes categories for two classes at most.
     labels = facts.categories is not None and not (facts.node_midpoints and task == "multiclass")
+    labels = labels and ("xgboost" not in family or has(xgboost="3.1"))
     model, X, fresh = zoo.fit(family, task, missing=0.1 * facts.takes_nan, labels=labels)
     if labels:  # so that only the file's own table gives the right codes
         fresh["city"] = fresh["city"].cat.reorder_categories(sorted(fresh["city"].cat.categories))

@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import zoo
+from releases import has, since
 from scipy import sparse
 from sklearn.tree import DecisionTreeRegressor
 
@@ -55,6 +56,8 @@ def test_every_form_of_numbers(family):
 
 @pytest.mark.parametrize("family", [n for n, f in zoo.FAMILIES.items() if f.categories])
 def test_every_form_of_labels(family):
+    if "xgboost" in family and not has(xgboost="3.1"):
+        pytest.skip("XGBoost stores no labels yet.")
     model, _, X = zoo.fit(family, missing=0.1, labels=True)
     patched = debias.wrap(model)
     for name, convert in LABELLED_FORMS.items():
@@ -85,7 +88,7 @@ def test_the_callers_rows_are_not_modified():
 
 
 def test_wide_sparse_rows_are_never_dense_all_at_once():
-    X = sparse.random_array((20_000, 100_000), density=2e-5, format="csr", rng=0)
+    X = sparse.random(20_000, 100_000, 2e-5, "csr", random_state=np.random.default_rng(0))
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     model = DecisionTreeRegressor(max_depth=12).fit(X[:500], np.arange(500))
     patched = debias.wrap(model, X[:500], method="native")
@@ -131,6 +134,7 @@ def test_a_masked_value_is_what_the_source_takes_it_for(family):
     zoo.assert_close(debias.wrap(model, method="native").predict(masked), model.predict(masked))
 
 
+@since(sklearn="1.4")
 @pytest.mark.parametrize(
     "labels",
     [

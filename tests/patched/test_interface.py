@@ -1,6 +1,7 @@
 """Every caller asks the model for its columns, targets and parts, so they all agree."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pytest
 import sklearn
 import zoo
+from releases import has
 from sklearn import compose, ensemble, model_selection, multiclass, multioutput
 from sklearn.base import clone
 from sklearn.impute import SimpleImputer
@@ -17,6 +19,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import debias
+from debias.compat import FixedThresholdClassifier
 from debias.scoring.batch import Scorer
 
 X_TRAIN, Y = zoo.make_table(0, missing=0.1)
@@ -144,6 +147,7 @@ def test_an_audit_says_that_the_source_was_refitted(model, refit_on):
 
 
 CALLS = []
+THRESHOLDED = [partial(FixedThresholdClassifier, threshold=0.3)] if has(sklearn="1.5") else []
 
 
 def counted(X):
@@ -153,7 +157,7 @@ def counted(X):
 
 @pytest.mark.parametrize(
     "around",
-    [lambda m: m, searched, lambda m: model_selection.FixedThresholdClassifier(m, threshold=0.3)],
+    [lambda m: m, searched, *THRESHOLDED],
 )
 @pytest.mark.parametrize(
     "final", [CLASSIFIER, ensemble.VotingClassifier([("a", CLASSIFIER), ("b", XGBOOST)])]

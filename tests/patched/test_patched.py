@@ -8,15 +8,16 @@ import numpy as np
 import pytest
 import xgboost
 import zoo
+from releases import has
 from sklearn import ensemble, inspection, metrics
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from sklearn.utils import get_tags
 from zoo import assert_close
 
 import debias
+from debias.compat import get_old_tags, get_tags
 
 
 @pytest.mark.parametrize("family", ["forest", "histogram", "xgboost", "lightgbm"])
@@ -63,7 +64,10 @@ def test_scikit_learn_manners():
     patched = debias.wrap(model, X_train)
     assert is_classifier(patched)
     assert is_regressor(debias.wrap(zoo.fit("xgboost")[0]))
-    assert get_tags(patched).input_tags.allow_nan
+    if has(sklearn="1.6"):
+        assert get_tags(patched).input_tags.allow_nan
+    else:
+        assert get_old_tags(patched)["allow_nan"] == get_old_tags(model)["allow_nan"]
     assert patched.classes_.tolist() == [0, 1, 2]
     assert patched.n_features_in_ == 4
     assert patched.feature_names_in_.tolist() == list(X.columns)

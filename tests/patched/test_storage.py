@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zoo
+from releases import has
 
 import debias
 
@@ -44,6 +45,10 @@ def test_class_labels_survive(tmp_path, labels, as_column):
 )
 def test_what_a_release_stored_still_opens(path):
     """These files are never written again. A new format version adds a folder."""
+    if path.stem in ("pipeline_with_gaps", "debiased_classifier") and not has(sklearn="1.9"):
+        pytest.skip("It also holds objects of a later scikit-learn.")
+    if path.suffix == ".pickle" and not has(numpy="1.26.1"):
+        pytest.skip("This NumPy cannot unpickle the arrays of NumPy 2.")
     recorded = json.loads((FIXTURES / f"{path.parent.name}.json").read_text())
     model = debias.load(path) if path.suffix == ".debias" else pickle.loads(path.read_bytes())
     X, expected = pd.DataFrame(recorded["rows"]), recorded["scores"][path.stem]

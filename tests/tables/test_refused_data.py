@@ -5,6 +5,7 @@ import gzip
 import numpy as np
 import pytest
 import shop
+from releases import since
 from shop import NUMERIC, write
 from sklearn.ensemble import GradientBoostingRegressor
 from xgboost import XGBRegressor
@@ -118,12 +119,13 @@ def test_a_value_that_the_source_refuses(cell, phrase, refusal, tmp_path):
     assert phrase in message
 
 
+@since(xgboost="3.1")
 def test_a_label_that_the_source_refuses(refusal, tmp_path):
     frame, spend = shop.training_rows()
     X = frame[["age", "city"]].replace("Köln", "Bonn").astype({"city": "category"})
-    XGBRegressor(n_estimators=2, enable_categorical=True).fit(X, spend).save_model(
-        tmp_path / "m.json"
-    )
+    XGBRegressor(n_estimators=2, enable_categorical=True, tree_method="hist").fit(
+        X, spend
+    ).save_model(tmp_path / "m.json")
     message = refusal(tmp_path / "m.json", "age,city\n1,Bonn\n2,Rome\n")
     assert "line 3, column 'city': 'Rome'" in message
 

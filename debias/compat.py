@@ -1,0 +1,40 @@
+"""What differs between releases of scikit-learn, outside its trees. Importing this imports it.
+
+sklearn-compat would serve for the tags, but its upper bound would replace the newest scikit-learn.
+"""
+
+from importlib import import_module
+from typing import Any
+
+import sklearn
+from sklearn.utils import check_array
+
+_VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
+
+
+def _added(module: str, name: str, since: tuple[int, int]) -> Any:
+    """Before its release, a class that nothing is an instance of."""
+    return getattr(import_module(module), name) if since <= _VERSION else type(name, (), {})
+
+
+FixedThresholdClassifier = _added("sklearn.model_selection", "FixedThresholdClassifier", (1, 5))
+TunedThresholdClassifierCV = _added("sklearn.model_selection", "TunedThresholdClassifierCV", (1, 5))
+FrozenEstimator = _added("sklearn.frozen", "FrozenEstimator", (1, 6))
+# Older transformers take no Arrow table, and the oldest know no frame but pandas'.
+TAKES_ARROW, TAKES_POLARS = _VERSION >= (1, 7), _VERSION >= (1, 4)
+
+
+def as_matrix(X: Any) -> Any:
+    """An array or a CSR matrix, with whatever values it holds."""
+    finite = "ensure_all_finite" if _VERSION >= (1, 6) else "force_all_finite"
+    return check_array(X, accept_sparse="csr", dtype=None, **{finite: False})
+
+
+def get_tags(estimator: Any) -> Any:
+    """For `__sklearn_tags__`, which is asked from 1.6 on."""
+    return import_module("sklearn.utils").get_tags(estimator)
+
+
+def get_old_tags(estimator: Any) -> dict[str, Any]:
+    """For `_more_tags`, which is asked before 1.6."""
+    return dict(getattr(estimator, "_get_tags", dict)())
