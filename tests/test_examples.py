@@ -7,6 +7,7 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from releases import since
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -24,6 +25,7 @@ def run(monkeypatch, capsys, tmp_path):
     return run_example
 
 
+@since(xgboost="2.0")
 def test_quickstart(run):
     before, after = map(int, re.findall(r"(\d+) differ", run("quickstart")))
     assert before > 20

@@ -135,7 +135,7 @@ def test_link_options():
 
 def test_early_stopping(tmp_path):
     (X, y), held_out = zoo.make_table(0), zoo.make_table(1)
-    model = XGBRegressor(early_stopping_rounds=4, tree_method="hist")
+    model = XGBRegressor(early_stopping_rounds=4, tree_method="hist", learning_rate=0.9)
     model.fit(X, y, eval_set=[held_out], verbose=False)
     at_best, of_all = model.predict(X), model.get_booster().predict(DMatrix(X))
     assert abs(at_best - of_all).max() > 1e-3

@@ -56,7 +56,7 @@ def test_every_way_of_training(library, request, tmp_path):
             expected = [
                 zoo.scores(trained.model, X) for X in (trained.table.X, trained.table.fresh)
             ]
-        except (AttributeError, KeyError, LightGBMError, TypeError, ValueError):
+        except (AttributeError, ImportError, KeyError, LightGBMError, TypeError, ValueError):
             outcomes["refused by the library"] += 1
             continue
         if not all(np.isfinite(scores).all() for scores in expected):

@@ -202,15 +202,18 @@ def base_score_of(margin: float, objective: str) -> float:
 
 def for_today(document: Any, outputs: Outputs) -> Any:
     """The document as a current XGBoost must get it, to predict what its own release did."""
-    learner = document["learner"]
-    parameters, version = learner["learner_model_param"], tuple(document["version"])
-    if version >= _RAW_BASE_SINCE and "boost_from_average" in parameters:
+    if tuple(document["version"]) >= _RAW_BASE_SINCE:
         return document
-    parameters = {"boost_from_average": "0"} | parameters  # or 1.7.0 drops the base score
-    if version < _RAW_BASE_SINCE and learner["objective"]["name"] == "binary:logitraw":
-        parameters["base_score"] = str(outputs.base[0])
-    learner = learner | {"learner_model_param": parameters}
-    return {"learner": learner, "version": list(max(version, _RAW_BASE_SINCE))}
+    learner = dict(document["learner"])
+    if learner["objective"]["name"] == "binary:logitraw":
+        base = {"base_score": as_parameter(outputs.base[0])}
+        learner["learner_model_param"] = learner["learner_model_param"] | base
+    return {"learner": learner, "version": list(_RAW_BASE_SINCE)}
+
+
+def as_parameter(number: float) -> str:
+    """XGBoost 1.7 passes over a number that has more digits than a float32."""
+    return str(np.float32(number))
 
 
 def _round_starts(learner: Any, model: Any, n_outputs: int) -> list[int]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from debias.adapters.xgboost.document import base_score_of
+from debias.adapters.xgboost.document import as_parameter, base_score_of
 from debias.errors import warn
 from debias.nodes import Array
 
@@ -74,8 +74,7 @@ def decode(content: bytes) -> dict[str, Any]:
     }
     parameters = {
         # Before 1.0 it was stored as a margin.
-        "base_score": str(base if major else base_score_of(base, objective)),
-        "boost_from_average": "0",
+        "base_score": as_parameter(base if major else base_score_of(base, objective)),
         "num_class": str(n_classes),
         "num_feature": str(n_features),
         "num_target": str(max(n_targets, 1)),

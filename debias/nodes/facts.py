@@ -36,7 +36,7 @@ class Inputs:
     names: tuple[str, ...] | None = None
     names_lose_spaces: bool = False  # the model spells "unit price" as "unit_price"
     integer_arrays_are_float32: bool = False
-    integer_frames_are_float32: bool = False  # pandas frames whose common type is no float
+    integer_frames_are_float32: bool = False  # those whose common type is no float
     allows_nan: bool = True
     allows_infinity: bool = True
     missing_value: float | None = None  # a number that also means missing

@@ -99,9 +99,11 @@ def test_several_targets(family, task):
 @pytest.mark.parametrize("family", ["forest", "gradient boosting", "xgboost", "lightgbm"])
 @pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_array])
 def test_sparse_rows_mean_what_the_library_says(family, form):
+    if family == "forest" and form is sparse.csc_array and not has(sklearn="1.4"):
+        pytest.skip("Forests take no sparse arrays yet.")
     X, y = zoo.make_table(0)
     X = form(X.to_numpy() * (np.random.default_rng(0).random(X.shape) < 0.6))
-    model = zoo.FAMILIES[family].make("regression").fit(sparse.csr_matrix(X), y)
+    model = zoo.FAMILIES[family].make("regression").fit(X, y)
     assert_close(debias.wrap(model, method="native").predict(X), model.predict(X))
     assert np.isfinite(debias.wrap(model, X).predict(X)).all()
 

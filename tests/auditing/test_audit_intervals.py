@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import zoo
 from audit_cases import column, forest, loans, stump
+from releases import has
 from scipy.stats import binomtest
 from sklearn import metrics
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestRegressor
@@ -14,7 +15,7 @@ import debias
 def reference(y, scores):
     if scores.ndim == 1:
         return {
-            "rmse": metrics.root_mean_squared_error(y, scores),
+            "rmse": metrics.mean_squared_error(y, scores) ** 0.5,
             "r2": metrics.r2_score(y, scores),
         }
     own = scores[:, 1] if scores.shape[1] == 2 else scores
@@ -32,6 +33,8 @@ def measured(*arguments, **options):
 
 @pytest.mark.parametrize("task", zoo.TASKS)
 def test_metrics_equal_scikit_learns(task):
+    if task == "multiclass" and not has(sklearn="1.7"):
+        pytest.skip("It has a Brier score only for two classes.")
     model, X_train, _ = zoo.fit("forest", task)
     X, y = zoo.make_table(1, task=task, fresh=True)
     patched = debias.wrap(model, X_train)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import zoo
 from audit_cases import column, forest, loans, stump
+from releases import has
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 import debias
@@ -124,6 +125,8 @@ def test_parity_states_its_sample():
 
 @pytest.mark.parametrize("family", ["histogram", "xgboost", "lightgbm"])
 def test_parity_runs_on_frames_that_the_library_itself_would_not_take(family):
+    if family != "lightgbm" and not has(sklearn="1.4", xgboost="3.1"):
+        pytest.skip("The library stores no labels yet.")
     import pyarrow as pa
 
     model, _, X = zoo.fit(family, missing=0.1, labels=True)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import treelite
 import zoo
+from releases import has, since
 from sklearn import ensemble, tree
 
 import debias
@@ -73,11 +74,14 @@ def test_odd_and_many_category_codes_go_where_the_source_sends_them(tmp_path, fa
     y = rng.normal(size=150)[codes] + 3 * (codes == 0)
     model = zoo.FAMILIES[family].make("regression", categorical=True).fit(X, y)
     rows = np.append(np.arange(-2, 160, 0.5), [np.nan, 1e9])[:, None]
+    if family == "xgboost" and not has(xgboost="2.0"):  # 1.7.0 takes impossible codes for missing
+        rows = rows[4:-1]
     native = debias.wrap(model, method="native")
     expected = native.source.scores(rows)
     zoo.assert_close(serve(native, tmp_path, rows)["prediction"][:, 0], expected, 1e-5)
 
 
+@since(sklearn="1.4")
 def test_scikit_learns_numbers_as_labels_need_no_coding(tmp_path):
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.choice([5, 20, 300, 301, np.nan], 300), rng.integers(0, 9, 300) * 2])

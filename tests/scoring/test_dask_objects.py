@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from lightgbm import LGBMRegressor
+from releases import has
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
@@ -48,8 +49,10 @@ MODELS = {
 CASES = [
     *((name, "booleans") for name in MODELS),
     *((name, "integers") for name in MODELS if name != "custom"),
-    *((name, "text") for name in ("categories", "one-hot", "imputed")),
+    *((name, "text") for name in ("one-hot", "imputed")),
 ]
+if has(sklearn="1.4"):  # before it, categories were codes
+    CASES.append(("categories", "text"))
 
 
 def table(cells):
