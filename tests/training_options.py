@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import xgboost
+from releases import has
 from scipy import sparse
 from sklearn import ensemble, tree
 from sklearn.base import clone
@@ -260,6 +261,8 @@ def train_xgboost(rng):
     method = pick(rng, ["hist", "approx", "exact", "exact"])
     table = draw_table(rng, [f for f in FRAMES if f != "categories" or method != "exact"])
     options = some(rng, XGBOOST) | {"tree_method": method}
+    if table.frame == "csc" and not has(xgboost="2.0"):
+        options.pop("missing", None)  # which it then ignores, for this form alone
     if table.task == "regression":
         options["objective"] = pick(rng, XGBOOST_OBJECTIVES)
     kind = xgboost.XGBRegressor if table.task == "regression" else xgboost.XGBClassifier

@@ -37,7 +37,7 @@ def is_text(series: Series) -> bool:
 
 
 def lacks_float_type(columns: list[Series]) -> bool:
-    """Whether the columns' common type in pandas is integers or objects, with categories as codes."""
+    """Whether pandas would join the columns as integers or objects, with categories as codes."""
     has_floats = any(c.dtype.is_float() or (is_categorical(c) and c.null_count()) for c in columns)
     return not has_floats or any(column.dtype == nw.Boolean for column in columns)
 
