@@ -3,7 +3,6 @@
 import io
 import pickle
 
-import imblearn.ensemble
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -223,7 +222,8 @@ def test_rows_out_must_equal_rows_in(cli, tmp_path):
 )
 def test_imbalanced_learns_ensembles(name):
     (X_train, y), (X, _) = zoo.make_table(0, 300), zoo.make_table(0, fresh=True)
-    model = getattr(imblearn.ensemble, f"{name}Classifier")(n_estimators=3, random_state=0)
+    kind = getattr(pytest.importorskip("imblearn.ensemble"), f"{name}Classifier")
+    model = kind(n_estimators=3, random_state=0)
     model.fit(X_train, y > 1)
     assert_close(debias.wrap(model, method="native").predict_proba(X), model.predict_proba(X))
     assert abs(debias.wrap(model, X_train).predict_proba(X) - model.predict_proba(X)).max() > 1e-3
