@@ -44,9 +44,11 @@ class CompositeInput:
         self._names = list(model.feature_names_in_) if is_named else numbered(n_features)
         steps, _ = split_steps(model)
         unused = frozenset(_dropped(steps[0], self._names) if steps and is_named else ())
-        needed = tuple(Column(name, "either") for name in self._names if name not in unused)
-        self._by_name = Columns(needed, is_named, unused)
-        self._takes_documents = not needed and _takes_documents(model)
+        self._by_name = Columns(self._named(unused), is_named, unused)
+        self._takes_documents = not self._names and _takes_documents(model)
+
+    def _named(self, without: frozenset[str]) -> tuple[Column, ...]:
+        return tuple(Column(name, "either") for name in self._names if name not in without)
 
     @cached_property
     def columns(self) -> Columns:
@@ -76,6 +78,9 @@ class CompositeInput:
         if frame is None:
             return X
         columns = self._by_name
+        if columns.unused:  # kept if they are there, for a step that cannot see this frame's names
+            absent = columns.unused.difference(frame.columns)
+            columns = replace(columns, features=self._named(absent), unused=absent)
         if columns.features and tuple(frame.columns) != columns.names:
             frame = frame[:, columns.locate(frame.columns)]
             if columns.is_named:
@@ -84,7 +89,8 @@ class CompositeInput:
             return frame.to_native()
 
         series = list(map(frame.get_column, frame.columns))
-        known = self.columns.features or [self._untraced] * len(series)
+        traced = {column.name: column for column in self.columns.features}
+        known = [traced.get(name, self._untraced) for name in columns.names or frame.columns]
         mended = {
             i: to_objects(cells, None if column.missing_is_none else np.nan)
             for i, (cells, column) in enumerate(zip(series, known, strict=True))
