@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from debias.engine.gaps import GapSummary
-from debias.errors import DataError, missing_package
+from debias.errors import DataError
 from debias.inputs import Column
 from debias.inputs.labels import is_missing
 from debias.patched import Patched, PatchedModel
@@ -23,7 +23,10 @@ try:
     import dask.dataframe as dd
     import pandas as pd
 except ImportError as error:
-    raise ImportError(missing_package("dask[dataframe]", "debias.dask")) from error
+    raise ImportError(
+        f"debias.dask cannot import Dask ({error}). Run `pip install 'dask[dataframe]'`, or to "
+        "keep an old pyarrow, `pip install 'dask[dataframe]==2025.5.1'`."
+    ) from error
 
 __all__ = ["score", "wrap"]
 
