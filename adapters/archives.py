@@ -35,7 +35,7 @@ _DAMAGE = (EOFError, OSError, RuntimeError, ValueError, lzma.LZMAError, zlib.err
 Opening: TypeAlias = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
-class Member(NamedTuple):
+class InnerFile(NamedTuple):
     name: str
     start: bytes
     opening: Opening
@@ -57,7 +57,7 @@ def unpacked_limit(n_bytes: int) -> int:
     return min(MAX_FILE_BYTES, 2**26 + 200 * n_bytes)
 
 
-def list_members(path: Path) -> list[Member]:
+def list_members(path: Path) -> list[InnerFile]:
     """A plain file is its own only member."""
     with _reading(str(path)):
         if (size := path.stat().st_size) > MAX_FILE_BYTES:
@@ -69,9 +69,9 @@ def list_members(path: Path) -> list[Member]:
         return list(_members(str(path), opening, unpacked_limit(size), 0))
 
 
-def _members(name: str, opening: Opening, max_bytes: int, depth: int) -> Iterator[Member]:
+def _members(name: str, opening: Opening, max_bytes: int, depth: int) -> Iterator[InnerFile]:
     with opening() as stream:
-        member = Member(name, stream.read(_START_BYTES), opening, max_bytes)
+        member = InnerFile(name, stream.read(_START_BYTES), opening, max_bytes)
     if depth == _MAX_NESTING:
         yield member
         return
@@ -98,7 +98,7 @@ def _members(name: str, opening: Opening, max_bytes: int, depth: int) -> Iterato
             yield from _members(f"{inner} in {name}", inner_opening, max_bytes, depth + 1)
 
 
-def _list_tar(member: Member) -> list[str]:
+def _list_tar(member: InnerFile) -> list[str]:
     names = []
     with member.opening() as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
         for entry in islice(archive, _MAX_MEMBERS + 1):

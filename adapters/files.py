@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from debias.adapters import python_objects
-from debias.adapters.archives import Member, list_members
+from debias.adapters.archives import InnerFile, list_members
 from debias.adapters.other_files import refusal
 from debias.adapters.registry import ADAPTERS, SavedModel
 from debias.errors import InvalidModelError, UnsupportedModelError, missing_package
@@ -17,7 +17,7 @@ _MLFLOW_FILE_KEYS = {a.package: a.mlflow_key for a in ADAPTERS if a.mlflow_key}
 _MAX_MANIFEST_BYTES = 2**24
 
 
-def find_model(path: Path) -> Member:
+def find_model(path: Path) -> InnerFile:
     """The one model in a file, an archive or an MLflow folder. Only its start is read yet."""
     members = list_members(_mlflow_model_file(path) if path.is_dir() else path)
     models = [member for member in members if _opener(member, allow_pickle=False)]
@@ -31,14 +31,14 @@ def find_model(path: Path) -> Member:
     return models[0]
 
 
-def open_model(member: Member, *, allow_pickle: bool) -> Any:
+def open_model(member: InnerFile, *, allow_pickle: bool) -> Any:
     """A `SavedModel`, or the Python object that the file holds."""
     opener = _opener(member, allow_pickle=allow_pickle)
     assert opener
     return opener()
 
 
-def _opener(member: Member, *, allow_pickle: bool) -> Callable[[], Any] | None:
+def _opener(member: InnerFile, *, allow_pickle: bool) -> Callable[[], Any] | None:
     forms = (form for adapter in ADAPTERS for form in adapter.files)
     if read := next((read for recognises, read in forms if recognises(member.start)), None):
         return lambda: SavedModel(member.read(), read)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from debias.adapters.archives import Member
+from debias.adapters.archives import InnerFile
 from debias.errors import UnsupportedModelError
 
 _READS = "debias reads trees from scikit-learn, XGBoost, LightGBM and treelite"
@@ -48,7 +48,7 @@ _KINDS = (
 )
 
 
-def refusal(path: Path, members: list[Member]) -> UnsupportedModelError:
+def refusal(path: Path, members: list[InnerFile]) -> UnsupportedModelError:
     for magic, kind, remedy in _KINDS:
         for member in members:
             if re.match(magic, member.start, re.DOTALL):

@@ -9,7 +9,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from typing import Any
 
-from debias.adapters.archives import Member, unpacked_limit
+from debias.adapters.archives import InnerFile, unpacked_limit
 from debias.adapters.registry import ADAPTERS
 from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError, missing_package
 
@@ -21,7 +21,7 @@ _TRUSTED = {"collections.OrderedDict", "functools.partial", "numpy.dtype"}.union
 _SAVED_BY = re.compile(rb"_sklearn_version.{1,400}?(\d+\.\d+(\.[a-z]*\d+)*)", re.DOTALL)
 
 
-def load_pickle(member: Member, *, allowed: bool) -> Any:
+def load_pickle(member: InnerFile, *, allowed: bool) -> Any:
     if not allowed:
         raise DebiasError(
             f"{member.name} looks like a pickle or joblib file, and loading one can run any code. "
@@ -67,7 +67,7 @@ def _check_version(name: str, content: bytes) -> None:
         )
 
 
-def load_skops(member: Member) -> Any:
+def load_skops(member: InnerFile) -> Any:
     path, content = member.name, member.read()
     with _loading(path), zipfile.ZipFile(io.BytesIO(content)) as archive:
         size = sum(entry.file_size for entry in archive.infolist())
