@@ -38,7 +38,10 @@ def is_text(series: Series) -> bool:
 
 def lacks_float_type(columns: list[Series]) -> bool:
     """Whether pandas would join the columns as integers or objects, with categories as codes."""
-    has_floats = any(c.dtype.is_float() or (is_categorical(c) and c.null_count()) for c in columns)
+    has_floats = any(
+        c.dtype.is_float() or c.dtype == nw.Decimal or (is_categorical(c) and c.null_count())
+        for c in columns
+    )
     return not has_floats or any(column.dtype == nw.Boolean for column in columns)
 
 

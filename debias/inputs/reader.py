@@ -37,7 +37,7 @@ class Rows:
 
 class Reader:
     def __init__(self, ensemble: Ensemble, *, all_columns: bool = False) -> None:
-        trees = ensemble.trees
+        self._trees = trees = ensemble.trees
         self.inputs = inputs = ensemble.inputs
         self.is_float32 = inputs.precision == "float32"
         self._features: Array | None = None
@@ -134,10 +134,17 @@ class Reader:
                 return frames.series_to_codes(series[feature], table_of[feature])
             if feature in self._categorical:
                 return self._codes_without_table(series[feature], feature)
+            if self.inputs.labels_are_lost and self._is_unused_category(series[feature], feature):
+                return np.zeros(len(frame))
             return frames.series_to_numbers(series[feature])
 
         rounds = self.inputs.integer_frames_are_float32 and frames.lacks_float_type(series)
         return self._from_columns(len(frame), column, self.is_float32 or rounds)
+
+    def _is_unused_category(self, series: frames.Series, feature: int) -> bool:
+        """Without labels, only a split shows that a feature is categorical; some have none."""
+        trees = self._trees
+        return frames.is_categorical(series) and feature not in trees.feature[~trees.is_leaf]
 
     def _codes_without_table(self, series: frames.Series, feature: int) -> Array:
         codes = frames.pandas_codes(series) if self.inputs.labels_are_lost else None
