@@ -26,7 +26,8 @@ def read_tree(member: Any, value: Array, tables: dict[int, tuple[Label, ...]]) -
         feature=nodes["feature"],
         threshold=nodes["threshold"],
         value=value,
-        missing_goes_left=nodes["missing_go_to_left"],
+        # Some releases leave this byte unset at leaves, and one model must give one file.
+        missing_goes_left=(nodes["missing_go_to_left"] != 0) & (nodes["left_child"] >= 0),
         placement={"best": Placement.MIDPOINT, "random": Placement.RANDOM}.get(
             member.splitter, Placement.UNKNOWN
         ),
