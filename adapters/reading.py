@@ -23,6 +23,11 @@ def packages_of(value: Any) -> set[str]:
     return set(map(_package, type(value).__mro__))
 
 
+def is_foreign(model: Any) -> bool:
+    """Whether it comes from a package that may have trees which debias cannot see."""
+    return _package(type(model)) not in ("builtins", "imblearn", "numpy", "pandas", "sklearn")
+
+
 def replaced_method(model: Any, *packages: str) -> str | None:
     """A prediction method that comes from a class outside these packages and scikit-learn."""
     foreign = [cls for cls in type(model).__mro__ if _package(cls) not in (*packages, "sklearn")]

@@ -1,16 +1,14 @@
-"""What every writer is given, and how a reader knows a writer's work."""
+"""What every writer is given."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from debias.errors import UnsupportedModelError, missing_package, warn
-from debias.nodes import Array, Ensemble, Placement, RawTree, Trees
-
-# Every export holds this key, in a place that its library keeps when it saves the model again.
-EXPORT_MARK = "exported_by_debias"
+from debias.adapters.exports import EXPORT_MARK, RECORD, to_record
+from debias.errors import UnsupportedModelError, missing_package
+from debias.nodes import Array, Ensemble, Trees
 
 
 class PlainModel(NamedTuple):
@@ -18,7 +16,11 @@ class PlainModel(NamedTuple):
 
     ensemble: Ensemble
     source_tree: Array  # for each tree, the source's tree; a twin follows its tree and repeats it
-    method: str
+
+    @property
+    def marks(self) -> dict[str, str]:
+        correction = self.ensemble.correction
+        return {EXPORT_MARK: correction.method, RECORD: to_record(correction)}
 
 
 class Answers(NamedTuple):
@@ -52,13 +54,6 @@ class ExportFormat(NamedTuple):
         return f"{self.packages[-1]} {module.__version__}"
 
 
-def leave_export_alone(trees: Sequence[RawTree]) -> None:
-    """An export cuts at the edges of zones, where a second tie could hold a fitted row."""
-    for tree in trees:
-        tree.placement = Placement.NONE
-    warn("This model is an export of debias, so it is corrected already and gets no ties.")
-
-
 def cannot_express(target: str, what: str, remedy: str) -> UnsupportedModelError:
     return UnsupportedModelError(f"{target} cannot express {what}. {remedy}")
 
@@ -80,7 +75,7 @@ def description(model: PlainModel) -> dict[str, Any]:
     """What a format without a place for names and labels keeps as metadata."""
     inputs, outputs = model.ensemble.inputs, model.ensemble.outputs
     entries = {
-        EXPORT_MARK: model.method,
+        **model.marks,
         "objective": model.ensemble.origin.objective,
         "feature_names": inputs.names,
         "categories": inputs.label_tables,

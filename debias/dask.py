@@ -13,6 +13,7 @@ from debias.errors import DataError
 from debias.inputs import Column
 from debias.inputs.labels import is_missing
 from debias.patched import Patched, PatchedModel
+from debias.patched.offsets import OffsetColumns
 from debias.scoring import cluster
 from debias.scoring.batch import Scorer
 from debias.wrapping import WrapOptions
@@ -40,6 +41,8 @@ def score(
     *,
     keep: str | Sequence[str] = (),
     with_original: bool = False,
+    offset: str | Sequence[str] | None = None,
+    exposure: str | None = None,
 ) -> dd.DataFrame:
     """A lazy frame with the index and partitions of `frame`, and the columns of `debias score`.
 
@@ -51,6 +54,9 @@ def score(
         The columns to copy.
     with_original : bool
         Add the unpatched scores.
+    offset, exposure : str
+        The column of each row's starting margin (a list, for several outputs), or of a number
+        whose logarithm that is.
 
     Returns
     -------
@@ -63,9 +69,10 @@ def score(
     [0.5]
     """
     kept = cluster.kept_columns(_columns(frame), keep)
-    scorer = Scorer(patched, kept, with_original, n_jobs=1)
-    features = cluster.feature_columns(scorer.model, _columns(frame), kept)
-    needed = frame[list(dict.fromkeys([*kept, *features]))]
+    scorer = Scorer(patched, kept, with_original, 1, OffsetColumns.of(offset, exposure))
+    offsets = cluster.kept_columns(frame.columns, scorer.offsets.names, "offset or exposure")
+    features = cluster.feature_columns(scorer.model, _columns(frame), kept + offsets)
+    needed = frame[list(dict.fromkeys([*kept, *features, *offsets]))]
     return needed.map_partitions(
         _score_partition,
         _shared(scorer),
@@ -176,7 +183,9 @@ def _score_partition(
     rows: pd.DataFrame, scorer: Scorer, features: list[Any], kept: list[str], converts_objects: bool
 ) -> pd.DataFrame:
     X = _as_input(scorer.model, rows[features], converts_objects)
-    scores = scorer.scores(X).to_pandas(use_threads=False)
+    scores = scorer.scores(X, [rows[name] for name in scorer.offsets.names]).to_pandas(
+        use_threads=False
+    )
     return rows[kept].assign(**{name: column.array for name, column in scores.items()})
 
 

@@ -1,7 +1,6 @@
 """Meta-estimators that fit a model and then patch it, for cross-validation and searches."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from copy import deepcopy
 from typing import Any, Self
 
@@ -11,12 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from debias.compat import get_old_tags, get_tags
 from debias.composites import FitsAndPatches, weight_parameter
-from debias.errors import DataError, UnsettledSplitsWarning, ignoring
+from debias.errors import DataError
 from debias.inputs import as_frame, batches_of
 from debias.nodes import Array
 from debias.patched.estimators import offered_if
 from debias.patched.training import GapSearch
-from debias.wrapping import WrapOptions, patch_model
+from debias.wrapping import WrapOptions, patch_ties
 from debias.zones import Method, Thresholds
 
 
@@ -50,14 +49,13 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
             fit_params["sample_weight"] = sample_weight
         self.estimator_ = clone(self.estimator).fit(X, y, **fit_params)
         options = WrapOptions(self.method, self.thresholds, n_jobs=self.n_jobs)
-        with ignoring(UnsettledSplitsWarning) if self.gaps else nullcontext():
-            patched = patch_model(self.estimator_, None, options)
+        patched = patch_ties(self.estimator_, options, gaps_follow=self.gaps)
         if self.gaps:
             weights = np.asarray(fit_params.get(weight_parameter(self.estimator_), sample_weight))
             search = GapSearch(patched, weights=weights if weights.ndim else None)
             search.read([X] if hasattr(X, "shape") else batches_of(X))
             # These are the fitted rows, whatever the library's way of counting.
-            patched = search.finish(check=False)
+            patched = search.finish(check=False, are_fitted_rows=True)
         self.patched_ = patched
         for attribute in ("n_features_in_", "feature_names_in_", "classes_"):
             if hasattr(self, attribute):  # from an earlier fit

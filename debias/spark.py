@@ -10,6 +10,7 @@ import pyarrow as pa
 from debias.engine.gaps import GapSummary
 from debias.errors import DataError, missing_package
 from debias.patched import PatchedModel
+from debias.patched.offsets import OffsetColumns
 from debias.scoring import cluster
 from debias.scoring.batch import Scorer
 from debias.wrapping import WrapOptions
@@ -35,6 +36,8 @@ def score(
     *,
     keep: str | Sequence[str] = (),
     with_original: bool = False,
+    offset: str | Sequence[str] | None = None,
+    exposure: str | None = None,
 ) -> DataFrame:
     """A lazy frame with one row for each row of `frame`, and the columns of `debias score`.
 
@@ -46,6 +49,9 @@ def score(
         The columns to copy.
     with_original : bool
         Add the unpatched scores.
+    offset, exposure : str
+        The column of each row's starting margin (a list, for several outputs), or of a number
+        whose logarithm that is.
 
     Returns
     -------
@@ -58,9 +64,10 @@ def score(
     [0.5]
     """
     kept = cluster.kept_columns(_columns(frame), keep)
-    scorer = Scorer(patched, kept, with_original, n_jobs=1)
-    features = cluster.feature_columns(scorer.model, frame.columns, kept)
-    needed = list(dict.fromkeys([*kept, *features]))
+    scorer = Scorer(patched, kept, with_original, 1, OffsetColumns.of(offset, exposure))
+    offsets = cluster.kept_columns(frame.columns, scorer.offsets.names, "offset or exposure")
+    features = cluster.feature_columns(scorer.model, frame.columns, kept + offsets)
+    needed = list(dict.fromkeys([*kept, *features, *offsets]))
     shared = _shared(frame, scorer)
     # Spark has no unsigned integers, which class labels may be.
     schema = pa.schema(
@@ -72,7 +79,9 @@ def score(
         own_scorer = shared()
         for batch in batches:
             rows = pa.table(batch).rename_columns(needed)
-            scores = own_scorer.scores(rows.select(features)).cast(schema)
+            scores = own_scorer.scores(rows.select(features), rows.select(offsets).columns).cast(
+                schema
+            )
             columns = [*rows.select(kept).columns, *scores.columns]
             yield from pa.table(columns, [*kept, *schema.names]).to_batches()
 

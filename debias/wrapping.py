@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,10 @@ from debias.errors import (
     warn,
 )
 from debias.inputs import batches_of
-from debias.nodes import Source
+from debias.nodes import Ensemble, Source
 from debias.patched import Part, Patched, PatchedModel, build, storage
 from debias.patched.training import GapSearch
-from debias.zones import METHODS, THRESHOLDS, Method, Patch, Thresholds, find_ties
+from debias.zones import METHODS, THRESHOLDS, Evidence, Method, Patch, Thresholds, find_ties
 
 
 def wrap(
@@ -107,6 +108,7 @@ class WrapOptions:
     n_jobs: int | None = None
     check_train: bool = True
     allow_pickle: bool = False
+    exports_keep_method: bool = False  # for an audit, which judges an export by what it promises
 
     def __post_init__(self) -> None:
         if self.method is not None:
@@ -119,6 +121,12 @@ class WrapOptions:
 
 def patch_model(model: Any, X_train: Any, options: WrapOptions) -> Patched:
     """`wrap`, for callers that use the internal interface."""
+    patched = patch_ties(model, options, gaps_follow=X_train is not None)
+    return patched if X_train is None else add_gaps(patched, batches_of(X_train), options)
+
+
+def patch_ties(model: Any, options: WrapOptions, *, gaps_follow: bool) -> Patched:
+    """The first half, which says what columns the training rows need."""
     path = None
     if isinstance(model, str | os.PathLike):
         member, path = adapters.find_model(Path(model)), Path(model).resolve()
@@ -126,18 +134,34 @@ def patch_model(model: Any, X_train: Any, options: WrapOptions) -> Patched:
             model = build(storage.read(Path(model), member.read()), Source(path=path), None)
         else:
             model = adapters.open_model(member, allow_pickle=options.allow_pickle)
-    patcher = _TiePatcher(options, path, gaps_follow=X_train is not None)
+    patcher = _TiePatcher(options, path, gaps_follow)
     if (patched := patcher.patch(model)) is None:
         from debias.composites import refusal
 
         raise refusal(model)
-    if X_train is None:
-        if patcher.notice:
-            warn(patcher.notice, UnsettledSplitsWarning)
-        return patched
+    if patcher.notice:
+        warn(patcher.notice, UnsettledSplitsWarning)
+    if patched.unexamined:
+        warn(describe_unexamined(patched), UnsettledSplitsWarning)
+    return patched
+
+
+def add_gaps(patched: Patched, batches: Iterable[Any], options: WrapOptions) -> Patched:
     search = GapSearch(patched)
-    search.read(batches_of(X_train))
+    search.read(batches)
     return search.finish(check=options.check_train)
+
+
+def describe_unexamined(patched: Patched) -> str:
+    return (
+        f"Not examined, and left as it is: {', '.join(patched.unexamined)}. debias corrects only "
+        "the trees of scikit-learn, XGBoost and LightGBM, and none inside a transformer."
+    )
+
+
+def _default_method(ensemble: Ensemble, options: WrapOptions) -> Method:
+    own = ensemble.correction.method if options.exports_keep_method else ""
+    return next((method for method in METHODS if method == own != "native"), "branches")
 
 
 @dataclass
@@ -161,7 +185,8 @@ class _TiePatcher:
         options = self.options
         ensemble, source = adapters.read_model(model, options.n_iterations)
         ties = find_ties(ensemble, options.thresholds)
-        patch = Patch(ensemble, ties, options.method or "branches", options.thresholds, 0)
+        method = options.method or _default_method(ensemble, options)
+        patch = Patch(ensemble, ties, method, options.thresholds, 0)
         if not (self.notice or self.gaps_follow or patch.method == "native"):
             self.notice = patch.describe_unsettled()
         if (start := source.start_model) is not None:
@@ -189,7 +214,14 @@ class _TiePatcher:
         keeps_gaps = patch.n_training_rows and not self.gaps_follow
         if options.thresholds not in ("auto", patch.thresholds) and not keeps_gaps:
             ties = find_ties(patch.ensemble, options.thresholds)
-            patch = replace(patch, zones=ties, thresholds=options.thresholds, n_training_rows=0)
+            patch = replace(
+                patch,
+                zones=ties,
+                thresholds=options.thresholds,
+                n_training_rows=0,
+                evidence=Evidence(),
+            )
         if options.method and options.method != patch.method:
             patch = replace(patch, method=options.method)
-        return part._replace(patch=patch, n_jobs=options.n_jobs or part.n_jobs)
+        source = replace(part.source, came_patched=(part.patch.method, part.patch.n_training_rows))
+        return part._replace(patch=patch, source=source, n_jobs=options.n_jobs or part.n_jobs)

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from debias.adapters.exports import EXPORT_MARK, RECORD, read_export
 from debias.adapters.lightgbm.training import read_training
 from debias.adapters.reading import iterations_to_use, midpoints_below, parsing, set_bits
-from debias.adapters.writing import EXPORT_MARK, leave_export_alone
 from debias.errors import InvalidModelError, UnsupportedModelError
 from debias.nodes import (
     ZERO_BAND,
     Array,
+    Correction,
     Ensemble,
     Inputs,
     LinearLeaf,
@@ -99,8 +100,10 @@ def parse(text: str, *, name: str, n_iterations: int | None, best: int | None = 
             trees.append(_read_tree(fields, index % n_outputs))
         is_forest = "average_output" in header
         training = read_training(trees, tree_fields, settings, is_forest and used > 1)
+        correction = Correction()
         if EXPORT_MARK in settings:
-            leave_export_alone(trees)
+            record = next((key for key in settings if key.startswith(RECORD)), "")
+            correction = read_export(trees, "", record)
 
         # What the writer needs beside the trees.
         details = {
@@ -111,11 +114,12 @@ def parse(text: str, *, name: str, n_iterations: int | None, best: int | None = 
         return Ensemble(
             assemble(trees),
             _inputs(header, footer),
-            _outputs(objective, n_outputs, divisor=used if is_forest else 1),
+            _outputs(objective, settings, n_outputs, divisor=used if is_forest else 1),
             training,
             Origin(
                 "LightGBM", name, f"format {header['version']}", objective, used, stored, details
             ),
+            correction,
         )
 
 
@@ -139,7 +143,7 @@ def _numbers(fields: dict[str, str], key: str, dtype: type, length: int | None =
     return np.array(words, dtype)
 
 
-def _outputs(objective: str, n_outputs: int, divisor: int) -> Outputs:
+def _outputs(objective: str, settings: dict[str, str], n_outputs: int, divisor: int) -> Outputs:
     name, *words = objective.split(" ")
     options = {key: value for key, _, value in (word.partition(":") for word in words)}
     if name not in _LINKS or options.keys() - {"sigmoid", "num_class", "sqrt", ""}:
@@ -149,6 +153,7 @@ def _outputs(objective: str, n_outputs: int, divisor: int) -> Outputs:
         )
     link = _LINKS[name]
     has_classes = name in ("binary", "multiclass", "multiclassova")
+    tweedie = float(settings.get("tweedie_variance_power", 1.5))
     return Outputs(
         role="booster",
         base=(0.0,) * n_outputs,
@@ -159,6 +164,7 @@ def _outputs(objective: str, n_outputs: int, divisor: int) -> Outputs:
         decision="largest_score" if has_classes else "none",
         margin_keyword="raw_score",
         margin_is_undivided=True,
+        variance_power={"poisson": 1.0, "gamma": 2.0, "tweedie": tweedie}.get(name),
     )
 
 

@@ -57,6 +57,7 @@ def read_training(
         gaps_refusal=_gaps_refusal(settings),
         count_slack=slack,
         n_counted_trees=_count_even_trees(blocks) if is_spread else None,
+        n_rows=n_rows if np.isfinite(n_rows) else None,
     )
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from debias.adapters.exports import EXPORT_MARK, RECORD
 from debias.adapters.reading import parsing
 from debias.adapters.writing import (
-    EXPORT_MARK,
     Answers,
     ExportFormat,
     PlainModel,
@@ -48,7 +48,9 @@ def write(model: PlainModel) -> bytes:
             "tree_sizes": np.array([len(block) for block in blocks]),
         }
         # LightGBM keeps a parameter without a value when it saves again, and does not warn of it.
-        settings = [f"[{key}: {value}]" for key, value in (parameters | {EXPORT_MARK: ""}).items()]
+        marks = {EXPORT_MARK: "", f"{RECORD}_{model.marks[RECORD]}": ""}
+        kept = {key: value for key, value in parameters.items() if not key.startswith(RECORD)}
+        settings = [f"[{key}: {value}]" for key, value in (kept | marks).items()]
         require(
             not any("\n" in line for line in [*header, *header.values(), *settings]),
             "its LightGBM header holds a line break",

@@ -159,7 +159,7 @@ def _outputs(model: Any, outputs: Outputs, base: Array, decision: Decision) -> O
     link, scale = _LINKS[link_name]
     outputs = replace(outputs, base=tuple(base.tolist()), link=link, link_scale=scale)
     if outputs.role == "regressor":
-        return outputs
+        return replace(outputs, variance_power={"poisson": 1.0, "gamma": 2.0}.get(model.loss))
     if len(model.classes_) < 2:
         raise UnsupportedModelError(
             "The classifier saw one class only, so it has nothing to decide. Fit it on two or more."

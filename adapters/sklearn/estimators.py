@@ -138,7 +138,8 @@ def _read_average(model: Any, members: Sequence[Any], outputs: Outputs, origin: 
             decision="largest_score",
         )
     else:
-        outputs = replace(outputs, base=(0.0,) * members[0].n_outputs_)
+        power = 1.0 if members[0].criterion == "poisson" else None
+        outputs = replace(outputs, base=(0.0,) * members[0].n_outputs_, variance_power=power)
 
     tables = label_tables(model)
     trees = [read_tree(m, _leaf_values(model, m, outputs), tables) for m in members]
@@ -150,6 +151,7 @@ def _read_average(model: Any, members: Sequence[Any], outputs: Outputs, origin: 
         counts_are_rows=not hasattr(model, "samplers_"),  # imbalanced-learn's repeat rows
         node_midpoints=True,
         smallest_gap=FEATURE_THRESHOLD,
+        n_rows=_count_rows(model, members[0]),
     )
     if VERSION < _ROUTES_AS_FITTED_SINCE and any(map(saw_missing_values, members)):
         training = replace(training, count_slack=_MISROUTED_SHARE, doubt=_MISROUTED)
@@ -164,6 +166,14 @@ def _read_average(model: Any, members: Sequence[Any], outputs: Outputs, origin: 
         training,
         origin,
     )
+
+
+def _count_rows(model: Any, member: Any) -> float | None:
+    """A bootstrapped tree counts only the distinct rows that it drew, but weighs every draw."""
+    if hasattr(model, "_n_samples"):
+        return float(model._n_samples)
+    is_drawn = getattr(model, "bootstrap", False)
+    return float(member.tree_.weighted_n_node_samples[0]) if is_drawn else None
 
 
 def _members_take_nan(model: Any, members: Sequence[Any]) -> bool:

@@ -1,5 +1,6 @@
 """A `treelite.Model` and its checkpoints."""
 
+import json
 import struct
 import subprocess
 import sys
@@ -10,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from debias.adapters.exports import EXPORT_MARK, RECORD, read_export
 from debias.adapters.reading import iterations_to_use, midpoints_below, parsing
-from debias.adapters.writing import EXPORT_MARK, leave_export_alone
 from debias.errors import InvalidModelError, UnsupportedModelError, missing_package
 from debias.nodes import (
     Array,
+    Correction,
     Ensemble,
     Inputs,
     Link,
@@ -137,8 +139,10 @@ def _parse(model: Any, n_iterations: int | None) -> Ensemble:
         _read_tree(model.get_tree_accessor(i).get_field, width, int(first_output[i]))
         for i in range(min(used * per_round, model.num_tree))
     ]
+    correction = Correction()
     if EXPORT_MARK in header("attributes"):
-        leave_export_alone(trees)
+        attributes = json.loads(header("attributes"))
+        correction = read_export(trees, attributes[EXPORT_MARK], attributes.get(RECORD, ""))
     trees_per_output = np.bincount([tree.output for tree in trees], minlength=per_round)
     require(
         np.ptp(trees_per_output) == 0 or not (header("average_tree_output")[0] or used < stored),
@@ -176,6 +180,7 @@ def _parse(model: Any, n_iterations: int | None) -> Ensemble:
             doubt="A treelite model does not say how it was trained",
         ),
         Origin("treelite", "Model", "", postprocessor, used, stored),
+        correction,
     )
 
 

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from debias.adapters.exports import EXPORT_MARK, RECORD, read_export
 from debias.adapters.reading import iterations_to_use, parsing
-from debias.adapters.writing import EXPORT_MARK, leave_export_alone
 from debias.adapters.xgboost import ubjson
+from debias.adapters.xgboost.losses import count_rows, variance_power
 from debias.adapters.xgboost.signs import place_thresholds
 from debias.errors import UnsupportedModelError
 from debias.nodes import (
     Array,
+    Correction,
     Ensemble,
     Inputs,
     Label,
@@ -113,12 +115,14 @@ def parse(
         ]
         objective = learner["objective"]["name"]
         doubt = place_thresholds(trees, documents, tree_method, objective, version)
-        if EXPORT_MARK in learner.get("attributes", {}):
-            leave_export_alone(trees)
+        correction, attributes = Correction(), learner.get("attributes", {})
+        if EXPORT_MARK in attributes:
+            correction = read_export(trees, attributes[EXPORT_MARK], attributes.get(RECORD, ""))
         details = _details(learner, model, round_starts[: used + 1])
         is_forest = used == 1 and len(trees) > len({tree.output for tree in trees})
+        nodes = assemble(trees)
         return Ensemble(
-            assemble(trees),
+            nodes,
             _inputs(learner, model, version),
             outputs,
             Training(
@@ -127,8 +131,10 @@ def parse(
                 node_midpoints=True,
                 rounded_midpoints=True,
                 doubt=doubt,
+                n_rows=count_rows(nodes, learner["objective"], outputs),
             ),
             Origin("XGBoost", name, ".".join(map(str, version)), objective, used, stored, details),
+            correction,
         )
 
 
@@ -182,6 +188,7 @@ def _outputs(learner: Any, version: tuple[int, ...]) -> Outputs:
         decision=("each_score" if is_multilabel else "largest_score") if has_classes else "none",
         margin_keyword="output_margin",
         predicts_class_index=objective == "multi:softmax",
+        variance_power=variance_power(learner["objective"]),
     )
 
 

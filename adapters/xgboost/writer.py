@@ -7,7 +7,6 @@ import numpy as np
 
 from debias.adapters.reading import parsing
 from debias.adapters.writing import (
-    EXPORT_MARK,
     Answers,
     ExportFormat,
     PlainModel,
@@ -88,7 +87,7 @@ def _document(model: PlainModel) -> dict[str, Any]:
 
 def _attributes(model: PlainModel, version: tuple[int, ...]) -> dict[str, str]:
     origin = model.ensemble.origin
-    attributes: dict[str, str] = origin.details["attributes"] | {EXPORT_MARK: model.method}
+    attributes: dict[str, str] = origin.details["attributes"] | model.marks
     attributes.pop("best_ntree_limit", None)  # it counts trees, not rounds
     if "best_iteration" in attributes:
         # A wrapper that loads the file stops there, and a Booster does not.

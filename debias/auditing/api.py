@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Sequence
+from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from debias.auditing.batches import read_batches
 from debias.auditing.identity import Provenance, model_files
 from debias.auditing.report import AuditReport
 from debias.auditing.run import Plan, progress_bar, run_audit
-from debias.auditing.tallies.decisions import read_cutoffs
 from debias.auditing.verdict import Limits
 from debias.errors import DebiasError
 from debias.inputs import count_rows
+from debias.patched.cutoffs import read_cutoffs
 from debias.wrapping import WrapOptions, patch_model
 from debias.zones import Method, Thresholds
 
@@ -26,6 +27,10 @@ def audit(
     cutoffs: float | Sequence[float] | None = None,
     groups: Any = None,
     keep: Any = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    train_size: int | None = None,
     max_flip_rate: float | None = None,
     max_change: float | None = None,
     seed: int = 0,
@@ -53,13 +58,20 @@ def audit(
     cutoffs : float or list of float
         Decisions are `score >= cutoff`. Without any, a classifier's is its predicted class.
     groups : str, list of str, frame, series or dict
-        ArrowColumns to count by: names of columns of X, or a frame, series or dict of values.
+        Columns to count by: names of columns of X, or a frame, series or dict of values.
     keep : as groups
-        ArrowColumns for `report.rows()`, given in the same ways.
+        Columns for `report.rows()`, given in the same ways.
+    sample_weight : array or str
+        Weights for the figures of accuracy, or the name of their column.
+    offset, exposure : array or str
+        For a booster that was trained with them: each row's starting margin, or a number whose
+        logarithm that is.
+    train_size : int
+        How many rows the model was fitted on, for the estimate that is made without them.
     max_flip_rate, max_change : float
         Limits on the share of rows with a flipped decision, and on the largest change of a score.
     seed : int
-        For the bootstrap.
+        For the bootstrap and the estimate.
     progress : bool
         Show a progress bar, if standard error is a terminal.
     method, thresholds, n_iterations, n_jobs, check_train, allow_pickle
@@ -77,21 +89,42 @@ def audit(
     cutoffs, limits = read_cutoffs(cutoffs), Limits(max_flip_rate, max_change)
     if not isinstance(seed, int) or seed < 0:
         raise DebiasError(f"seed is {seed!r}. Pass a whole number, 0 or more.")
-    options = WrapOptions(method, thresholds, n_iterations, n_jobs, check_train, allow_pickle)
-    patched = patch_model(model, X_train, options)
+    if train_size is not None and (not isinstance(train_size, Integral) or train_size < 2):
+        raise DebiasError(f"train_size is {train_size!r}. Pass a number of rows, 2 or more.")
+    wrapping: dict[str, Any] = {
+        "method": method,
+        "thresholds": thresholds,
+        "n_iterations": n_iterations,
+    }
+    wrapping |= {"n_jobs": n_jobs, "check_train": check_train, "allow_pickle": allow_pickle}
+    patched = patch_model(model, X_train, WrapOptions(**wrapping, exports_keep_method=True))
 
-    tables = {"y": y, "X_train": X_train, "groups": groups, "keep": keep}
-    settings = {"cutoffs": list(cutoffs) or None, **vars(limits), "seed": seed, **vars(options)}
-    arguments = [f"{name}=..." for name, table in tables.items() if table is not None]
-    arguments += [f"{name}={value!r}" for name, value in _not_default(settings).items()]
-    provenance = Provenance(
-        f"debias.audit({', '.join(['model', 'X', *arguments])})",
-        model_files(Path(model)) if isinstance(model, str | os.PathLike) else [],
+    beside = {"y": y, "groups": groups, "keep": keep, "sample_weight": sample_weight}
+    beside |= {"offset": offset, "exposure": exposure}
+    settings = {
+        "cutoffs": list(cutoffs) or None,
+        **vars(limits),
+        "train_size": train_size,
+        "seed": seed,
+    }
+    tables = {"y": y, "X_train": X_train} | beside
+    calls = _Calls(
+        [name for name, table in tables.items() if table is not None],
+        _not_default(settings),
+        _not_default(wrapping),
     )
+    files = model_files(Path(model)) if isinstance(model, str | os.PathLike) else []
     return run_audit(
         patched,
-        read_batches(patched, X, y, groups, keep),
-        Plan(cutoffs, limits, seed, provenance),
+        read_batches(patched, X, beside),
+        Plan(
+            cutoffs,
+            limits,
+            seed,
+            Provenance(calls.audit(), files),
+            calls,
+            train_size and int(train_size),
+        ),
         progress_bar(count_rows(X) if hasattr(X, "shape") else None, is_shown=progress),
     )
 
@@ -99,3 +132,38 @@ def audit(
 def _not_default(options: dict[str, Any]) -> dict[str, Any]:
     defaults = audit.__kwdefaults__ or {}
     return {name: value for name, value in options.items() if value != defaults[name]}
+
+
+class _Calls(NamedTuple):
+    """This call and the next ones, in which a table goes by the name of its argument."""
+
+    tables: list[str]
+    settings: dict[str, Any]
+    wrapping: dict[str, Any]
+
+    def audit(self) -> str:
+        arguments = [f"{name}=..." for name in self.tables]
+        return _call("audit", ["model", "X", *arguments], self.settings | self.wrapping)
+
+    def patch(self, method: str, extension: str) -> str:
+        rows = ["X_train"] if "X_train" in self.tables else []
+        wrap = _call("wrap", ["model", *rows], self.wrapping | {"method": method})
+        path = repr(f"patched{extension}")
+        return (
+            f"{wrap}.save({path})" if extension == ".debias" else f"debias.export({wrap}, {path})"
+        )
+
+    def audit_with_training_rows(self) -> str:
+        return self._again("X", [*self.tables, "X_train"])
+
+    def audit_fresh_rows(self) -> str:
+        return self._again("X_fresh", self.tables)
+
+    def _again(self, rows: str, tables: list[str]) -> str:
+        arguments = [f"{name}={name}" for name in dict.fromkeys(tables)]
+        return _call("audit", ["model", rows, *arguments], self.settings | self.wrapping)
+
+
+def _call(function: str, arguments: list[str], options: dict[str, Any]) -> str:
+    named = [f"{name}={value!r}" for name, value in options.items()]
+    return f"debias.{function}({', '.join(arguments + named)})"

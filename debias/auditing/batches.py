@@ -12,7 +12,9 @@ from debias.errors import DataError
 from debias.inputs import as_frame, batches_of, take
 from debias.inputs.batches import to_array
 from debias.inputs.labels import is_missing
+from debias.nodes import Array
 from debias.patched import Patched
+from debias.patched.offsets import starting_margins
 
 _PIECE_ROWS = 65_536
 _PIECE_SCORES = 2**21
@@ -25,6 +27,9 @@ class Batch(NamedTuple):
     truth: ArrowColumns
     groups: ArrowColumns
     kept: ArrowColumns
+    weight: ArrowColumns
+    offset: ArrowColumns
+    exposure: ArrowColumns
 
     @property
     def n_rows(self) -> int:
@@ -37,10 +42,22 @@ class Batch(NamedTuple):
             extras = ({name: c[span] for name, c in columns.items()} for columns in self[1:])
             yield Batch(take(self.features, span), *extras)
 
+    def for_scoring(self, rows: Array) -> "Batch":
+        """A copy of some rows, with only what the model reads."""
+        offsets = ({n: c.take(rows) for n, c in cs.items()} for cs in (self.offset, self.exposure))
+        return Batch(take(self.features, rows), {}, {}, {}, {}, *offsets)
 
-def read_batches(model: Patched, X: Any, y: Any, groups: Any, keep: Any) -> Iterator[Batch]:
-    """The arguments of `audit`. Each of the last three names columns of X, or holds values."""
-    extras = [_Extra("y", y), _Extra("groups", groups), _Extra("keep", keep)]
+    def prepared_by(self, model: Patched) -> Any:
+        offset, exposure = (
+            np.column_stack(list(columns.values())) if columns else None
+            for columns in (self.offset, self.exposure)
+        )
+        return model.prepare(self.features, starting_margins(model, offset, exposure))
+
+
+def read_batches(model: Patched, X: Any, beside: dict[str, Any]) -> Iterator[Batch]:
+    """`beside` has the other arguments of `audit`, in the order of `Batch`: names, or values."""
+    extras = [_Extra(argument, given) for argument, given in beside.items()]
     named = {name for extra in extras for name in extra.names}
     start = 0
     for table in map(_as_table, batches_of(X)):

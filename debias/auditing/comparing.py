@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from debias.auditing.comparison import Comparison
+from debias.auditing.comparison import Comparison, evaluate, narrowed
 from debias.auditing.tallies.causes import Causes
 from debias.engine import links
 from debias.engine.features import FinalTrees
@@ -24,7 +24,8 @@ class TreeComparer:
     """A row that meets no zone keeps its score, so only the others are scored a second time."""
 
     def __init__(self, model: Patched, final: FinalTrees) -> None:
-        self._predictor, self._targets, self.causes = final.predictor, model.targets, Causes(final)
+        self._predictor, self.causes = final.predictor, [Causes(final)]
+        self._targets = Targets.of(final.predictor.outputs)
         self._n_threads = count_threads(model.parts[0].n_jobs)
         trees, self._outputs = self._predictor.trees, self._predictor.outputs
         self._has_zones = bool(self._predictor.patch.zones.kind.any())
@@ -38,12 +39,13 @@ class TreeComparer:
     def compare(self, rows: Rows) -> Comparison:
         spans = rows.spans(min(_BLOCK_ROWS, self._predictor.kernels[0].visit_rows))
         sums, is_tied = np.empty((4, rows.n_rows, self._outputs.n_outputs)), []
+        sums[:] = self._outputs.base if rows.base_margin is None else self._margins(rows)
         with ThreadPoolExecutor(self._n_threads) as pool:
             results = (pool.map if self._n_threads > 1 else map)(
                 lambda span: self._compare_block(rows.block(span), sums[:, span]), spans
             )
             for block, met, tied in results:
-                self.causes.add(block, met)
+                self.causes[0].add(block, met)
                 is_tied.append(tied)
         original, patched, left, right = sums
         spread = abs(self._scores(left) - self._scores(right)).max(axis=1)
@@ -51,9 +53,13 @@ class TreeComparer:
             self._outcome(original), self._outcome(patched), spread, np.concatenate(is_tied)
         )
 
+    def _margins(self, rows: Rows) -> Array:
+        return np.asarray(rows.base_margin, self._outputs.precision)
+
     def _compare_block(self, block: Array, sums: Array) -> tuple[Array, list[Meetings], Array]:
-        """Fills `sums` with the original, the patched, the all-left and the all-right sums."""
-        sums[:] = _sums(self._predictor, block)
+        """From four times the base, to the original, patched, all-left and all-right sums."""
+        base = sums[0].copy()
+        sums[:] = _sums(self._predictor, block, base)
         is_tied = np.zeros(len(block), np.bool_)
         if not self._has_zones:
             return block, [], is_tied
@@ -65,12 +71,12 @@ class TreeComparer:
             self._subtract_source_leaves(block, passes[-1])
         is_tied[passes[0].row] = True
         if is_tied.any():
-            tied = block[is_tied]
-            sums[0, is_tied] = _sums(self._predictor.native, tied)
+            tied = block[is_tied], base[is_tied]
+            sums[0, is_tied] = _sums(self._predictor.native, *tied)
             if self._visits_show_sides:
                 sums[2:] += shifts
             else:
-                sums[2:, is_tied] = [_sums(side, tied) for side in self._sides]
+                sums[2:, is_tied] = [_sums(side, *tied) for side in self._sides]
         return block, passes, is_tied
 
     def _subtract_source_leaves(self, block: Array, met: Meetings) -> None:
@@ -89,31 +95,26 @@ class TreeComparer:
         return self._targets.narrow(links.scores(self._outputs, sums))
 
     def _outcome(self, sums: Array) -> Predictions:
-        return _narrowed(self._targets, predictions_from(self._outputs, sums))
+        return narrowed(self._targets, predictions_from(self._outputs, sums))
 
 
-def _sums(predictor: Predictor, block: Array) -> Array:
-    sums = np.tile(np.array(predictor.outputs.base, np.float64), (len(block), 1))
+def _sums(predictor: Predictor, block: Array, base: Array) -> Array:
+    sums = base.copy()
     predictor.add_block(block, sums)
     return sums
-
-
-def _narrowed(targets: Targets, found: Predictions) -> Predictions:
-    return Predictions(targets.narrow(found.scores), found.labels)
 
 
 class OuterComparer:
     """For a composite, whose trees do not decide alone."""
 
-    causes = None
-
     def __init__(self, model: Patched) -> None:
-        self._targets = model.targets
         self._models = [model.with_method("native"), model]
         self._models += [model.with_method("left"), model.with_method("right")]
+        self._inner = [(TreeComparer(model, t.final), t.read) for t in model.scoring_trees]
+        self.causes = [comparer.causes[0] for comparer, _ in self._inner]
 
     def compare(self, prepared: Any) -> Comparison:
-        original, patched, left, right = (
-            _narrowed(self._targets, model.evaluate(prepared)) for model in self._models
-        )
-        return Comparison(original, patched, abs(left.scores - right.scores).max(axis=1), None)
+        original, patched, left, right = (evaluate(model, prepared) for model in self._models)
+        ties = [np.asarray(inner.compare(read(prepared)).is_tied) for inner, read in self._inner]
+        spread = abs(left.scores - right.scores).max(axis=1)
+        return Comparison(original, patched, spread, np.any(ties, axis=0) if ties else None)

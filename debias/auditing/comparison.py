@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from debias.nodes import Array
-from debias.patched import Predictions
+from debias.patched import Patched, Predictions, Targets
 from debias.patched.targets import CHANGED
 
 Json: TypeAlias = dict[str, Any]
@@ -16,6 +16,14 @@ DRAW = 1e-12
 
 def not_run(reason: str) -> Json:
     return {"status": "not run", "reason": reason}
+
+
+def narrowed(targets: Targets, found: Predictions) -> Predictions:
+    return Predictions(targets.narrow(found.scores), found.labels)
+
+
+def evaluate(model: Patched, prepared: Any) -> Predictions:
+    return narrowed(model.targets, model.evaluate(prepared))
 
 
 @dataclass(frozen=True, eq=False)

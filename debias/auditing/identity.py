@@ -8,6 +8,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,10 @@ class DataHash:
         else:
             for index, column in enumerate(X.T):
                 self._add_column(f"X {index}", to_arrow(column))
-        for role, columns in (("y", batch.truth), ("group", batch.groups)):
+        beside = {"y": batch.truth, "group": batch.groups, "weight": batch.weight}
+        for role, columns in (
+            beside | {"offset": batch.offset, "exposure": batch.exposure}
+        ).items():
             for name, column in columns.items():
                 self._add_column(f"{role} {name}", column)
 
@@ -129,4 +133,5 @@ def identify(model: Patched, data: DataHash, provenance: Provenance) -> Json:
             and (library in used or (module == "sklearn" and is_composite))
         },
         "command": provenance.command,
+        "date": datetime.now(UTC).date().isoformat(),
     }

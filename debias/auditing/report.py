@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from debias.auditing.comparison import Json
-from debias.auditing.views.console import to_text
-from debias.errors import DebiasError
+from debias.auditing.views.saving import check_name, render
+from debias.auditing.views.sections import to_document
 from debias.files import check_replaceable, whole_file
 
-_SUFFIXES = (".html", ".json", ".txt")
+SUFFIXES = (".html", ".json", ".txt")
 
 
 class AuditReport:
@@ -40,42 +40,28 @@ class AuditReport:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report as .html, .json or .txt, by the extension. Never half a file."""
         path = Path(path)
-        check_report_name(path)
+        check_name(path, SUFFIXES)
         check_replaceable(path, self._inputs, overwrite=True)
-        match path.suffix.lower():
-            case ".html":
-                text = self._page()
-            case ".json":
-                text = json.dumps(self._document, indent=2, allow_nan=False) + "\n"
-            case _:
-                text = str(self)
+        if path.suffix.lower() == ".json":
+            text = json.dumps(self._document, indent=2, allow_nan=False) + "\n"
+        else:
+            text = self._render(path.suffix)
         with whole_file(path) as partial:
             partial.write_text(text, encoding="utf-8")
 
-    def _page(self) -> str:
-        from debias.auditing.views.page import (
-            to_page,  # matplotlib takes most of a second to import
-        )
-
-        return to_page(self._document)
+    def _render(self, suffix: str) -> str:
+        return render(to_document(self._document), suffix)
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles from the notebook, and the notebook's MathJax from names.
+        page = self._render(".html")
         return (
-            f'<iframe sandbox title="Audit report" srcdoc="{html.escape(self._page())}" '
+            f'<iframe sandbox title="Audit report" srcdoc="{html.escape(page)}" '
             'style="width: 100%; height: 48rem; border: 1px solid #d5d9e0"></iframe>'
         )
 
     def __str__(self) -> str:
-        return to_text(self._document)
+        return self._render(".txt")
 
     def __repr__(self) -> str:
         return f"<AuditReport: {self._document['verdict']['sentence']}>"
-
-
-def check_report_name(path: Path) -> None:
-    if path.suffix.lower() not in _SUFFIXES:
-        raise DebiasError(
-            f"Cannot tell what kind of report {path} should be. "
-            f"End its name with one of {', '.join(_SUFFIXES)}."
-        )

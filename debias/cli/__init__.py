@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from debias.cli.command import command
-from debias.cli.commands import audit, inspect, patch, score
+from debias.cli.commands import audit, compare, inspect, patch, score
 from debias.version import __version__
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for function in (inspect.inspect, score.score, audit.audit, patch.patch):
+for function in (inspect.inspect, score.score, audit.audit, compare.compare, patch.patch):
     app.command()(command(function))
 
 

@@ -10,6 +10,7 @@ from debias.errors import DebiasError
 
 if TYPE_CHECKING:
     from debias.patched import Patched
+    from debias.patched.offsets import OffsetColumns
     from debias.tables import ReadOptions, TableBatch
 
 DataPaths = Annotated[
@@ -75,6 +76,26 @@ class DataFlags:
             ignore=tuple(self.ignore or ()),
             keep_blank_rows=self.keep_blank_rows,
         )
+
+
+@dataclass(frozen=True)
+class OffsetFlags:
+    offset: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COL",
+            help="Each row's starting margin, as in training: XGBoost's base_margin, LightGBM's "
+            "init_score. One for each output.",
+        ),
+    ] = None
+    exposure: Annotated[
+        str | None, typer.Option(metavar="COL", help="A column whose logarithm is the offset.")
+    ] = None
+
+    def to_columns(self) -> "OffsetColumns":
+        from debias.patched.offsets import OffsetColumns
+
+        return OffsetColumns.of(self.offset, self.exposure)
 
 
 def read_batches(

@@ -8,6 +8,7 @@ import numpy as np
 from debias.nodes import Array, Placement
 from debias.patched import Patched
 from debias.text import count, printable
+from debias.wrapping import describe_unexamined
 from debias.zones import Patch, ZoneKind
 
 _MAX_FEATURES = 30
@@ -22,6 +23,9 @@ def describe(model: Patched) -> Iterator[str]:
         if index or model.composite is not None:
             yield ""
         yield from _describe_patch(part.patch)
+    if model.unexamined:
+        yield ""
+        yield from textwrap.wrap(describe_unexamined(model), 100)
 
 
 def _describe_patch(patch: Patch) -> Iterator[str]:
@@ -66,6 +70,8 @@ def _facts(patch: Patch) -> Iterator[tuple[str, str]]:
     else:
         yield "Zones", f"{n_zones} can tie"
     yield "Method", patch.method
+    if ensemble.correction.method:
+        yield "Exported", f"by debias, with method {ensemble.correction.method}"
 
 
 def _features(patch: Patch) -> Iterator[str]:

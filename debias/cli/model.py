@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from debias.cli.data import DataFlags, read_batches
-from debias.errors import UnsettledSplitsWarning, ignoring
 from debias.text import say
 
 if TYPE_CHECKING:
@@ -56,19 +55,21 @@ class ModelFlags:
     ] = False
 
 
-def open_patched(path: Path, flags: ModelFlags, data_flags: DataFlags) -> "Patched":
+def open_patched(
+    path: Path, flags: ModelFlags, data_flags: DataFlags, *, is_audit: bool = False
+) -> "Patched":
     """The patched model, with gaps if there are training rows."""
+    from debias.inputs import batches_of
     from debias.kernel.compiling import announce_compiling
-    from debias.wrapping import WrapOptions, patch_model
+    from debias.wrapping import WrapOptions, add_gaps, patch_ties
 
     announce_compiling(
         lambda: say("Compiling for this machine. It takes a few seconds, and the result is cached.")
     )
-    options = WrapOptions(**{name: value for name, value in vars(flags).items() if name != "train"})
+    given = {name: value for name, value in vars(flags).items() if name != "train"}
+    options = WrapOptions(**given, exports_keep_method=is_audit)
+    patched = patch_ties(path, options, gaps_follow=bool(flags.train))
     if not flags.train:
-        return patch_model(path, None, options)
-    # The model comes first, because it says which columns to read.
-    with ignoring(UnsettledSplitsWarning):
-        with_ties = patch_model(path, None, options)
-    batches = (batch.features for batch in read_batches(flags.train, with_ties, data_flags))
-    return patch_model(with_ties, batches, WrapOptions(check_train=flags.check_train))
+        return patched
+    batches = (batch.features for batch in read_batches(flags.train, patched, data_flags))
+    return add_gaps(patched, batches_of(batches), options)

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 from sklearn import calibration, compose, ensemble, multiclass, multioutput
 from sklearn.base import BaseEstimator
+from sklearn.feature_selection import SelectorMixin
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import TargetEncoder
 
 from debias import adapters, compat
-from debias.adapters.reading import replaced_method
-from debias.errors import DebiasError, InvalidModelError
-from debias.patched.interface import PatchedModel, Step
+from debias.adapters.reading import is_foreign, replaced_method
+from debias.errors import InvalidModelError
+from debias.patched.interface import PatchedModel
+from debias.patched.parts import Step
 
 # These hand their rows to one member as they are.
 _ONE_MEMBER = {
@@ -42,7 +43,8 @@ class FitsAndPatches:
 
 class Member(NamedTuple):
     model: Any
-    route: tuple[Step, ...] | None = ()  # from the composite's training rows, as in `Part`
+    route: tuple[Step, ...] = ()  # from the composite's rows, as in `Part`
+    is_out_of_fold: bool = False
 
 
 def members_of(model: Any) -> list[Member] | None:
@@ -60,7 +62,12 @@ def _members_of(model: Any) -> list[Member] | None:
     if isinstance(model, FitsAndPatches):
         return [Member(model.patched_)]
     if isinstance(model, Pipeline):
-        return [Member(model.steps[-1][1], (partial(_transform_training_rows, model),))]
+        return [
+            Member(
+                model.steps[-1][1],
+                tuple(Step(partial(transform, step=s)) for _, s in model.steps[:-1]),
+            )
+        ]
     if attribute := _only_member(model):
         return [Member(getattr(model, attribute))]
     if isinstance(model, calibration.CalibratedClassifierCV):
@@ -68,11 +75,13 @@ def _members_of(model: Any) -> list[Member] | None:
     if isinstance(model, _MANY_MEMBERS):
         return list(map(Member, model.estimators_))
     if isinstance(model, ensemble.StackingClassifier | ensemble.StackingRegressor):
-        # The final estimator was fitted on out-of-fold predictions, which were not kept.
-        return [*map(Member, model.estimators_), Member(model.final_estimator_, None)]
+        final = Member(model.final_estimator_, (Step(model.transform),), is_out_of_fold=True)
+        return [*map(Member, model.estimators_), final]
     if isinstance(model, ensemble.BaggingClassifier | ensemble.BaggingRegressor):
         members = zip(model.estimators_, model.estimators_features_, strict=True)
-        return [Member(member, (partial(_take_columns, columns),)) for member, columns in members]
+        return [
+            Member(member, (Step(partial(_take_columns, columns)),)) for member, columns in members
+        ]
     return None
 
 
@@ -84,18 +93,6 @@ def _only_member(model: Any) -> str | None:
 
 def _take_columns(columns: Any, X: Any) -> Any:
     return compat.as_matrix(X)[:, columns]
-
-
-def _transform_training_rows(pipeline: Pipeline, X: Any) -> Any:
-    for name, step in pipeline.steps[:-1]:
-        if any(isinstance(inner, TargetEncoder) for inner in estimators_within(step)):
-            raise DebiasError(
-                f"The step {name!r} has a TargetEncoder, whose cross-fitted training values cannot "
-                "be had from X_train. Wrap the Pipeline without X_train, or wrap its final step "
-                "with the rows that fit_transform gave."
-            )
-        X = transform(X, step)
-    return X
 
 
 def transform(X: Any, step: Any) -> Any:
@@ -125,10 +122,41 @@ def split_steps(model: Any) -> tuple[list[Any], Any]:
         return [inner for _, step in model.steps[:-1] for inner in steps_of(step)] + later, rest
     if attribute := _only_member(model):
         steps, rest = split_steps(getattr(model, attribute))
+        if isinstance(model, BaseSearchCV | compat.FrozenEstimator):  # which only hand rows on
+            return steps, rest
         model = copy.copy(model)
         setattr(model, attribute, rest)
         return steps, model
     return [], model
+
+
+def scoring_members(model: Any) -> list[tuple[list[Any], Any]]:
+    """What is left of a model without calibrators and thresholds, each with its steps."""
+    steps, rest = split_steps(model)
+    is_wrapper = _only_member(rest) or isinstance(rest, calibration.CalibratedClassifierCV)
+    if not is_wrapper or replaced_method(rest, "imblearn"):
+        return [(steps, rest)]
+    members = members_of(rest) or ()
+    return [(steps + later, inner) for m in members for later, inner in scoring_members(m.model)]
+
+
+def unread_models(model: Any) -> Iterator[Any]:
+    """The unpatched predictors in a composite that hold trees, or may: as members, or in steps."""
+    if isinstance(model, PatchedModel):
+        return
+    if (members := members_of(model)) is None and is_foreign(model):
+        yield model
+    for _, step in model.steps[:-1] if isinstance(model, Pipeline) else ():
+        # A sampler and a selector's model have no say in a prediction.
+        inside = list(estimators_within(step)) if hasattr(step, "transform") else []
+        selectors = [inner for inner in inside if isinstance(inner, SelectorMixin)]
+        idle = set(map(id, estimators_within(selectors)))
+        for inner in inside:
+            may_have_trees = hasattr(inner, "predict") and is_foreign(inner)
+            if id(inner) not in idle and (may_have_trees or adapters.is_tree_model(inner)):
+                yield inner
+    for member in members or ():
+        yield from unread_models(member.model)
 
 
 def weight_parameter(model: Any) -> str:
@@ -156,7 +184,7 @@ def estimators_within(value: Any, seen: set[int] | None = None) -> Iterator[Any]
     if adapters.is_tree_model(value):
         yield value
         return
-    if isinstance(value, BaseEstimator):
+    if isinstance(value, BaseEstimator) or (hasattr(value, "predict") and not callable(value)):
         yield value
     if isinstance(value, list | tuple):
         children = list(value)

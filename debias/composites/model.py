@@ -5,11 +5,12 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import attrgetter
 from typing import Any, Self, cast
 
 from debias import adapters
+from debias.adapters.reading import is_foreign
 from debias.compat import get_old_tags, get_tags
 from debias.composites.columns import CompositeInput
 from debias.composites.members import (
@@ -17,9 +18,11 @@ from debias.composites.members import (
     estimators_within,
     members_of,
     predictors_within,
+    scoring_members,
     split_steps,
     steps_of,
     transform,
+    unread_models,
 )
 from debias.composites.outputs import no_rows, predictions_of, targets_of
 from debias.composites.units import trace_features
@@ -29,9 +32,10 @@ from debias.inputs import Columns, count_rows
 from debias.nodes import Array
 from debias.patched import Part, Patched, Predictions, Targets
 from debias.patched.estimators import AlreadyFitted, offered_if
+from debias.patched.interface import ScoringTrees
+from debias.patched.offsets import starting_margins
+from debias.patched.parts import Step
 from debias.zones import Method
-
-_WITHOUT_OTHER_TREES = ("builtins", "imblearn", "numpy", "pandas", "sklearn")
 
 
 def patch_composite(model: Any, patch: Callable[[Any], Patched | None]) -> Patched | None:
@@ -67,7 +71,8 @@ def refusal(model: Any) -> UnsupportedModelError:
     """The error for a model in which `patch_composite` found no trees."""
     found = "it is no tree model and holds none"
     for inner in predictors_within(model):
-        if (package := type(inner).__module__.partition(".")[0]) not in _WITHOUT_OTHER_TREES:
+        if is_foreign(inner):
+            package = type(inner).__module__.partition(".")[0]
             subject = "it" if inner is model else f"its {type(inner).__name__}"
             found = f"{subject} comes from {package}, whose models debias does not read"
     return UnsupportedModelError(
@@ -84,7 +89,15 @@ def _parts_of(estimator: Any) -> list[Part]:
     if patched := _as_patched(estimator):
         return list(patched.parts)
     members = members_of(estimator) or ()
-    return [part.behind(member.route) for member in members for part in _parts_of(member.model)]
+    return [
+        part.behind(member.route, is_out_of_fold=member.is_out_of_fold)
+        for member in members
+        for part in _parts_of(member.model)
+    ]
+
+
+def _read_for(trees: Patched, steps: list[Any], X: Any) -> Any:
+    return trees.prepare(reduce(transform, steps, X))
 
 
 class PatchedComposite(Patched, AlreadyFitted):
@@ -133,9 +146,19 @@ class PatchedComposite(Patched, AlreadyFitted):
             is_margin = params.get("output_margin") or params.get("raw_score")
             return cast(Array, no_rows("decision_function" if is_margin else method, self.targets))
         with self._blaming_rows():
-            result = getattr(self.estimator_, method)(X, **params)
+            if "offset" in params or "exposure" in params:
+                result = self._call_with_offset(method, X, params)
+            else:
+                result = getattr(self.estimator_, method)(X, **params)
         self._check_rows(X, result[0] if isinstance(result, list) else result)
         return cast(Array, result)
+
+    def _call_with_offset(self, method: str, X: Any, params: dict[str, Any]) -> Any:
+        """Straight to the trees, since a search would not pass it on."""
+        offset, exposure = params.pop("offset", None), params.pop("exposure", None)
+        if (margins := starting_margins(self, offset, exposure)) is None:
+            return getattr(self.estimator_, method)(X, **params)
+        return getattr(self._last, method)(self.prepare(X, margins), **params)
 
     def _check_rows(self, given: Any, result: Any) -> None:
         n_given, n_found = count_rows(given), count_rows(result)
@@ -178,7 +201,7 @@ class PatchedComposite(Patched, AlreadyFitted):
     def parts(self) -> tuple[Part, ...]:
         # One frozen model can stand behind several calibrators.
         distinct = {part.patch: part for part in _parts_of(self.estimator_)}
-        route = (self._input.conform,)
+        route = (Step(self._input.conform),)
         return tuple(part.behind(route) for part in distinct.values())
 
     @cached_property
@@ -187,15 +210,32 @@ class PatchedComposite(Patched, AlreadyFitted):
             return None
         return replace(final, traced=trace_features(self._steps, self._last))
 
+    @cached_property
+    def scoring_trees(self) -> tuple[ScoringTrees, ...]:
+        if self._last:
+            return super().scoring_trees
+        found = {}  # one frozen model can stand behind several calibrators
+        for steps, member in scoring_members(self._rest):
+            if not ((trees := _as_patched(member)) and (final := trees.final_trees)):
+                return ()
+            final = replace(final, traced=trace_features(self._steps + steps, trees))
+            found[id(trees)] = ScoringTrees(final, partial(_read_for, trees, steps))
+        return tuple(found.values())
+
+    @cached_property
+    def unexamined(self) -> tuple[str, ...]:
+        names = [type(model).__name__ for model in unread_models(self.estimator_)]
+        return tuple(dict.fromkeys(names + [n for trees in self._trees for n in trees.unexamined]))
+
     def map_parts(self, change: Callable[[Part], Part]) -> Self:
         copies = {id(trees): trees.map_parts(change) for trees in self._trees}
         return type(self)(copy.deepcopy(self.estimator_, copies), source=self.source_model)
 
-    def prepare(self, X: Any) -> Any:
+    def prepare(self, X: Any, margins: Array | None = None) -> Any:
         with self._blaming_rows():
             transformed = reduce(transform, self._steps, self._input.conform(X))
         self._check_rows(X, transformed)
-        return self._last.prepare(transformed) if self._last else transformed
+        return self._last.prepare(transformed, margins) if self._last else transformed
 
     def evaluate(self, prepared: Any) -> Predictions:
         if self._last:

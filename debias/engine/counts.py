@@ -7,6 +7,8 @@ from debias.nodes import Array, Ensemble, Trees
 from debias.nodes.assembly import by_feature
 from debias.zones.ties import were_float32
 
+_ROUNDING, _PART_OF_A_ROW = 1e-5, 0.01  # what float32 hessians may be off by
+_MOST_MISPLACED = 0.01
 _SKIPPING = (
     "check_train=False (--no-check-train) skips this check, but gaps from other rows can make "
     "the model worse."
@@ -25,6 +27,19 @@ def matches_counts(ensemble: Ensemble, found: Array) -> Array:
     return np.asarray(
         n_differing <= 2 * ensemble.training.count_slack * _sum_by_tree(trees, trees.is_leaf)
     )
+
+
+def confirms_counts(ensemble: Ensemble, found: Array, n_rows: int) -> bool:
+    """Whether the rows are the fitted ones. Hessians show it only in the first tree."""
+    trees, training, n_fitted = ensemble.trees, ensemble.training, ensemble.n_fitted_rows
+    if n_fitted is None or abs(n_rows - n_fitted) > _ROUNDING * n_rows + _PART_OF_A_ROW:
+        return False
+    if training.counts_are_rows:
+        n_misplaced = _sum_by_tree(trees, abs(found - trees.count))[: training.n_counted_trees] / 2
+        return bool((n_misplaced <= min(training.count_slack, _MOST_MISPLACED) * n_rows).all())
+    leaves = np.flatnonzero(trees.is_leaf[: trees.tree_start[1]])
+    stored = trees.count[leaves] * n_rows / trees.count[leaves].sum()
+    return len(leaves) > 1 and np.allclose(stored, found[leaves], _ROUNDING, _PART_OF_A_ROW)
 
 
 def check_counts(ensemble: Ensemble, found: Array, n_rows: int, extremes: Array) -> None:

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from debias.engine.counts import check_counts, matches_counts
+from debias.engine.counts import check_counts, confirms_counts, matches_counts
+from debias.engine.sketch import RowSketch
 from debias.errors import DataError, DebiasError
 from debias.inputs import Reader
 from debias.kernel import Kernel
 from debias.kernel.extremes import climb, climb_table
-from debias.nodes import Array, Ensemble, Trees
-from debias.zones import Method, Zones, routings
+from debias.nodes import Array, Ensemble, Placement, Trees
+from debias.zones import Evidence, Method, Zones, routings
 from debias.zones.gaps import gap_zones
 
 # Bits of a row's group in one tree: it meets a tie; it is outside the bootstrap sample.
@@ -66,6 +67,7 @@ class GapFinder:
         self._samples = _as_bits(samples) if len(samples) == trees.n_trees else None
         self._weights = None if ensemble.training.counts_zero_weights else weights
         self._table = climb_table(trees, columns)
+        self.sketch: RowSketch | None = None  # if set, it is shown every row
 
         n_groups = 4 if self._samples is not None else 2 if self._tied else 1
         # At a left child, the largest value that its parent sent there. At a right child, the
@@ -77,6 +79,8 @@ class GapFinder:
         """Read the next batch."""
         for block in self._reader.blocks(X, self._native.visit_rows):
             self._update(block)
+            if self.sketch:
+                self.sketch.add(block)
 
     def _update(self, rows: Array) -> None:
         leaves = self._native.ends(rows)
@@ -108,7 +112,7 @@ class GapFinder:
         """Add what another finder for the same model has read."""
         self.extremes, self.counts, self.n_rows = self.summary.merged(other)
 
-    def finish(self, *, check: bool) -> Zones:
+    def finish(self, *, check: bool) -> tuple[Zones, Evidence]:
         if not self.n_rows:
             raise DataError(
                 "X_train holds no rows. Pass the rows that the model was fitted on; "
@@ -125,10 +129,17 @@ class GapFinder:
                 has_rows |= (self.counts[group] > 0) & is_used
         # A split with a side that no row reached keeps its tie.
         splits, is_reached = np.flatnonzero(trees.is_numeric), _reached(trees, has_rows)
+        unreached = splits[:0]
         if not is_reached.all():
-            splits = splits[is_reached[trees.left[splits]] & is_reached[trees.left[splits] + 1]]
+            has_sides = is_reached[trees.left[splits]] & is_reached[trees.left[splits] + 1]
+            splits, unreached = splits[has_sides], splits[~has_sides]
         left = trees.left[splits].astype(np.intp)
-        return gap_zones(self.ensemble, self.ties, splits, extremes[left], -extremes[left + 1])
+        zones = gap_zones(self.ensemble, self.ties, splits, extremes[left], -extremes[left + 1])
+        if not check:
+            n_unreached = np.count_nonzero(trees.placement[unreached] != Placement.NONE)
+            return zones, Evidence(is_confirmed=False, n_unreached=int(n_unreached))
+        in_sample = self.counts[: 1 << _UNSAMPLED_BIT].sum(axis=0)
+        return zones, Evidence(confirms_counts(self.ensemble, in_sample, self.n_rows))
 
     def _fitted_groups(self) -> Array:
         """For each group and tree, whether the tree may have been fitted on those rows."""

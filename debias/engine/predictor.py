@@ -13,7 +13,7 @@ from debias.inputs import Reader, Rows
 from debias.kernel import Kernel
 from debias.kernel.linear import LinearTerms, linear_values
 from debias.nodes import Array
-from debias.zones import Method, Patch, Zones, routings
+from debias.zones import Method, Patch, Zones
 
 _BLOCK_ROWS = 16_384
 _MIN_ROWS_A_THREAD = 256
@@ -64,7 +64,7 @@ class Predictor:
         columns, is_float32 = self.reader.column_of(self.trees.feature), self.reader.is_float32
         return tuple(
             Kernel(self.trees, columns, routing, watched, rows_are_float32=is_float32)
-            for routing in routings(self.trees, self.patch.zones, self.patch.method)
+            for routing in self.patch.passes
         )
 
     def sums(self, X: Any, n_jobs: int | None = None, base_margin: Any = None) -> Array:
@@ -76,7 +76,7 @@ class Predictor:
         rows = self.reader.read(X)
         sums = np.empty((rows.n_rows, self.outputs.n_outputs))
         base_margin = rows.base_margin if base_margin is None else base_margin
-        sums[:] = self._base if base_margin is None else _check_margin(base_margin, sums.shape)
+        sums[:] = self._base if base_margin is None else self._check_margin(base_margin, sums.shape)
 
         n_threads = min(count_threads(n_jobs), rows.n_rows // _MIN_ROWS_A_THREAD)
         if n_threads <= 1:
@@ -87,6 +87,15 @@ class Predictor:
         with ThreadPoolExecutor(n_threads) as pool:
             list(pool.map(lambda span: self.add_block(rows.block(span), sums[span]), spans))
         return sums
+
+    def _check_margin(self, base_margin: Any, shape: tuple[int, ...]) -> Array:
+        margin = np.asarray(base_margin, self.outputs.precision)
+        if margin.shape not in (shape, (shape[0] * shape[1],)):
+            raise DataError(
+                f"base_margin has shape {margin.shape}. "
+                f"Pass one value for each row and output: {shape}."
+            )
+        return margin.reshape(shape)
 
     def _spans(self, rows: Rows, n_threads: int) -> list[slice]:
         """Equal blocks, in a number that the threads can share evenly."""
@@ -151,16 +160,6 @@ class Predictor:
             trees.linear_coefficient,
             trees.value[:, 0].copy(),
         )
-
-
-def _check_margin(base_margin: Any, shape: tuple[int, ...]) -> Array:
-    margin = np.asarray(base_margin, np.float32)
-    if margin.shape not in (shape, (shape[0] * shape[1],)):
-        raise DataError(
-            f"base_margin has shape {margin.shape}. "
-            f"Pass one value for each row and output: {shape}."
-        )
-    return margin.reshape(shape)
 
 
 def _weighted_medians(row: Array, value: Array, weight: Array, n_rows: int) -> Array:

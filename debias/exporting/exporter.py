@@ -1,20 +1,23 @@
 """`export`: lower, write, verify, and only then name the file."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from debias.adapters.writing import ExportFormat, PlainModel
-from debias.errors import ParityError, UnsupportedModelError, warn
+from debias.errors import DebiasError, ParityError, UnsupportedModelError, warn
 from debias.exporting.columns import ExportColumns
 from debias.exporting.formats import check_source, choose_format
-from debias.exporting.lowering import check_exportable, lower
+from debias.exporting.lowering import check_exportable, corrects_nothing, lower
 from debias.exporting.probes import Probes
 from debias.exporting.report import Agreement, ExportReport
 from debias.exporting.verifying import TOLERANCE, Verifier, given_blocks
 from debias.files import check_replaceable, whole_file
 from debias.inputs.columns import check_table_width
-from debias.patched import Part, PatchedModel, require_patched
+from debias.patched import Part, PatchedModel, Targets, require_patched
+from debias.patched.cutoffs import check_cutoffs, read_cutoffs
+from debias.text import count, percent
 from debias.zones import Patch
 
 # Rounding is worth a warning once it blurs this share of the range of the scores.
@@ -27,6 +30,7 @@ def export(
     *,
     format: str | None = None,
     verify_on: Any = None,
+    cutoffs: float | Sequence[float] | None = None,
 ) -> ExportReport:
     """Write a corrected model that XGBoost, LightGBM, ONNX Runtime or treelite loads unchanged.
 
@@ -43,6 +47,9 @@ def export(
         For any other extension.
     verify_on : table, or iterable of tables
         More rows to compare on.
+    cutoffs : float or list of float
+        On `verify_on`, count the decisions `score >= cutoff` that differ from those of "branches".
+        Without any, a classifier's decision is its predicted class.
 
     Returns
     -------
@@ -55,7 +62,13 @@ def export(
     """
     path = Path(path)
     form = choose_format(path, format)
-    patch, source, n_jobs, _ = _only_part(patched)
+    patch, source, n_jobs, *_ = _only_part(patched)
+    cutoffs = read_cutoffs(cutoffs)
+    check_cutoffs(Targets.of(patch.ensemble.outputs), cutoffs)
+    if cutoffs and verify_on is None:
+        raise DebiasError(
+            "A cutoff counts decisions on your rows. Pass them as verify_on (--verify-on)."
+        )
     check_replaceable(path, [source.path], overwrite=True)
     check_exportable(patch)
     check_table_width(patch.ensemble.inputs)
@@ -75,13 +88,15 @@ def export(
                 f"{runtime_name} cannot load the model as {form.title} ({reason}). No file was "
                 "written. Upgrade it; if that does not help, please report this."
             ) from error
-        verifier = Verifier(patch, columns, form, runtime, n_trees, n_jobs)
+        verifier = Verifier(patch, columns, form, runtime, n_trees, n_jobs, cutoffs)
         probes = Probes(patch.ensemble, patch.zones).blocks()
         agreements = [verifier.compare(probes, "those at zone edges")]
         if verify_on is not None:
             given = given_blocks(patch.ensemble, verify_on)
             agreements.append(verifier.compare(given, "verify_on"))
         _warn_of_rounding(form, agreements[0])
+    if corrects_nothing(patch) and patch.method != "native":
+        warn(_nothing_corrected(patch))
 
     return ExportReport(
         format=form.name,
@@ -94,6 +109,7 @@ def export(
             *_describe_file(path, form, patch, plain),
             *_describe_checks(form, patch, agreements),
         ),
+        decisions_from_branches=None if verify_on is None else agreements[-1].n_other_decisions,
     )
 
 
@@ -161,10 +177,23 @@ def _describe_checks(form: ExportFormat, patch: Patch, agreements: list[Agreemen
             f"here by up to {difference:.2g}."
         )
     if not patch.zones.kind.any():
-        return [*lines, "No split has a zone, so the file predicts as its source does."]
+        return [*lines, _nothing_corrected(patch)]
     rows = "your rows" if has_given else "the rows at zone edges, which overstate it"
     lines.append(
         f"On {rows}, {patch.method!r} lies {last.mean_from_branches:.2g} from 'branches' on "
         f"average, and {last.largest_from_branches:.2g} at most."
     )
+    if has_given and (n_other := last.n_other_decisions) is not None:
+        lines.append(
+            f"The export and 'branches' decide differently on {n_other:,} of your "
+            f"{count(last.n_rows, 'row')} ({percent(n_other / last.n_rows)})."
+        )
     return lines
+
+
+def _nothing_corrected(patch: Patch) -> str:
+    remedy = ""
+    if not patch.n_training_rows and patch.ensemble.trees.is_numeric.any():
+        remedy = " Pass the training rows, as X_train or --train, and export it again."
+    found = "No split has a zone, so the file predicts as its source does."
+    return f"Nothing was corrected. {found}{remedy}"

@@ -7,8 +7,8 @@ import numpy as np
 from debias.adapters.writing import PlainModel, tree_spans
 from debias.errors import DebiasError
 from debias.exporting.columns import ExportColumns
-from debias.nodes import Array, LinearLeaf, Placement, RawTree, Trees, assemble
-from debias.zones import Patch, routings
+from debias.nodes import Array, Correction, LinearLeaf, Placement, RawTree, Trees, assemble
+from debias.zones import Patch
 
 
 def check_exportable(patch: Patch) -> None:
@@ -23,7 +23,7 @@ def check_exportable(patch: Patch) -> None:
 def lower(patch: Patch, columns: ExportColumns) -> PlainModel:
     """Each tree once for each of the method's passes, unless these agree on all of its cuts."""
     trees = patch.ensemble.trees
-    passes = [routing.left_up_to for routing in routings(trees, patch.zones, patch.method)]
+    passes = [routing.left_up_to for routing in patch.passes]
     plain_trees, source_tree = [], []
     for tree, span in enumerate(tree_spans(trees)):
         cuts = [cut[span] for cut in passes]
@@ -37,8 +37,26 @@ def lower(patch: Patch, columns: ExportColumns) -> PlainModel:
                 plain.weight /= len(cuts)
             plain_trees.append(plain)
             source_tree.append(tree)
-    ensemble = replace(patch.ensemble, trees=assemble(plain_trees), inputs=columns.inputs)
-    return PlainModel(ensemble, np.array(source_tree), patch.method)
+    ensemble = replace(
+        patch.ensemble,
+        trees=assemble(plain_trees),
+        inputs=columns.inputs,
+        correction=_correction(patch),
+    )
+    return PlainModel(ensemble, np.array(source_tree))
+
+
+def corrects_nothing(patch: Patch) -> bool:
+    return patch.method == "native" or not patch.zones.kind.any()
+
+
+def _correction(patch: Patch) -> Correction:
+    earlier = patch.ensemble.correction
+    if not corrects_nothing(patch):
+        return Correction(patch.method, patch.n_unsettled)
+    if earlier.method:  # an export of an export
+        return Correction(earlier.method, earlier.n_unjudged)
+    return Correction(patch.method, int(patch.ensemble.trees.is_numeric.sum()))
 
 
 def _plain_tree(

@@ -13,6 +13,7 @@ class Agreement(NamedTuple):
     largest_difference: float  # between the runtime and the patched model
     mean_from_branches: float
     largest_from_branches: float
+    n_other_decisions: int | None  # None if the model decides nothing
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class ExportReport:
         The rows that were verified, and how far the runtime lies from the patched model on them.
     mean_from_branches, largest_from_branches
         How far the method lies from "branches": on `verify_on`, or else at the edges of zones.
+    decisions_from_branches
+        The rows of `verify_on` that the file and "branches" decide differently; None without such
+        rows, or without a class or a cutoff.
 
     Examples
     --------
@@ -43,6 +47,7 @@ class ExportReport:
     mean_from_branches: float
     largest_from_branches: float
     lines: tuple[str, ...] = field(repr=False)
+    decisions_from_branches: int | None = None
 
     def __str__(self) -> str:
         return "\n".join(self.lines)

@@ -15,6 +15,7 @@ from debias.exporting.columns import ExportColumns
 from debias.exporting.report import Agreement
 from debias.inputs import Reader, batches_of
 from debias.nodes import Array, Ensemble
+from debias.patched.targets import Targets, predictions_from
 from debias.zones import Patch
 
 TOLERANCE = 1e-5  # of the output's scale
@@ -60,7 +61,9 @@ class Verifier:
         runtime: Runtime,
         n_trees: int,
         n_jobs: int | None,
+        cutoffs: tuple[float, ...],
     ) -> None:
+        self._targets, self._cutoffs = Targets.of(patch.ensemble.outputs), cutoffs
         self._columns, self._form, self._runtime = columns, form, runtime
         self._outputs, self._n_jobs = patch.ensemble.outputs, n_jobs
         self._n_roundings = {"sums": n_trees, "results": 1, None: 0}[form.float32]
@@ -80,7 +83,7 @@ class Verifier:
     def compare(self, blocks: Iterable[Array], where: str) -> Agreement:
         """Raise ParityError at the first row that differs, in a batch or on its own."""
         n_rows, difference, total_distance, distance = 0, 0.0, 0.0, 0.0
-        low, high = np.inf, -np.inf
+        low, high, n_other_decisions = np.inf, -np.inf, 0
         for block in blocks:
             rows = self._columns.from_codes(block)
             sums = self._patched.sums(rows, self._n_jobs)
@@ -90,7 +93,8 @@ class Verifier:
             allowed = np.maximum(TOLERANCE * self._scale, self._float32_slack(sums, expected))
 
             numbers = n_rows + np.arange(len(rows))
-            found = self._check(self._runtime(rows), sums, allowed, numbers, where)
+            answers = self._runtime(rows)
+            found = self._check(answers, sums, allowed, numbers, where)
             difference = max(difference, found)
             # Runtimes take another path for a single row, and XGBoost's has stricter rules.
             if (n_singles := min(len(rows), _SINGLE_ROWS - n_rows)) > 0:
@@ -100,7 +104,10 @@ class Verifier:
                 found = self._check(singles, sums[picks], allowed[picks], numbers[picks], alone)
                 difference = max(difference, found)
 
-            branches = self._scores(self._branches.sums(rows, self._n_jobs))
+            branches_sums = self._branches.sums(rows, self._n_jobs)
+            branches = self._scores(branches_sums)
+            differs = self._decide(answers.scores, sums) != self._decide(branches, branches_sums)
+            n_other_decisions += int(differs.any(axis=1).sum())
             distances = _differences(expected, branches).max(axis=1)
             total_distance += distances.sum()
             distance = max(distance, distances.max())
@@ -113,7 +120,15 @@ class Verifier:
             largest_difference=difference,
             mean_from_branches=float(total_distance / n_rows),
             largest_from_branches=float(distance),
+            n_other_decisions=n_other_decisions if self._cutoffs or self._targets.classes else None,
         )
+
+    def _decide(self, scores: Array, sums: Array) -> Array:
+        """A column for each decision, as in an audit."""
+        if self._cutoffs:
+            return np.hstack([self._targets.narrow(scores) >= cutoff for cutoff in self._cutoffs])
+        with np.errstate(all="ignore"):
+            return predictions_from(self._outputs, sums).labels
 
     def _scores(self, sums: Array) -> Array:
         with np.errstate(all="ignore"):

@@ -2,6 +2,7 @@
 
 from debias.nodes.assembly import LinearLeaf, RawTree, assemble
 from debias.nodes.facts import (
+    Correction,
     Decision,
     Ensemble,
     Inputs,
@@ -17,6 +18,7 @@ from debias.nodes.trees import ZERO_BAND, Array, MissingRule, Placement, Trees
 __all__ = [
     "ZERO_BAND",
     "Array",
+    "Correction",
     "Decision",
     "Ensemble",
     "Inputs",

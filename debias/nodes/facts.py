@@ -90,6 +90,8 @@ class Outputs:
     # How the probabilities of a start model become margins.
     start_clip: float = 2.0**-52
     start_is_centred: bool = True
+    # Of a count or severity objective: 1 for Poisson, 2 for gamma, and between them for Tweedie.
+    variance_power: float | None = None
 
     def __post_init__(self) -> None:
         require(0 < self.n_outputs <= MAX_OUTPUTS, f"it claims {self.n_outputs:,} outputs")
@@ -122,9 +124,18 @@ class Training:
     doubt: str = ""  # why some thresholds are not known to be midpoints
     gaps_refusal: str = ""  # why gaps would break a guarantee of this model
     count_slack: float = 0.0  # the share of a tree's rows that its counts may put in another leaf
-    n_counted_trees: int | None = (
-        None  # if only the first trees have counts, and the rest estimates
-    )
+    n_counted_trees: int | None = None  # if only the first trees have counts, not estimates
+    n_rows: float | None = None  # that were fitted, where the first tree's counts are no plain sum
+
+
+@dataclass(frozen=True)
+class Correction:
+    """What debias did to a model that is one of its own exports."""
+
+    method: str = ""  # empty for any other model
+    n_unjudged: int = 0  # the source's splits that may still hide an arbitrary side
+    # For each tree: -1 or 1 if it is the twin that sends its zones left or right, and otherwise 0.
+    twin_sides: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -152,6 +163,7 @@ class Ensemble:
     outputs: Outputs
     training: Training
     origin: Origin
+    correction: Correction = Correction()
 
     def __post_init__(self) -> None:
         trees, n_features = self.trees, self.inputs.n_features
@@ -168,6 +180,16 @@ class Ensemble:
             self.outputs.combine == "sum" or self.outputs.n_outputs == 1,
             "it takes the median of several outputs",
         )
+        require(len(self.correction.twin_sides) in (0, trees.n_trees), "a twin has no tree")
+
+    @property
+    def n_fitted_rows(self) -> float | None:
+        """As far as the counts show. Weights and unrecorded subsampling distort it."""
+        n_rows = self.training.n_rows
+        if n_rows is None and self.training.counts_are_rows:
+            first = slice(self.trees.tree_start[1])
+            n_rows = float(self.trees.count[first][self.trees.is_leaf[first]].sum())
+        return n_rows if n_rows is not None and 1 <= n_rows < np.inf else None
 
 
 @dataclass(frozen=True)
@@ -187,3 +209,7 @@ class Source:
     model: Any = None
     # What scikit-learn's metadata routing sends to each method.
     requests: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # The method and the number of training rows that it had, if it was patched when it came.
+    came_patched: tuple[str, int] | None = None
+    # The `RowSketch` of the rows that gave the gaps.
+    training_rows: Any = None

@@ -5,7 +5,8 @@ from typing import Any
 
 from debias.nodes import Array, Source
 from debias.patched import storage
-from debias.patched.interface import Part, Patched, PatchedModel, require_patched
+from debias.patched.interface import Patched, PatchedModel, require_patched
+from debias.patched.parts import Part
 from debias.patched.targets import Predictions, Targets
 from debias.patched.trees import PatchedTrees
 from debias.zones import Patch

@@ -85,8 +85,16 @@ class PatchedClassifier(ClassifierMixin, PatchedEstimator):  # type: ignore[misc
         return classes if len(classes) > 1 else classes[0]
 
     def predict_proba(  # type: ignore[override]
-        self, X: Any, *, raw_score: bool = False, base_margin: Any = None
+        self,
+        X: Any,
+        *,
+        raw_score: bool = False,
+        base_margin: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
     ) -> Any:
+        if offset is not None or exposure is not None:
+            X = self._with_offset(X, offset, exposure, base_margin)
         if raw_score or self._outputs.decision == "none":
             return self.predict(X, raw_score=raw_score)
         by_target = links.probabilities(self._outputs, self._sums(X, base_margin=base_margin))

@@ -2,18 +2,18 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import groupby
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from debias.engine.explanation import Explanation, as_one_row, explain
 from debias.engine.features import FinalTrees
 from debias.errors import DebiasError, UnsupportedModelError
-from debias.inputs import Columns, batches_of
-from debias.nodes import Array, Source
+from debias.inputs import Columns, Rows
+from debias.nodes import Array
+from debias.patched.parts import Part
 from debias.patched.targets import Predictions, Targets
-from debias.zones import Method, Patch
+from debias.zones import Method
 
 
 class PatchedModel(ABC):
@@ -50,7 +50,9 @@ class PatchedModel(ABC):
         X : array, sparse matrix or frame
             A frame's columns are matched by name.
         **params
-            XGBoost's `output_margin` and `base_margin`, or LightGBM's `raw_score`.
+            For XGBoost and LightGBM: `offset`, each row's starting margin, or `exposure`, whose
+            logarithm that is. Also XGBoost's `output_margin` and `base_margin`, and LightGBM's
+            `raw_score`.
 
         Returns
         -------
@@ -110,32 +112,11 @@ class PatchedModel(ABC):
         def score(self, X: Any, y: Any, sample_weight: Any = None) -> float: ...
 
 
-# From a table to the next one on the way to some trees, or to batches of it.
-Step: TypeAlias = Callable[[Any], Any]
+class ScoringTrees(NamedTuple):
+    """Trees whose scores, perhaps calibrated or averaged with others, are the model's."""
 
-
-class Part(NamedTuple):
-    """One tree model, and how the training rows of the whole reach it."""
-
-    patch: Patch
-    source: Source
-    n_jobs: int | None
-    route: tuple[Step, ...] | None = ()  # None if its training rows cannot be had again
-
-    def behind(self, steps: tuple[Step, ...] | None) -> "Part":
-        if steps is None or self.route is None:
-            return self._replace(route=None)
-        return self._replace(route=steps + self.route)
-
-
-def deliver(parts: Sequence[Part], X: Any, depth: int = 0) -> Iterator[tuple[Part, Any]]:
-    """Each part with its rows. A step that several routes share runs once."""
-    for steps, sharing in groupby(parts, lambda part: (part.route or ())[depth : depth + 1]):
-        group = list(sharing)
-        if not steps:
-            yield from ((part, X) for part in group)
-        for batch in batches_of(steps[0](X)) if steps else ():
-            yield from deliver(group, batch, depth + 1)
+    final: FinalTrees
+    read: Callable[[Any], Rows]  # from what `Patched.prepare` gave
 
 
 class Patched(PatchedModel):
@@ -164,13 +145,26 @@ class Patched(PatchedModel):
     def final_trees(self) -> FinalTrees | None:
         """None unless the leaves of one tree model alone make the predictions."""
 
+    @property
+    def scoring_trees(self) -> tuple[ScoringTrees, ...]:
+        """The final trees, or those behind a calibrator or a threshold; none for other models."""
+        return (ScoringTrees(self.final_trees, lambda rows: rows),) if self.final_trees else ()
+
+    @property
+    @abstractmethod
+    def unexamined(self) -> tuple[str, ...]:
+        """The names of models inside that have a say in predictions, and may hold unread trees."""
+
     @abstractmethod
     def map_parts(self, change: Callable[[Part], Part]) -> Self:
         """A copy in which each tree model is changed."""
 
     @abstractmethod
-    def prepare(self, X: Any) -> Any:
-        """Match and transform rows once, for any method. `final_trees` get them as `Rows`."""
+    def prepare(self, X: Any, margins: Array | None = None) -> Any:
+        """Match and transform rows once, for any method. `final_trees` get them as `Rows`.
+
+        `margins` come from `starting_margins`, and replace the base score.
+        """
 
     @abstractmethod
     def evaluate(self, prepared: Any) -> Predictions:

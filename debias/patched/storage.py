@@ -19,21 +19,29 @@ import numpy as np
 from debias.adapters.reading import parsing
 from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError
 from debias.files import whole_file
-from debias.nodes import Array, Ensemble, Inputs, Origin, Outputs, Training, Trees
+from debias.nodes import Array, Correction, Ensemble, Inputs, Origin, Outputs, Training, Trees
 from debias.nodes.trees import require
-from debias.zones import Patch, Zones
+from debias.zones import Evidence, Patch, Zones
 
 FORMAT_VERSION = 2
 # The facts that each version added, with what they are for a model that was stored before it.
 _ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
     2: {
         "inputs": {"labels_are_lost": False, "integer_frames_are_float32": False},
-        "outputs": {"start_clip": 2.0**-52, "start_is_centred": True},
-        "training": {"count_slack": 0.0, "n_counted_trees": None},
+        "outputs": {"start_clip": 2.0**-52, "start_is_centred": True, "variance_power": None},
+        "training": {"count_slack": 0.0, "n_counted_trees": None, "n_rows": None},
+        "correction": {"method": "", "n_unjudged": 0, "twin_sides": []},
+        "evidence": {"is_confirmed": None, "n_unreached": 0},
     },
 }
 _HEADER = "debias.json"
-_FACTS = {"inputs": Inputs, "outputs": Outputs, "training": Training, "origin": Origin}
+_FACTS = {
+    "inputs": Inputs,
+    "outputs": Outputs,
+    "training": Training,
+    "origin": Origin,
+    "correction": Correction,
+}
 _ARRAYS = {"trees": Trees, "zones": Zones}
 _MAX_LABEL_BYTES = 2**28
 
@@ -45,6 +53,7 @@ def to_payload(patch: Patch) -> tuple[dict[str, Any], dict[str, Array]]:
         "thresholds": patch.thresholds,
         "n_training_rows": patch.n_training_rows,
         **{name: _by_field(getattr(patch.ensemble, name)) for name in _FACTS},
+        "evidence": _by_field(patch.evidence),
     }
     header["outputs"]["classes"] = [
         {"dtype": labels.dtype.str, "labels": labels.tolist()}
@@ -73,13 +82,15 @@ def from_payload(header: dict[str, Any], arrays: dict[str, Array]) -> Patch:
             header["method"],
             header["thresholds"],
             int(header["n_training_rows"]),
+            _read_facts(Evidence, header["evidence"], classes),
         )
 
 
 def _migrate(header: dict[str, Any]) -> dict[str, Any]:
     _check_version(header)
     for version in range(header["version"] + 1, FORMAT_VERSION + 1):
-        header = header | {name: header[name] | new for name, new in _ADDED_FACTS[version].items()}
+        added = _ADDED_FACTS[version].items()
+        header = header | {name: header.get(name, {}) | facts for name, facts in added}
     return header
 
 

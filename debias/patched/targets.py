@@ -35,13 +35,19 @@ class Targets:
     is_multilabel: bool = False  # each target is a yes or a no, with one score for its yes
     largest_wins: bool = True  # whether the predicted class is the one with the largest score
     precision: str = "float64"
+    variance_power: float | None = None  # as in `Outputs`
 
     @classmethod
     def of(cls, outputs: Outputs) -> "Targets":
         n_outputs, precision = outputs.n_outputs, outputs.precision
         if outputs.decision == "none":
             is_ranker = outputs.role == "ranker"
-            return cls("rank" if is_ranker else "prediction", n_outputs, precision=precision)
+            return cls(
+                "rank" if is_ranker else "prediction",
+                n_outputs,
+                precision=precision,
+                variance_power=outputs.variance_power,
+            )
         is_multilabel = outputs.decision == "each_score"
         classes = (np.arange(2),) * n_outputs if is_multilabel else outputs.classes
         return cls("probability", len(classes), classes, is_multilabel, precision=precision)

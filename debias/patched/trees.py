@@ -9,17 +9,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from debias.adapters.reading import is_foreign
 from debias.engine import links
 from debias.engine.features import FinalTrees
 from debias.engine.predictor import Predictor
-from debias.errors import DebiasError
+from debias.errors import DataError, DebiasError
 from debias.files import check_replaceable
 from debias.inputs import Columns, Rows
 from debias.inputs.columns import columns_of_trees
 from debias.inputs.for_source import rows_for_source
 from debias.nodes import Array, Source
 from debias.patched import storage
-from debias.patched.interface import Part, Patched
+from debias.patched.interface import Patched
+from debias.patched.offsets import starting_margins
+from debias.patched.parts import Part, Step
 from debias.patched.targets import Predictions, Targets, predictions_from
 from debias.text import count
 from debias.zones import Patch
@@ -53,8 +56,12 @@ class PatchedTrees(Patched):
         output_margin: bool = False,
         raw_score: bool = False,
         base_margin: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
     ) -> Array:
         outputs = self._outputs
+        if offset is not None or exposure is not None:
+            X = self._with_offset(X, offset, exposure, base_margin)
         sums = self._sums(X, output_margin, raw_score, base_margin)
         if output_margin or raw_score:
             return links.flatten(links.margins(outputs, sums))
@@ -63,6 +70,11 @@ class PatchedTrees(Patched):
         if outputs.predicts_class_index:
             return np.asarray(sums.argmax(axis=1), outputs.precision)
         return links.flatten(links.scores(outputs, sums))
+
+    def _with_offset(self, X: Any, offset: Any, exposure: Any, base_margin: Any) -> Rows:
+        if base_margin is not None:
+            raise DebiasError("base_margin is another name for the offset. Pass only one of them.")
+        return self.prepare(X, starting_margins(self, offset, exposure))
 
     def _sums(
         self, X: Any, output_margin: bool = False, raw_score: bool = False, base_margin: Any = None
@@ -102,7 +114,7 @@ class PatchedTrees(Patched):
 
     @property
     def parts(self) -> tuple[Part, ...]:
-        route = (self.predictor.reader.blocks,)
+        route = (Step(self.predictor.reader.blocks),)
         before = [part.behind(route) for part in self._start.parts] if self._start else []
         return Part(self.patch, self.source, self.n_jobs), *before
 
@@ -110,17 +122,29 @@ class PatchedTrees(Patched):
     def final_trees(self) -> FinalTrees | None:
         return None if self._start else FinalTrees(self.predictor)
 
+    @property
+    def unexamined(self) -> tuple[str, ...]:
+        if self._start or self.source.start_model is None:
+            return self._start.unexamined if self._start else ()
+        return tuple(type(m).__name__ for m in [self.source.start_model] if is_foreign(m))
+
     def map_parts(self, change: Callable[[Part], Part]) -> Self:
-        patch, source, n_jobs, _ = change(self.parts[0])
+        patch, source, n_jobs, *_ = change(self.parts[0])
         if self._start:
             source = replace(source, start_model=self._start.map_parts(change))
         changed = type(self)(patch, source, n_jobs)
-        if patch is self.patch and source is self.source:
+        if patch is self.patch and source.start_model is self.source.start_model:
             changed.predictor = self.predictor  # with the kernels that it has laid out
         return changed
 
-    def prepare(self, X: Any) -> Rows:
-        return self.predictor.reader.read(X)
+    def prepare(self, X: Any, margins: Array | None = None) -> Rows:
+        rows = self.predictor.reader.read(X)
+        if margins is not None and len(margins) != rows.n_rows:
+            raise DataError(
+                f"The offset or exposure has {len(margins):,} values, and X has {rows.n_rows:,} "
+                "rows. Pass one for each row."
+            )
+        return rows if margins is None else replace(rows, base_margin=margins)
 
     def evaluate(self, prepared: Rows) -> Predictions:
         return predictions_from(self._outputs, self._sums(prepared))

@@ -10,11 +10,13 @@ import pyarrow as pa
 
 from debias.errors import DataError, DebiasError
 from debias.patched import Patched, PatchedModel, Predictions, require_patched
+from debias.patched.offsets import OffsetColumns
 from debias.patched.targets import CHANGED
 from debias.tables import TableBatch
 
 # Averaging two equal leaves can move a sum by a rounding error, which is no change.
 _ROUNDING = 1e-12
+_NO_OFFSETS = OffsetColumns()
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,19 @@ class Scorer:
     """Threads can share one, and it pickles as its patched model and its options."""
 
     def __init__(
-        self, model: PatchedModel, keep: Sequence[str], with_original: bool, n_jobs: int | None
+        self,
+        model: PatchedModel,
+        keep: Sequence[str],
+        with_original: bool,
+        n_jobs: int | None,
+        offsets: OffsetColumns = _NO_OFFSETS,
     ) -> None:
-        self._arguments = (model, keep, with_original, n_jobs)
+        self._arguments = (model, keep, with_original, n_jobs, offsets)
         self.model = require_patched(model).map_parts(
             lambda part: part._replace(n_jobs=n_jobs or part.n_jobs)
         )
+        self.offsets, self._n_kept = offsets, len(keep)
+        offsets.check(self.model)
         self._original = self.model.with_method("native") if _can_differ(self.model) else None
         self._with_original = with_original
         # A composite's own members may not be safe to run twice at once on one frame.
@@ -70,22 +79,28 @@ class Scorer:
 
     def score(self, batch: TableBatch) -> Scored:
         """The kept columns and the scores of rows from a file, and how many of them changed."""
-        n_rows = len(batch.features)
+        n_rows, n_kept = len(batch.features), self._n_kept
         try:
-            arrays, tally = self._columns(batch.features, is_tallied=True)
+            offsets = batch.extra.columns[n_kept:]
+            arrays, tally = self._columns(batch.features, offsets, is_tallied=True)
         except DataError as error:
             raise DataError(f"{batch.file.name}, in a batch of {n_rows:,} rows: {error}") from error
-        names = [*batch.extra.column_names, *self.schema.names]
-        return Scored(pa.table([*batch.extra.columns, *arrays], names), tally)
+        names = [*batch.extra.column_names[:n_kept], *self.schema.names]
+        return Scored(pa.table([*batch.extra.columns[:n_kept], *arrays], names), tally)
 
-    def scores(self, X: Any) -> pa.Table:
-        """The scores alone, for a frame that is in memory."""
-        return pa.table(self._columns(X, is_tallied=False)[0], schema=self.schema)
+    def scores(self, X: Any, offsets: Sequence[Any] = ()) -> pa.Table:
+        """The scores alone, for a frame in memory and the columns of `offsets.names`."""
+        return pa.table(self._columns(X, offsets, is_tallied=False)[0], schema=self.schema)
 
-    def _columns(self, X: Any, *, is_tallied: bool) -> tuple[list[pa.Array], Tally]:
+    def _columns(
+        self, X: Any, offsets: Sequence[Any], *, is_tallied: bool
+    ) -> tuple[list[pa.Array], Tally]:
         if not len(X):
             return [pa.array([], field.type) for field in self.schema], Tally()
-        prepared, tally = self.model.prepare(X), Tally(len(X))
+        margins = self.offsets.margins(
+            self.model, dict(zip(self.offsets.names, offsets, strict=True))
+        )
+        prepared, tally = self.model.prepare(X, margins), Tally(len(X))
         if self._original is not None and (is_tallied or self._with_original):
             patched, original = self._both_passes(self._original, prepared)
             tally = _compare(patched, original, len(self._score_names))

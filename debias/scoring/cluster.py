@@ -4,18 +4,20 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from debias.engine.gaps import GapSummary
-from debias.errors import DataError, UnsettledSplitsWarning, ignoring
+from debias.errors import DataError
 from debias.patched import Patched
 from debias.patched.training import GapSearch
-from debias.wrapping import WrapOptions, patch_model
+from debias.wrapping import WrapOptions, patch_ties
 
 
-def kept_columns(found: Sequence[Any], keep: str | Sequence[str]) -> list[str]:
+def kept_columns(
+    found: Sequence[Any], keep: str | Sequence[str], argument: str = "keep"
+) -> list[str]:
     names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
     for name in names:
         if (count := list(found).count(name)) != 1:
             raise DataError(
-                f"keep names {name!r}, and the frame has {count} columns of that name. "
+                f"{argument} names {name!r}, and the frame has {count} columns of that name. "
                 "Name columns that it has once."
             )
     return names
@@ -30,8 +32,7 @@ def feature_columns(model: Patched, found: Sequence[Any], keep: Sequence[str] = 
 
 def start_search(model: Any, options: WrapOptions) -> GapSearch:
     """The driver's side of finding gaps. Its `model` goes to the workers."""
-    with ignoring(UnsettledSplitsWarning):
-        return GapSearch(patch_model(model, None, options), rows_are_in_order=False)
+    return GapSearch(patch_ties(model, options, gaps_follow=True), rows_are_in_order=False)
 
 
 def summarise(model: Patched, batches: Iterable[Any]) -> list[GapSummary]:

@@ -30,9 +30,9 @@ class Request(Columns):
         classes: Sequence[Any] = (),
     ) -> Self:
         """From CSV, `text` columns stay as written. In `numbers`, `classes` are never missing."""
-        extra = {name: Column(name, "verbatim") for name in text}
-        extra |= {name: Column(name, labels=tuple(classes)) for name in numbers}
-        return cls(**vars(model), extra=tuple(extra.values()))
+        extra = [Column(name, "verbatim") for name in text]
+        extra += [Column(name, labels=tuple(classes)) for name in numbers]
+        return cls(**vars(model), extra=tuple(extra))
 
     @property
     def columns(self) -> tuple[Column, ...]:

@@ -2,12 +2,13 @@
 
 from debias.zones.arrays import ZoneKind, Zones
 from debias.zones.methods import METHODS, Method, Routing, routings
-from debias.zones.patch import Patch
+from debias.zones.patch import Evidence, Patch
 from debias.zones.ties import THRESHOLDS, Thresholds, find_ties
 
 __all__ = [
     "METHODS",
     "THRESHOLDS",
+    "Evidence",
     "Method",
     "Patch",
     "Routing",

@@ -22,7 +22,8 @@ class Routing(NamedTuple):
 
 
 def check_method(method: Method, ensemble: Ensemble) -> None:
-    if method == "alternate" and ensemble.training.family != "forest":
+    is_forest = ensemble.training.family == "forest" or ensemble.correction.method == "alternate"
+    if method == "alternate" and not is_forest:
         kind = "single tree" if ensemble.trees.n_trees == 1 else "boosted model"
         raise DebiasError(
             f"method='alternate' needs a forest, whose trees stand in for one another, and this "
@@ -30,7 +31,9 @@ def check_method(method: Method, ensemble: Ensemble) -> None:
         )
 
 
-def routings(trees: Trees, zones: Zones, method: Method) -> tuple[Routing, ...]:
+def routings(
+    trees: Trees, zones: Zones, method: Method, twin_sides: tuple[int, ...] = ()
+) -> tuple[Routing, ...]:
     """The passes whose mean is the method's result. Only "branches" ever takes both sides."""
 
     def cut_at(cut: Array) -> Routing:
@@ -39,6 +42,12 @@ def routings(trees: Trees, zones: Zones, method: Method) -> tuple[Routing, ...]:
     match method:
         case "branches":
             return (Routing(zones.left_up_to, zones.right_above, zones.low, zones.high),)
+        case "operators" if twin_sides:  # in an export, a tree and its twin are the two passes
+            side = np.array(twin_sides)[trees.tree_of]
+            return (
+                cut_at(np.where(side > 0, zones.left_up_to, zones.right_above)),
+                cut_at(np.where(side < 0, zones.right_above, zones.left_up_to)),
+            )
         case "operators":
             return cut_at(zones.right_above), cut_at(zones.left_up_to)
         case "alternate":

@@ -7,8 +7,16 @@ import numpy as np
 from debias.errors import check_choice
 from debias.nodes import Ensemble, Placement
 from debias.zones.arrays import ZoneKind, Zones
-from debias.zones.methods import METHODS, Method, check_method
+from debias.zones.methods import METHODS, Method, Routing, check_method, routings
 from debias.zones.ties import THRESHOLDS, Thresholds
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the pass over the training rows showed of those rows."""
+
+    is_confirmed: bool | None = None  # they reproduce the stored counts; None if not recorded
+    n_unreached: int = 0  # splits left as they are, since unchecked rows reached only one side
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,6 +28,7 @@ class Patch:
     method: Method
     thresholds: Thresholds
     n_training_rows: int  # the rows that gaps were found from; 0 for ties alone
+    evidence: Evidence = Evidence()
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
@@ -28,10 +37,17 @@ class Patch:
         self.zones.check_against(self.ensemble.trees)
 
     @property
+    def passes(self) -> tuple[Routing, ...]:
+        twin_sides = self.ensemble.correction.twin_sides
+        return routings(self.ensemble.trees, self.zones, self.method, twin_sides)
+
+    @property
     def n_unsettled(self) -> int:
         """The splits that may hide an arbitrary side, which only the training rows can show."""
         if self.n_training_rows:
-            return 0
+            return self.evidence.n_unreached
+        if self.ensemble.correction.method:
+            return self.ensemble.correction.n_unjudged
         placement = self.ensemble.trees.placement
         is_left_alone = (placement != Placement.NONE) & (placement != Placement.RANDOM)
         return int((is_left_alone & (self.zones.kind == ZoneKind.NONE)).sum())
@@ -41,14 +57,18 @@ class Patch:
         if self.thresholds != "auto" or not (n_unsettled := self.n_unsettled):
             return ""
         trees, training = self.ensemble.trees, self.ensemble.training
+        left_alone = (
+            f"{n_unsettled:,} of {trees.is_numeric.sum():,} numeric splits are left as they are."
+        )
+        if self.n_training_rows:
+            return f"{left_alone} Each has a side without a row. Pass all the fitted rows."
         is_doubtful = np.isin(trees.placement, (Placement.OBSERVED, Placement.UNKNOWN))
         reason = training.doubt
-        if not is_doubtful.any():
+        if self.ensemble.correction.method:
+            reason = "The model is an export of debias that did not correct them"
+        elif not is_doubtful.any():
             reason = "A feature's values lie so close together that a tie could hold one of them"
         remedy = "Pass the training rows, as X_train or --train, to correct every split."
         if training.gaps_refusal:
             remedy = f"X_train cannot settle it: {training.gaps_refusal}."
-        return (
-            f"{n_unsettled:,} of {trees.is_numeric.sum():,} numeric splits are left as they are. "
-            f"{reason}. {remedy}"
-        )
+        return f"{left_alone} {reason}. {remedy}"

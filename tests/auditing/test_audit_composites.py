@@ -86,6 +86,9 @@ def test_a_step_that_cannot_be_undone_is_named(step, name):
     assert feature["feature"] == name
 
 
+SEVERAL_MODELS = (
+    VotingClassifier | OneVsRestClassifier | MultiOutputClassifier | GradientBoostingRegressor
+)
 THRESHOLDED = []
 if has(sklearn="1.5"):
     THRESHOLDED.append((FixedThresholdClassifier(clone(forest()), threshold=0.3), lambda y: y))
@@ -126,6 +129,11 @@ def test_other_composites_use_their_outer_predictions(model, targets):
         flips = (patched.predict(X) != model.predict(X)).reshape(len(X), -1).any(axis=1)
         assert summary["decisions_flipped"] == flips.sum()
     assert found["parity"]["status"] == "pass"
+    if not isinstance(model, SEVERAL_MODELS):
+        assert summary["rows_tied"] >= summary["rows_changed"]
+        assert {cause["feature"] for cause in found["causes"]["features"]} == set(X)
+        assert found["worked_row"]["status"] == "run"
+        return
     assert summary["rows_tied"] is None
     assert found["causes"]["status"] == found["worked_row"]["status"] == "not run"
     assert "Exposed: meet a zone not run" in " ".join(str(report).split())
@@ -143,7 +151,7 @@ def test_parity_is_not_run_where_the_source_would_rightly_differ():
     assert parity(stopped) == "pass"
     assert parity(stopped, n_iterations=1) == "not run"
     assert parity(forest(), n_iterations=2) == "not run"
-    assert parity(debias.DebiasedClassifier(tree()).fit(X_TRAIN, Y)) == "not run"
+    assert parity(debias.DebiasedClassifier(tree()).fit(X_TRAIN, Y)) == "pass"
 
 
 def test_a_classifier_without_scores_refuses_a_cutoff():

@@ -25,9 +25,9 @@ BAND = pd.Series(np.where(X.age < 40, "young", "old"), name="band")
 
 
 def numbers_in(report):
-    """The report without its identity, and without what the order of a sum can change."""
+    """The report without its identity and commands, or what the order of a sum can change."""
     document = report.to_dict()
-    del document["identity"]
+    del document["identity"], document["advice"]["command"]
     return json.loads(json.dumps(document), parse_float=lambda text: round(float(text), 10))
 
 

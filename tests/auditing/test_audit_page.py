@@ -69,8 +69,9 @@ def test_the_sections_come_in_order(browser, page, report):
     visit(browser, page)
     assert each(browser, ".verdict", "it.innerText") == [report.to_dict()["verdict"]["sentence"]]
     first_words = " ".join(each(browser, "h2", "it.innerText.split(' ')[0]"))
-    assert (
-        first_words == "Limits Parity Exposure Decisions Causes Groups Accuracy One Identity What"
+    assert first_words == (
+        "What Limits Training Parity Exposure Decisions Causes Groups Accuracy One Identity What "
+        "Appendix:"
     )
     (text,) = each(browser, "body", "it.innerText")
     for words in ("no fairness test", "no safer choice", "SHAP values describe the unpatched"):
@@ -137,3 +138,15 @@ def test_the_same_report_gives_the_same_page(report, page, tmp_path):
 def test_names_stay_text_when_printed(report):
     assert "[bold] $x^$" in str(report)
     assert "<script>" in str(report)
+
+
+@pytest.mark.parametrize("width", [320, 1200])
+def test_a_comparison_fits_and_keeps_names_as_text(browser, cli, report, tmp_path, width):
+    paths = [tmp_path / "<script>.json", tmp_path / "$b^$.json"]
+    for path in paths:
+        report.save(path)
+    assert cli("compare", *paths, "-o", tmp_path / "both.html").code == 0
+    visit(browser, tmp_path / "both.html", width)
+    assert overflow(browser) == 0
+    assert each(browser, "script", "it.outerHTML") == []
+    assert set(map(str, paths)) <= set(each(browser, "td", "it.innerText"))

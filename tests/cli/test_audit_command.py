@@ -44,7 +44,10 @@ def test_the_command_agrees_with_the_function(cli, rows):
         forest(), rows, "default", cutoffs=[0.3, 0.5], groups=["region", "default"], seed=4
     )
     assert done.code == 0
-    assert saved() | {"identity": None} == expected.to_dict() | {"identity": None}
+    by_command, by_function = saved(), expected.to_dict()
+    for report in (by_command, by_function):
+        del report["identity"], report["advice"]["command"]
+    assert by_command == by_function
     assert saved()["schema_version"] == 1
     assert done.out == Path("audit.txt").read_text()
     assert saved()["verdict"]["sentence"] in Path("audit.html").read_text()

@@ -8,6 +8,7 @@ import socket
 import sys
 from decimal import Decimal
 
+import claims
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -292,3 +293,11 @@ def test_docstring(engine, name):
     import dask.dataframe as dd
 
     check_docstring(getattr(engine.api, name), dd=dd, spark=getattr(engine, "session", None))
+
+
+def test_an_exposure_counts_as_it_does_locally(engine):
+    rows = claims.policies(200, seed=1).assign(id=range(200))
+    patched = debias.wrap(claims.model("lightgbm"))
+    scored = engine.api.score(patched, engine.spread(rows), keep="id", exposure="years")
+    expected = patched.predict(rows[claims.FEATURES], exposure=rows.years)
+    np.testing.assert_array_equal(engine.gather(scored).sort_values("id").prediction, expected)

@@ -1,5 +1,7 @@
 """Features and zones, ranked by their effect."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from debias.auditing.comparison import Json
@@ -94,6 +96,52 @@ class Causes:
             low, high = (self._final.show(feature, end[node]) for end in (zones.low, zones.high))
         name = self._final.feature(feature).name
         return {"feature": name, "kind": kind.name.lower(), "low": low, "high": high}
+
+
+def combine_causes(members: list[Json], *, is_outer: bool) -> Json:
+    """The causes of a model that averages its members, and may then calibrate them."""
+    if len(members) == 1:
+        return members[0] | {"members": 1} | ({"unit": "margin"} if is_outer else {})
+    by_name = defaultdict(list)
+    for feature in (feature for member in members for feature in member["features"]):
+        by_name[feature["feature"]].append(feature)
+    features = [_averaged(found, len(members)) for found in by_name.values()]
+    total = sum(feature["effect"] for feature in features)
+    zones = [
+        zone | {"member": index} | {key: zone[key] / len(members) for key in ("effect", "share")}
+        for index, member in enumerate(members)
+        for zone in member["zones"]
+    ]
+
+    def ranked(causes: list[Json]) -> list[Json]:
+        return sorted(causes, key=lambda cause: (-cause["effect"], -cause["rows_tied"]))
+
+    return {
+        "status": "run",
+        "unit": "margin",
+        "rho": _mean_rho(features) if features else None,
+        "features_split": max(len(features), *(member["features_split"] for member in members)),
+        "zones_met": sum(member["zones_met"] for member in members),
+        "features": [
+            feature | {"share": feature["effect"] / total if total else 0.0}
+            for feature in ranked(features)[:_MAX_FEATURES]
+        ],
+        "zones": ranked(zones)[:_MAX_ZONES],
+        "members": len(members),
+    }
+
+
+def _averaged(found: list[Json], n_members: int) -> Json:
+    return found[0] | {
+        "rows_tied": max(feature["rows_tied"] for feature in found),
+        "effect": sum(feature["effect"] for feature in found) / n_members,
+        "splits": sum(feature["splits"] for feature in found),
+        "rho": _mean_rho(found),
+    }
+
+
+def _mean_rho(features: list[Json]) -> float:
+    return float(np.average([f["rho"] for f in features], weights=[f["splits"] for f in features]))
 
 
 def _ranked(totals: Array) -> list[int]:

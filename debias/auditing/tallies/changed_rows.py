@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from debias.auditing.batches import Batch
 from debias.auditing.comparison import Comparison, Json, not_run
+from debias.engine.explanation import Explanation, explain
 from debias.errors import DataError
-from debias.inputs import take
 from debias.nodes import Array
-from debias.patched import PatchedModel
+from debias.patched import Patched
 from debias.patched.targets import Predictions, Targets
 
 
@@ -60,7 +60,8 @@ class WorkedRow:
     def __init__(self, targets: Targets) -> None:
         self._targets = targets
         self._best = (False, 0.0)
-        self._row: Any = None
+        self._row: Batch | None = None
+        self._scores: Json = {}
         self._number = self._score = 0
 
     def add(self, batch: Batch, rows: Comparison, is_flipped: Array | None, start: int) -> None:
@@ -70,15 +71,27 @@ class WorkedRow:
         index = int((flipped_sizes if flips else sizes).argmax())
         if (flips, sizes[index]) > self._best:
             self._best, self._number = (flips, sizes[index]), start + index
-            self._row = take(batch.features, np.array([index]))
+            self._row = batch.for_scoring(np.array([index]))
             self._score = int(abs(rows.change[index]).argmax())
+            self._scores = {
+                "original": float(rows.original.scores[index, self._score]),
+                "patched": float(rows.patched.scores[index, self._score]),
+            }
 
-    def result(self, model: PatchedModel) -> Json:
+    def result(self, model: Patched) -> Json:
         if self._row is None:
             return not_run("No row changes.")
-        worked = model.explain(self._row).to_dict()
-        output = int(self._targets.narrow(np.arange(len(worked["patched"]))[None])[0, self._score])
-        forks = worked.pop("forks")
+        prepared, members = self._row.prepared_by(model), model.scoring_trees
+        explained = [explain(trees.final, trees.read(prepared)) for trees in members]
+        member = max(range(len(members)), key=lambda index: _sum_change(explained[index]))
+        worked = explained[member].to_dict()
+        if not (forks := worked.pop("forks")):
+            return not_run("The changed row meets no zone.")
+        # A member of a calibrator may have seen fewer classes.
+        own = Targets.of(members[member].final.predictor.outputs)
+        outputs = own.narrow(np.arange(len(worked["patched"]))[None])[0]
+        output = int(outputs[min(self._score, len(outputs) - 1)])
+        outer = {"model": type(model.composite).__name__, "member": member, "members": len(members)}
 
         def suitability(fork: Json) -> tuple[bool, bool, float]:
             changes = dict(
@@ -95,4 +108,10 @@ class WorkedRow:
             **worked,
             "trees_met": len(forks),
             "fork": max(forks, key=suitability),
+            "outer": None if model.final_trees else outer | self._scores,
         }
+
+
+def _sum_change(explained: Explanation) -> tuple[float, int]:
+    change = abs(np.subtract(explained.patched_sum, explained.original_sum)).max()
+    return float(change), len(explained.forks)

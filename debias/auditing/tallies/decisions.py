@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from debias.auditing.comparison import DRAW, Comparison, Json, not_run
-from debias.errors import DebiasError
 from debias.nodes import Array
+from debias.patched.cutoffs import check_cutoffs
 from debias.patched.targets import Predictions, Targets
 
 
@@ -61,7 +60,7 @@ class _Rule:
 
 class Decisions:
     def __init__(self, targets: Targets, cutoffs: Sequence[float]) -> None:
-        _check(targets, cutoffs)
+        check_cutoffs(targets, cutoffs)
         scores = range(len(targets.narrow_names))
         self._rules = [_Rule(targets, index, cutoff) for cutoff in cutoffs for index in scores]
         self._rules = self._rules or [_Rule(targets, i, None) for i in range(len(targets.classes))]
@@ -79,26 +78,3 @@ class Decisions:
         if not self._rules:
             return not_run("The model predicts no class, and no cutoff was given.")
         return {"status": "run", "rules": [rule.result(n_rows) for rule in self._rules]}
-
-
-def read_cutoffs(cutoffs: Any) -> tuple[float, ...]:
-    try:
-        numbers = np.array(() if cutoffs is None else cutoffs, np.float64).ravel()
-    except (TypeError, ValueError):
-        numbers = np.array([np.nan])
-    if not np.isfinite(numbers).all():
-        raise DebiasError(f"The cutoffs are {cutoffs!r}. Pass finite numbers.")
-    return tuple(dict.fromkeys(numbers.tolist()))
-
-
-def _check(targets: Targets, cutoffs: Sequence[float]) -> None:
-    if cutoffs and targets.score == "vote":
-        raise DebiasError(
-            "A cutoff needs a score, and this classifier gives only classes. Leave the cutoff out."
-        )
-    for cutoff in cutoffs if targets.score == "probability" else ():
-        if not 0 <= cutoff <= 1:
-            raise DebiasError(
-                f"The cutoff is {cutoff:g}, and a classifier's scores are probabilities. "
-                "Choose one from 0 to 1."
-            )

@@ -1,5 +1,7 @@
 """How many rows are exposed, and by how much their scores change."""
 
+from typing import Any
+
 import numpy as np
 
 from debias.auditing.comparison import Comparison, Json
@@ -8,6 +10,8 @@ from debias.patched.targets import CHANGED, Targets
 
 _QUANTILES = (0.5, 0.9, 0.99)
 _HALF_BINS = 20
+_MAX_EXACT = 2**20
+_TEN_BITS = np.uint64(2**64 - 2**42)  # the sign, the exponent and ten bits of the fraction
 
 
 class Effects:
@@ -15,7 +19,8 @@ class Effects:
         self._targets = targets
         self.n_rows = 0
         self._n_tied: int | None = None
-        self._changes: list[Array] = []  # of the changed rows; signed if there is one score
+        self._changes = _Changes()  # of the changed rows; signed if there is one score
+        self._size_sum = 0.0
         self._n_spread, self._spread_sum, self._max_spread = 0, 0.0, 0.0
         # One entry a score.
         self._change_sum, self._max_change, self._squares, self._mean, self._variation = np.zeros(
@@ -26,7 +31,8 @@ class Effects:
         if rows.is_tied is not None:
             self._n_tied = (self._n_tied or 0) + int(rows.is_tied.sum())
         changes = rows.change[:, 0] if rows.change.shape[1] == 1 else rows.size
-        self._changes.append(changes[rows.is_changed])
+        self._changes.add(changes[rows.is_changed])
+        self._size_sum += float(rows.size.sum())
         self._change_sum += rows.change.sum(axis=0)
         self._squares += (rows.change**2).sum(axis=0)
         self._max_change = np.maximum(self._max_change, abs(rows.change).max(axis=0))
@@ -42,14 +48,16 @@ class Effects:
         self._mean += step * share
 
     def result(self) -> Json:
-        changes = np.concatenate(self._changes)
-        sizes = np.quantile(abs(changes), _QUANTILES).tolist() if len(changes) else [None] * 3
+        changes, counts = self._changes.counted()
         return {
             "score": self._targets.score,
             "rows_tied": self._n_tied,
-            "rows_changed": len(changes),
+            "rows_changed": int(counts.sum()),
+            "mean_absolute_change": self._size_sum / self.n_rows,
             "max_change": float(self._max_change.max()),
-            "quantiles": dict(zip(map(str, _QUANTILES), sizes, strict=True)),
+            "quantiles": dict(
+                zip(map(str, _QUANTILES), _quantiles(abs(changes), counts), strict=True)
+            ),
             "scores": [
                 {
                     "name": name,
@@ -65,13 +73,53 @@ class Effects:
                 "mean": self._spread_sum / self.n_rows,
                 "max": self._max_spread,
             },
-            "histogram": self._histogram(changes),
+            "histogram": self._histogram(changes, counts),
         }
 
-    def _histogram(self, changes: Array) -> Json:
+    def _histogram(self, changes: Array, counts: Array) -> Json:
         if not len(changes):
             return {"edges": [], "rows": []}
         top = float(abs(changes).max())
         bottom = -top if len(self._targets.narrow_names) == 1 else 0
-        counts, edges = np.histogram(changes, 2 * _HALF_BINS, (bottom, top))
+        counts, edges = np.histogram(changes, 2 * _HALF_BINS, (bottom, top), weights=counts)
         return {"edges": edges.tolist(), "rows": counts.tolist()}
+
+
+class _Changes:
+    """A million are kept exactly. More are cut to three digits, so that few are distinct."""
+
+    def __init__(self) -> None:
+        self._values, self._counts = np.empty(0), np.empty(0, np.int64)
+        self._waiting: list[Array] = []
+        self._n_all = 0
+
+    def add(self, changes: Array) -> None:
+        self._waiting.append(changes)
+        self._n_all += len(changes)
+        if sum(map(len, self._waiting)) > _MAX_EXACT:
+            self.counted()
+
+    def counted(self) -> tuple[Array, Array]:
+        """The distinct changes, and how often each came."""
+        values = np.concatenate([self._values, *self._waiting])
+        if self._n_all > _MAX_EXACT:
+            values = (values.view(np.uint64) & _TEN_BITS).view(np.float64)
+        counts = np.append(self._counts, np.ones(len(values) - len(self._counts)))
+        self._values, which = np.unique(values, return_inverse=True)
+        self._counts = np.bincount(which, counts.astype(float)).astype(np.int64)
+        self._waiting.clear()
+        return self._values, self._counts
+
+
+def _quantiles(sizes: Array, counts: Array) -> list[Any]:
+    """As `np.quantile` of the sizes, each repeated by its count."""
+    if not len(sizes):
+        return [None] * len(_QUANTILES)
+    order = np.argsort(sizes)
+    ends = np.cumsum(counts[order])
+    places = np.array(_QUANTILES) * (ends[-1] - 1)
+    below, above = (
+        sizes[order[np.searchsorted(ends, place, "right")]]
+        for place in (np.floor(places), np.ceil(places))
+    )
+    return list((below + (above - below) * (places % 1)).tolist())

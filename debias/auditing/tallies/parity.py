@@ -1,14 +1,20 @@
-"""The check that makes the rest worth reading: our native scores against the library's own."""
+"""The check that makes the rest worth reading: our native scores against the library's own.
 
+It is made at each tree model, since a calibrator would magnify the library's own rounding.
+"""
+
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from debias.auditing.comparison import Json, not_run
+from debias.auditing.batches import Batch
+from debias.auditing.comparison import Json, evaluate, not_run
 from debias.errors import DebiasError, ignoring, warn
 from debias.inputs import take
 from debias.nodes import Array
-from debias.patched import Patched
+from debias.patched import Patched, build
+from debias.patched.parts import deliver
 from debias.wrapping import WrapOptions, patch_model
 
 # The libraries are far slower than the audit, so they get a sample that ignores the batches.
@@ -16,7 +22,7 @@ _FIRST_ROWS, _STRIDE = 10_000, 100
 _TOLERANCES = {"float32": 1e-5, "float64": 1e-9}  # of the largest score
 _NOT_AT_HAND = (
     "The source library's own model is not at hand: this one was saved as a patch, "
-    "was built from patched parts, or is cut short by n_iterations."
+    "or is cut short by n_iterations."
 )
 _SOURCE_CHANGED = (
     "The source model has changed since it was wrapped, as by a refit. This audit is of the "
@@ -26,43 +32,81 @@ _SOURCE_CHANGED = (
 
 class Parity:
     def __init__(self, model: Patched) -> None:
-        self._model = model
-        self._tolerance = max(_TOLERANCES[p.patch.ensemble.outputs.precision] for p in model.parts)
-        self._n_rows, self._difference, self._scale, self._is_sample = 0, 0.0, 0.0, False
-        self._obstacle = ""
+        self._n_rows, self._is_sample = 0, False
+        # Where trees decide alone, the source as a whole is compared, with its steps.
+        is_whole = model.final_trees is not None and model.source_model is not None
+        self._whole = _Check(model) if is_whole or model.composite is None else None
+        self._parts = () if self._whole else model.with_method("native").parts
+        self._checks = {p.patch: _Check(build(p.patch, p.source, p.n_jobs)) for p in self._parts}
 
-    def add(self, X: Any, native: Array, start: int) -> None:
+    def add(self, batch: Batch, native: Array, start: int) -> None:
         numbers = np.arange(start, start + len(native))
         sample = np.flatnonzero((numbers < _FIRST_ROWS) | (numbers % _STRIDE == 0))
         self._is_sample |= len(sample) < len(native)
-        if self._obstacle or not len(sample):
+        self._n_rows += len(sample)
+        if not len(sample):
             return
-        X, ours = take(X, sample), native[sample]
-        self._scale = max(self._scale, float(abs(ours).max()))
-        theirs = self._source_scores(X)
-        difference = _distance(ours, theirs)
-        if not difference <= self._tolerance * self._scale and self._source_has_changed(X, ours):
-            self._obstacle = _SOURCE_CHANGED
+        X = take(batch.features, sample)
+        if self._whole:  # LightGBM predicts without offsets, so parity leaves them out
+            self._whole.add(X, None if batch.offset or batch.exposure else native[sample])
+        for part, rows in deliver(self._parts, X):
+            self._checks[part.patch].add(rows, None)
+
+    def result(self) -> Json:
+        checks = [self._whole] if self._whole else list(self._checks.values())
+        failed = [check for check in checks if not check.difference <= check.tolerance]
+        if not failed and (obstacle := max(check.obstacle for check in checks)):
+            return not_run(obstacle)
+        worst = max(failed or checks, key=lambda check: check.difference)
+        sample = f"the first {_FIRST_ROWS:,} rows, and every {_STRIDE}th after them"
+        return {
+            "status": "fail" if failed else "pass",
+            "max_difference": worst.difference if np.isfinite(worst.difference) else None,
+            "tolerance": worst.tolerance,
+            "rows": self._n_rows,
+            "sample": sample if self._is_sample else "all rows",
+        }
+
+
+class _Check:
+    """One model against its source."""
+
+    def __init__(self, model: Patched) -> None:
+        self._model = model
+        self._share = max(_TOLERANCES[p.patch.ensemble.outputs.precision] for p in model.parts)
+        self.difference, self.tolerance, self.obstacle = 0.0, 0.0, ""
+
+    @cached_property
+    def _native(self) -> Patched:
+        return self._model.with_method("native")
+
+    def add(self, X: Any, ours: Array | None) -> None:
+        if self.obstacle:
+            return
+        if ours is None:
+            ours = evaluate(self._native, self._native.prepare(X)).scores
+        self.tolerance = max(self.tolerance, self._share * float(abs(ours).max()))
+        difference = _distance(ours, self._source_scores(X))
+        if not difference <= self.tolerance and self._source_has_changed(X, ours):
+            self.obstacle = _SOURCE_CHANGED
             warn(_SOURCE_CHANGED)
-        if not self._obstacle:
-            self._n_rows += len(sample)
-            # Unlike max, this keeps a NaN.
-            self._difference = float(np.maximum(self._difference, difference))
+        if not self.obstacle:
+            self.difference = float(np.maximum(self.difference, difference))  # which keeps a NaN
 
     def _source_scores(self, X: Any) -> Array | None:
         try:
             with ignoring(UserWarning):  # of feature names, which an array lacks
                 scores = self._model.source_scores(X)
         except ImportError as error:
-            self._obstacle = f"The source library, {error.name}, is not installed."
+            self.obstacle = f"The source library, {error.name}, is not installed."
         except Exception as error:  # each library has its own, and their messages can quote rows
-            self._obstacle = (
+            self.obstacle = (
                 f"The source library refuses the model or rows ({type(error).__name__})."
             )
         else:
             if scores is not None:
                 return self._model.targets.narrow(scores)
-            self._obstacle = _NOT_AT_HAND
+            self.obstacle = _NOT_AT_HAND
         return None
 
     def _source_has_changed(self, X: Any, ours: Array) -> bool:
@@ -72,24 +116,10 @@ class Parity:
         try:
             with ignoring(UserWarning):
                 again = patch_model(source, None, WrapOptions("native"))
-                scores = again.targets.narrow(again.evaluate(again.prepare(X)).scores)
+                scores = evaluate(again, again.prepare(X)).scores
         except DebiasError:
             return True
-        return not _distance(ours, scores) <= self._tolerance * self._scale
-
-    def result(self) -> Json:
-        tolerance = self._tolerance * self._scale
-        has_passed = self._difference <= tolerance
-        if self._obstacle and has_passed:
-            return not_run(self._obstacle)
-        sample = f"the first {_FIRST_ROWS:,} rows, and every {_STRIDE}th after them"
-        return {
-            "status": "pass" if has_passed else "fail",
-            "max_difference": self._difference if np.isfinite(self._difference) else None,
-            "tolerance": tolerance,
-            "rows": self._n_rows,
-            "sample": sample if self._is_sample else "all rows",
-        }
+        return not _distance(ours, scores) <= self.tolerance
 
 
 def _distance(ours: Array, theirs: Array | None) -> float:

@@ -1,12 +1,13 @@
 """The paired change in accuracy, with bootstrap intervals."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from debias.auditing.batches import Batch
 from debias.auditing.comparison import Comparison, Json, not_run
+from debias.auditing.tallies.metrics import CLIP, metrics_of
 from debias.errors import DataError
 from debias.inputs.frames import to_numbers
 from debias.inputs.labels import LabelTable
@@ -17,25 +18,18 @@ from debias.patched.targets import CHANGED, Targets
 MIN_CHANGED = 20
 _RESAMPLES, _FEWER_RESAMPLES, _MANY_ROWS = 1000, 200, 100_000
 _CELLS = 2**17
-_CLIP = np.finfo(np.float64).eps
 
-# From how often each row was drawn, a column a resample, to a metric; NaN where it is undefined.
-Measure = Callable[[Array], Array]
 Track = Callable[[range], Iterable[int]]  # wraps a long loop, to show progress
-
-
-class Metric(NamedTuple):
-    name: str
-    higher_is_better: bool
-    measure: Measure
 
 
 class Performance:
     def __init__(self, targets: Targets, seed: int) -> None:
         self._targets, self._seed = targets, seed
         self._parts: list[tuple[Array, Array, Array]] = []
+        self._weights: list[Array] = []
 
-    def add(self, columns: Sequence[Any], rows: Comparison) -> None:
+    def add(self, batch: Batch, rows: Comparison) -> None:
+        columns = list(batch.truth.values())
         if len(columns) != self._targets.n_targets:
             raise DataError(
                 f"The target has {len(columns)} columns, and the model predicts "
@@ -43,6 +37,8 @@ class Performance:
             )
         truth = np.column_stack([self._read(index, column) for index, column in enumerate(columns)])
         self._parts.append((truth, rows.original.scores, rows.patched.scores))
+        if batch.weight:
+            self._weights.append(_read_weights(list(batch.weight.values())))
 
     def _read(self, target: int, column: Any) -> Array:
         """Numbers, or positions among the classes; NaN where the target is missing."""
@@ -71,33 +67,48 @@ class Performance:
             targets.classes and abs(original - 0.5).max() > 0.5 + CHANGED
         ):
             return not_run("The classifier gives no probabilities.")
+        weights = np.concatenate(self._weights) if self._weights else np.ones(len(truth))
+        truth[weights == 0] = np.nan
         if np.isnan(truth).all():
-            return not_run("The target is missing in every row.")
+            return not_run("The target is missing in every row that has a weight.")
         n_resamples = _RESAMPLES if len(truth) <= _MANY_ROWS else _FEWER_RESAMPLES
         metrics: list[Json] = []
         for target in range(targets.n_targets):
             if (known := ~np.isnan(truth[:, target])).any():
                 rows = truth[known, target], original[known], patched[known]
                 draws = _draws(int(known.sum()), n_resamples, self._seed, track)
-                metrics += self._compare(target, *rows, draws)
-        return {"status": "run", "resamples": n_resamples, "seed": self._seed, "metrics": metrics}
+                metrics += self._compare(target, *rows, weights[known, None], draws)
+        return {
+            "status": "run",
+            "resamples": n_resamples,
+            "seed": self._seed,
+            "is_weighted": bool(self._weights),
+            "metrics": metrics,
+        }
 
     def _compare(
-        self, target: int, truth: Array, original: Array, patched: Array, draws: Iterator[Array]
+        self,
+        target: int,
+        truth: Array,
+        original: Array,
+        patched: Array,
+        weights: Array,
+        draws: Iterator[Array],
     ) -> Iterator[Json]:
         targets = self._targets
-        before, after = (list(self._metrics(target, truth, s)) for s in (original, patched))
-        pairs, everyone = list(zip(before, after, strict=True)), np.ones((len(truth), 1))
+        before, after = (list(metrics_of(targets, target, truth, s)) for s in (original, patched))
+        pairs = list(zip(before, after, strict=True))
+        weighted = (drawn * weights for drawn in draws) if self._weights else draws
         changes = abs(patched - original)[:, targets.spans[target]].max(axis=1)
         is_changed = changes > CHANGED
         differences = np.hstack(
             [
                 [new.measure(drawn) - old.measure(drawn) for old, new in pairs]
-                for drawn in (draws if changes.any() else [everyone])
+                for drawn in (weighted if changes.any() else [weights])
             ]
         )
         for (old, new), resampled in zip(pairs, differences, strict=True):
-            start, end = old.measure(everyone).item(), new.measure(everyone).item()
+            start, end = old.measure(weights).item(), new.measure(weights).item()
             record: Json = {
                 "on": targets.names[target],
                 "metric": old.name,
@@ -106,11 +117,11 @@ class Performance:
                 # One row that is sure and wrong outweighs all others, and a sample may hold none.
                 "is_clipped": old.name == "log_loss"
                 and any(
-                    (targets.probabilities(scores, target) < _CLIP).any()
+                    (targets.probabilities(scores, target) < CLIP).any()
                     for scores in (original, patched)
                 ),
             }
-            if np.isnan(start):
+            if np.isnan(start + end):
                 empty = dict.fromkeys(("original", "patched", "change", "interval"))
                 yield record | empty | {"finding": "undefined"}
                 continue
@@ -125,21 +136,18 @@ class Performance:
                 "finding": direction if is_clear else "undetectable",
             }
 
-    def _metrics(self, target: int, truth: Array, scores: Array) -> Iterator[Metric]:
-        if not self._targets.classes:
-            error = _mean((scores[:, target] - truth) ** 2)
-            yield Metric("rmse", False, lambda drawn: error(drawn) ** 0.5)
-            yield Metric("r2", True, _r2(truth, error))
-            return
-        probabilities = self._targets.probabilities(scores, target)
-        is_class = truth[:, None] == np.arange(probabilities.shape[1])
-        scored = slice(1, None) if probabilities.shape[1] == 2 else slice(None)
-        of_truth = np.clip(probabilities[is_class], _CLIP, None)
-        yield Metric("auc", True, _auc(is_class[:, scored], probabilities[:, scored]))
-        yield Metric("log_loss", False, _mean(-np.log(of_truth)))
-        yield Metric(
-            "brier", False, _mean(((probabilities - is_class)[:, scored] ** 2).sum(axis=1))
+
+def _read_weights(columns: list[Any]) -> Array:
+    weights = to_numbers(columns[0].to_numpy(), "of weights").astype(np.float64)
+    is_sound = (weights >= 0) & (weights < np.inf)
+    if len(columns) > 1 or not is_sound.all():
+        found = (
+            f"{len(columns)} columns" if len(columns) > 1 else f"the value {weights[~is_sound][0]}"
         )
+        raise DataError(
+            f"The weights have {found}. Pass one finite number, 0 or more, for each row."
+        )
+    return weights
 
 
 def _draws(n_rows: int, n_resamples: int, seed: int, track: Track) -> Iterator[Array]:
@@ -148,45 +156,3 @@ def _draws(n_rows: int, n_resamples: int, seed: int, track: Track) -> Iterator[A
         width = min(together, n_resamples - done)
         cells = rng.integers(n_rows, size=(n_rows, width)) * width + np.arange(width)
         yield np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape).astype(float)
-
-
-def _mean(values: Array) -> Measure:
-    # Not a matrix product, whose threads would make the last digits depend on the machine.
-    return lambda drawn: np.einsum("i,ij->j", values, drawn) / len(values)
-
-
-def _ratio(above: Array, below: Array, is_defined: Array) -> Array:
-    return np.asarray(above / np.where(is_defined, below, np.nan))
-
-
-def _r2(truth: Array, error: Measure) -> Measure:
-    centred = truth - np.median(truth)
-    mean, mean_square = _mean(centred), _mean(centred**2)
-
-    def measure(drawn: Array) -> Array:
-        square = mean_square(drawn)
-        variance = square - mean(drawn) ** 2
-        return 1 - _ratio(error(drawn), variance, variance > 1e-12 * square)
-
-    return measure
-
-
-def _auc(is_class: Array, probabilities: Array) -> Measure:
-    """Each class against the rest, averaged. Sorting once makes every resample a linear pass."""
-    counters, rows = [], np.arange(len(is_class))
-    for column, is_member in zip(probabilities.T, is_class.T, strict=True):
-        levels, level = np.unique(column, return_inverse=True)
-        entries = np.ones(len(rows)), (np.where(is_member, level + len(levels), level), rows)
-        counters.append(sparse.csr_array(entries, (2 * len(levels), len(rows))))
-
-    def measure(drawn: Array) -> Array:
-        total, n_classes = np.zeros((2, drawn.shape[1]))
-        for counter in counters:
-            others, members = np.split(counter @ drawn, 2)
-            n_pairs = others.sum(axis=0) * members.sum(axis=0)
-            n_in_order = np.einsum("ij,ij->j", members, others.cumsum(axis=0) - others / 2)
-            total += n_in_order / np.maximum(n_pairs, 1)
-            n_classes[n_pairs > 0] += 1
-        return _ratio(total, n_classes, n_classes > 0)
-
-    return measure

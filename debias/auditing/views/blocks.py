@@ -1,4 +1,4 @@
-"""What a section of the report is made of. The page and the terminal both draw from these."""
+"""What a report is made of. The page and the terminal both draw from these."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 @dataclass(frozen=True)
 class Text:
     text: str
-    role: Literal["body", "note", "heading"] = "body"
+    role: Literal["body", "note", "heading", "command"] = "body"
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,8 @@ class Status:
     @property
     def tone(self) -> str:
         tones = {"pass": "good", "better": "good", "fail": "bad", "worse": "bad"}
-        return tones.get(self.text, "neutral")
+        outcomes = ("affected", "unaffected", "undetermined", "void")
+        return self.text if self.text in outcomes else tones.get(self.text, "neutral")
 
     def __str__(self) -> str:
         return self.text
@@ -54,7 +55,7 @@ class Intervals:
     rates: Sequence[float]
     intervals: Sequence[Sequence[float]]
     is_small: Sequence[bool]
-    overall: float
+    overall: float | None
     axis: str
 
 
@@ -66,3 +67,16 @@ Block: TypeAlias = Text | Table | Chart
 class Section:
     title: str
     blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    subject: str
+    date: str
+    introduction: str
+    sentence: str
+    scope: str
+    sections: Sequence[Section]
+    outcome: str = ""  # of one audit
+    figures: Sequence[tuple[str, str, str]] = ()  # a name, a value and a detail

@@ -91,7 +91,16 @@ def _intervals(axes: Axes, chart: Intervals) -> None:
     rows, (lows, highs) = range(len(chart.rates)), np.transpose(chart.intervals)
     edges = [_GREY if is_small else _BLUE for is_small in chart.is_small]
     faces = ["white" if is_small else _BLUE for is_small in chart.is_small]
-    axes.axvline(chart.overall, color=_GREY, linestyle="--", linewidth=1)
+    if chart.overall is not None:
+        axes.axvline(chart.overall, color=_GREY, linestyle="--", linewidth=1)
     axes.hlines(rows, lows, highs, edges, linewidth=1.8)
-    axes.scatter(chart.rates, rows, 36, faces, edgecolors=edges, zorder=3, clip_on=False)
-    axes.set_xlim(0, min(1, 1.05 * highs.max()))
+    # A small group's interval is so wide that it would squeeze all others against the axis.
+    is_large = ~np.array(chart.is_small)
+    end = min(
+        1, 1.15 * max(chart.overall or 0, (highs[is_large] if is_large.any() else highs).max())
+    )
+    rates = np.where(np.array(chart.rates) <= end, chart.rates, np.nan)
+    axes.scatter(rates, rows, 36, faces, edgecolors=edges, zorder=3, clip_on=False)
+    beyond = np.flatnonzero(highs > end)
+    axes.plot(np.full(len(beyond), end), beyond, ">", color=_GREY, markersize=5, clip_on=False)
+    axes.set_xlim(0, end)

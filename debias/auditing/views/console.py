@@ -7,43 +7,42 @@ from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text as Plain
 
-from debias.auditing.comparison import Json
-from debias.auditing.views.blocks import Status, Table, Text
-from debias.auditing.views.sections import scope, sections
+from debias.auditing.views.blocks import Document, Status, Table, Text
 from debias.text import printable
 
 _WIDTH = 100
 _STYLES = {"good": "green", "bad": "bold red", "note": "dim", "heading": "bold"}
 
 
-def to_text(report: Json) -> str:
+def to_text(document: Document) -> str:
     text = io.StringIO()
-    _draw(report, Console(file=text, width=_WIDTH, color_system=None, force_jupyter=False))
+    _draw(document, Console(file=text, width=_WIDTH, color_system=None, force_jupyter=False))
     return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
 
 
-def show(report: Json) -> None:
+def show(document: Document) -> None:
     console = Console()
     console.width = min(console.width, _WIDTH) if console.is_terminal else _WIDTH
     with console.capture() as captured:
-        _draw(report, console)
+        _draw(document, console)
     for line in captured.get().splitlines():
         print(line.rstrip().encode(console.encoding, "backslashreplace").decode(console.encoding))
 
 
-def _draw(report: Json, console: Console) -> None:
-    console.print(_plain(report["verdict"]["sentence"], "heading"))
-    console.print(_plain(scope(report), "note"))
-    for section in sections(report):
+def _draw(document: Document, console: Console) -> None:
+    console.print(_plain(document.sentence, "heading"))
+    console.print(_plain(document.scope, "note"))
+    for section in document.sections:
         console.print()
         console.print(Plain(section.title.upper(), "bold"))
         blocks = [block for block in section.blocks if isinstance(block, Text | Table)]
         for index, block in enumerate(blocks):
-            if index and (isinstance(block, Table) or block.role == "heading"):
+            if index and (isinstance(block, Table) or block.role in ("heading", "command")):
                 console.print()
-            console.print(
-                _plain(block.text, block.role) if isinstance(block, Text) else _grid(block)
-            )
+            if isinstance(block, Table):
+                console.print(_grid(block))
+            else:  # a command stays on one line, so that it can be pasted
+                console.print(_plain(block.text, block.role), soft_wrap=block.role == "command")
 
 
 def _plain(text: str | Status, role: str = "") -> Plain:

@@ -4,11 +4,9 @@ from base64 import b64encode
 
 import jinja2
 
-from debias.auditing.comparison import Json
-from debias.auditing.views.blocks import Chart
+from debias.auditing.views.blocks import Chart, Document
 from debias.auditing.views.charts import to_svg
-from debias.auditing.views.sections import scope, sections
-from debias.text import number, percent, printable, whole
+from debias.text import printable
 
 _HEADLINES = {
     "affected": "Affected",
@@ -18,7 +16,7 @@ _HEADLINES = {
 }
 
 
-def to_page(report: Json) -> str:
+def to_page(document: Document) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("debias.auditing.views"),
         autoescape=True,
@@ -27,16 +25,8 @@ def to_page(report: Json) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"text": printable, "image": _image, "kind": _kind}
-    outcome = report["verdict"]["outcome"]
-    return environment.get_template("page.html").render(
-        verdict=report["verdict"],
-        headline=_HEADLINES[outcome],
-        model=report["identity"]["model"],
-        scope=scope(report),
-        # Beside any other verdict, large zeros would read as a clean bill.
-        figures=_figures(report["summary"]) if outcome in ("affected", "unaffected") else [],
-        sections=sections(report),
-    )
+    headline = _HEADLINES.get(document.outcome)
+    return environment.get_template("page.html").render(**vars(document), headline=headline)
 
 
 def _kind(block: object) -> str:
@@ -45,16 +35,3 @@ def _kind(block: object) -> str:
 
 def _image(chart: Chart, inches: float) -> str:
     return "data:image/svg+xml;base64," + b64encode(to_svg(chart, inches).encode()).decode()
-
-
-def _figures(summary: Json) -> list[tuple[str, str, str]]:
-    def rows(name: str, n_rows: int | None) -> tuple[str, str, str]:
-        share = "" if n_rows is None else f"{percent(n_rows / summary['rows'])} of rows"
-        return name, whole(n_rows), share
-
-    return [
-        rows("Rows exposed", summary["rows_tied"]),
-        rows("Rows changed", summary["rows_changed"]),
-        rows("Decisions flipped", summary["decisions_flipped"]),
-        ("Largest change", number(summary["max_change"]), "in a score"),
-    ]

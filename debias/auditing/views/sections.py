@@ -3,52 +3,89 @@
 from collections.abc import Callable, Iterator
 
 from debias.auditing.comparison import Json
-from debias.auditing.views import sections_effect, sections_evidence
-from debias.auditing.views.blocks import Block, Section, Status, Table, Text
-from debias.text import count, number, percent
+from debias.auditing.views import sections_effect, sections_evidence, sections_trust
+from debias.auditing.views.blocks import Block, Document, Section, Status, Table, Text
+from debias.text import count, number, percent, whole
 
 _LIMITS: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "max_flip_rate": ("Flip rate", percent),
     "max_change": ("Largest change", number),
 }
 _MAX_FILES = 20
+INTRODUCTION = (
+    "A tree sends a value that lies between the training values at a split to one side, only "
+    "because of how its library was written. This conditioning bias lets the sign or the unit of "
+    "a column decide predictions, and an audit measures how much."
+)
 
 
-def sections(report: Json) -> list[Section]:
-    """Everything that follows the verdict's sentence."""
-    writers = {
-        "Limits": _limits,
-        "Parity with the source library": _parity,
+def to_document(report: Json) -> Document:
+    outcome = report["verdict"]["outcome"]
+    return Document(
+        title="Conditioning bias audit",
+        subject=report["identity"]["model"],
+        date=report["identity"]["date"],
+        introduction=INTRODUCTION,
+        sentence=report["verdict"]["sentence"],
+        scope=_scope(report),
+        sections=_sections(report),
+        outcome=outcome,
+        # Beside any other verdict, large zeros would read as a clean bill.
+        figures=_figures(report) if outcome in ("affected", "unaffected") else (),
+    )
+
+
+def _sections(report: Json) -> list[Section]:
+    """A section without a block is left out, and so are numbers that nobody should quote."""
+    opening = {"What to do": sections_trust.advice, "Limits": _limits}
+    trust = {"Training rows": sections_trust.training, "Estimate": sections_trust.estimate}
+    parity = {"Parity with the source library": _parity}
+    findings = {
         "Exposure and effect": sections_effect.effects,
         "Decisions": sections_effect.decisions,
         "Causes": sections_effect.causes,
         "Groups": sections_effect.groups,
         "Accuracy": sections_evidence.accuracy,
         "One row, worked through": sections_evidence.worked_row,
-        "Identity": _identity,
-        "What this report does not show": _caveats,
     }
-    if report["verdict"]["outcome"] == "void":  # numbers that nobody should quote are not shown
-        writers = {title: w for title, w in writers.items() if w in (_limits, _parity, _identity)}
-    return [Section(title, list(write(report))) for title, write in writers.items()]
+    closing = {"Identity": _identity, "What this report does not show": _caveats}
+    appendix = {"Appendix: why features tie": sections_effect.appendix}
+    writers = {
+        "void": opening | parity | {"Identity": _identity},
+        "undetermined": opening | trust | parity | closing,
+    }.get(report["verdict"]["outcome"], opening | trust | parity | findings | closing | appendix)
+    written = (Section(title, list(write(report))) for title, write in writers.items())
+    return [section for section in written if section.blocks]
 
 
-def scope(report: Json) -> str:
+def _figures(report: Json) -> list[tuple[str, str, str]]:
+    summary = report["summary"]
+
+    def rows(name: str, n_rows: int | None) -> tuple[str, str, str]:
+        if n_rows == 0 and report["doubts"]:
+            return name, "unknown", ""
+        share = "" if n_rows is None else f"{percent(n_rows / summary['rows'])} of rows"
+        return name, whole(n_rows), share
+
+    return [
+        rows("Rows exposed", summary["rows_tied"]),
+        rows("Rows changed", summary["rows_changed"]),
+        rows("Decisions flipped", summary["decisions_flipped"]),
+        ("Largest change", number(summary["max_change"]), "in a score"),
+    ]
+
+
+def _scope(report: Json) -> str:
     """What the verdict rests on."""
     identity, summary = report["identity"], report["summary"]
     basis = "Without the training rows only ties are audited, not the wider gaps around them."
     if n_rows := identity["training_rows"]:
         basis = f"Zones are whole gaps, found from {count(n_rows, 'training row')}."
-    elif summary["splits_unjudged"]:
-        basis = (
-            f"The figures leave out {count(summary['splits_unjudged'], 'split')}, so a zero is no "
-            "evidence. Pass the training rows, as X_train or --train."
-        )
     if report["parity"]["status"] == "not run":
         basis += " Parity with the source library was not checked."
     return (
-        f"{identity['model']}, {count(identity['trees'], 'tree')}, "
-        f"method {identity['method']}. {basis}"
+        f"{identity['model']}, {count(identity['trees'], 'tree')}, method {identity['method']}, "
+        f"{count(summary['rows'], 'audited row')}. {basis}"
     )
 
 
@@ -60,12 +97,23 @@ def _limits(report: Json) -> Iterator[Block]:
     for limit in report["limits"]:
         name, write = _LIMITS[limit["name"]]
         allowed, observed = write(limit["limit"]), write(limit["observed"])
-        if allowed == observed:  # rounding must not hide which is larger
+        interval = " to ".join(map(write, limit["interval"] or ()))
+        if limit["status"] == "not run":
+            observed, interval = "unknown", ""
+        elif allowed == observed:  # rounding must not hide which is larger
             allowed, observed = repr(limit["limit"]), repr(limit["observed"])
-        rows.append([name, allowed, observed, Status(limit["status"])])
-    yield Table(["Limit", "At most", "Observed", "Result"], rows, "lrrl")
+        rows.append([name, allowed, observed, interval, Status(limit["status"])])
+    header = ["Limit", "At most", "Observed", "95% interval", "Result"]
+    yield Table(header, rows, "lrrrl", is_wide=True)
     for reason in dict.fromkeys(limit["reason"] for limit in report["limits"] if "reason" in limit):
-        yield Text(f"Not run: {reason}", "note")
+        yield Text(f"Not run. {reason}", "note")
+    for limit in report["limits"]:
+        if (
+            limit["status"] == "pass"
+            and limit["interval"]
+            and limit["interval"][1] > limit["limit"]
+        ):
+            yield Text("The interval reaches past the limit, so other rows may exceed it.", "note")
 
 
 def _parity(report: Json) -> Iterator[Block]:
@@ -101,6 +149,7 @@ def _identity(report: Json) -> Iterator[Block]:
         ["Audited values", identity["data_sha256"]],
         ["Versions", ", ".join(map(" ".join, identity["versions"].items()))],
         ["Command", identity["command"]],
+        ["Date", identity["date"]],
     ]
     yield Table([], rows, "lc")
     more = f" The JSON report lists all {len(files):,} files." if files[_MAX_FILES:] else ""

@@ -8,7 +8,7 @@ from debias.auditing.views.blocks import Bars, Block, Histogram, Intervals, Tabl
 from debias.text import count, number, percent, whole
 
 _TOP = 10
-_TOP_GROUPS = 30
+_TOP_GROUPS = _TOP_APPENDIX = 30
 _SCORES = {
     "prediction": "the prediction",
     "rank": "the ranking score",
@@ -55,6 +55,7 @@ def effects(report: Json) -> Iterator[Block]:
             for level, size in found["quantiles"].items()
             if size is not None
         },
+        "Mean absolute, all rows": number(summary["mean_absolute_change"]),
         "Largest": number(summary["max_change"]),
         "All-left to all-right, mean spread": number(spread["mean"]),
         "All-left to all-right, largest spread": number(spread["max"]),
@@ -73,7 +74,9 @@ def decisions(report: Json) -> Iterator[Block]:
     summary, rules = report["summary"], report["decisions"]["rules"]
     yield Text(
         f"A decision flips for {summary['decisions_flipped']:,} of "
-        f"{count(summary['rows'], 'row')} ({percent(summary['flip_rate'])})."
+        f"{count(summary['rows'], 'row')} ({percent(summary['flip_rate'])}; 95% interval "
+        f"{' to '.join(map(percent, summary['flip_interval']))})."
+        + (" That leaves out what could not be judged." if report["doubts"] else "")
     )
     rows = []
     for rule in rules:
@@ -103,35 +106,58 @@ def causes(report: Json) -> Iterator[Block]:
     if found["status"] == "not run":
         yield Text(f"Not run. {found['reason']}")
         return
-    features, zones = found["features"][:_TOP], found["zones"][:_TOP]
-    if not zones:
-        yield Text("No row meets a zone.")
+    moving = [feature for feature in found["features"] if feature["effect"]]
+    features, zones = moving[:_TOP], [zone for zone in found["zones"] if zone["effect"]][:_TOP]
     if not features:
+        yield Text("No zone changes a score." if found["zones"] else "No row meets a zone.")
         return
-    if moving := [feature for feature in features if feature["effect"]]:
-        names, shares = [f["feature"] for f in moving], [f["share"] for f in moving]
-        yield Bars(names, shares, "Share of the effect")
+    yield Bars(
+        [f["feature"] for f in features], [f["share"] for f in features], "Share of the effect"
+    )
+    rows = [[f["feature"], number(f["effect"]), whole(f["rows_tied"])] for f in features]
+    yield Table(["Feature", "Effect", "Rows exposed"], rows, "lrr")
+    yield from _rest(len(features), len(moving), "features with an effect")
     rows = [
         [
-            feature["feature"],
-            number(feature["effect"]),
-            whole(feature["rows_tied"]),
-            f"{feature['rho']:.2f}",
-            "yes" if feature["on_lattice"] else "no",
+            _name(z) + (f", in member {z['member']}" if "member" in z else ""),
+            number(z["effect"]),
+            whole(z["rows_tied"]),
         ]
-        for feature in features
+        for z in zones
     ]
-    yield Table(
-        ["Feature", "Effect", "Rows exposed", "rho", "Lattice"], rows, "lrrrl", is_wide=True
+    yield Table(["Zone", "Effect", "Rows exposed"], rows, "lrr")
+    yield from _rest(len(zones), found["zones_met"], "zones that rows meet")
+    unit = (
+        "score"
+        if found["unit"] == "score"
+        else "trees' combined value, before any link or calibration"
     )
+    note = f"Effect is the mean absolute change, over all rows, that a cause makes to the {unit}."
+    if found["members"] > 1:
+        note += (
+            f" It is the mean over the model's {found['members']} members, and a feature's rows "
+            "are those of the member with the most."
+        )
+    yield Text(note, "note")
+
+
+def appendix(report: Json) -> Iterator[Block]:
+    found = report["causes"]
+    if found["status"] == "not run" or not (features := found["features"][:_TOP_APPENDIX]):
+        return
+    rows = [
+        [
+            f["feature"],
+            number(f["effect"]),
+            whole(f["splits"]),
+            f"{f['rho']:.2f}",
+            "yes" if f["on_lattice"] else "no",
+        ]
+        for f in features
+    ]
+    yield Table(["Feature", "Effect", "Splits", "rho", "Lattice"], rows, "lrrrl", is_wide=True)
     yield from _rest(len(features), found["features_split"], "features")
-    if zones:
-        rows = [[_name(z), number(z["effect"]), whole(z["rows_tied"])] for z in zones]
-        yield Table(["Zone", "Effect", "Rows exposed"], rows, "lrr")
-        yield from _rest(len(zones), found["zones_met"], "zones that rows meet")
-    unit = "score" if found["unit"] == "score" else "trees' combined value, before any link"
     yield Text(
-        f"Effect is the mean absolute change, over all rows, that a cause makes to the {unit}. "
         "rho (Timár and Kovács, arXiv 2312.10708) is the share of thresholds that equal a value "
         f"of their feature in these rows: {found['rho']:.2f} for the whole model. A feature lies "
         "on a lattice if its values fall on a grid, as counts and rounded decimals do.",
@@ -179,6 +205,6 @@ def groups(report: Json) -> Iterator[Block]:
         yield from _rest(len(shown), len(column["values"]), "groups, by size")
     yield Text(
         f"Intervals are Wilson's, for each group alone. A small group has under {SMALL} rows, "
-        "and its rate says little.",
+        "and its rate says little. An arrow marks an interval that runs off the chart.",
         "note",
     )

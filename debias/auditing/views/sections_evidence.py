@@ -14,6 +14,9 @@ _METRICS = {
     "brier": "Brier score",
     "rmse": "RMSE",
     "r2": "r²",
+    "poisson_deviance": "Poisson deviance",
+    "gamma_deviance": "gamma deviance",
+    "tweedie_deviance": "Tweedie deviance",
 }
 _MAX_LEAVES = 12
 
@@ -35,7 +38,7 @@ def accuracy(report: Json) -> Iterator[Block]:
         "worse": "The patch makes the model worse on {}.",
         "better": "The patch makes the model better on {}.",
         "undetectable": "Any change is undetectable in {}.",
-        "undefined": "The target has a single value, which leaves {} undefined.",
+        "undefined": "These targets leave {} undefined.",
     }
     yield Text(" ".join(words.format(named(f)) for f, words in sentences.items() if named(f)))
     rows: list[list[str | Status]] = [
@@ -57,8 +60,10 @@ def accuracy(report: Json) -> Iterator[Block]:
         is_wide=True,
     )
     note = f"Paired bootstrap of rows: {found['resamples']:,} resamples, seed {found['seed']}."
+    if found["is_weighted"]:
+        note += " The figures are weighted."
     if n_missing := report["summary"]["rows"] - min(metric["rows"] for metric in metrics):
-        note += f" It leaves out {count(n_missing, 'row')} without a target."
+        note += f" It leaves out {count(n_missing, 'row')} without a target or a weight."
     if any(metric["rows_changed"] < MIN_CHANGED for metric in metrics):
         note += f" With under {MIN_CHANGED} changed rows, no interval counts as a finding."
     if any(metric["is_clipped"] for metric in metrics):
@@ -81,6 +86,8 @@ def worked_row(report: Json) -> Iterator[Block]:
         f"Row {worked['row']:,} meets a zone in {count(worked['trees_met'], 'tree')}. "
         f"This is tree {fork['tree']}; rows and trees count from 0."
     )
+    if (outer := worked["outer"]) and outer["members"] > 1:
+        yield Text(f"It is in member {outer['member']} of {outer['members']}, which changes most.")
     if fork["path"]:
         steps = [[str(Turn(**turn))] for turn in fork["path"]]
         yield Table(["From the root to the zone"], steps, "l")
@@ -97,7 +104,11 @@ def worked_row(report: Json) -> Iterator[Block]:
     if is_joint:
         totals.append(["Sums of all outputs", *map(numbers, sums)])
     scores = (numbers([worked[side][output]]) for side in ("original", "patched"))
-    totals.append([f"{worked['score']} = {worked['formula']}", *scores])
+    name = "The trees' score" if outer else worked["score"]
+    totals.append([f"{name} = {worked['formula']}", *scores])
+    if outer:
+        scores = (numbers([outer[side]]) for side in ("original", "patched"))
+        totals.append([f"{worked['score']}, from the {outer['model']}", *scores])
     yield Table(["Value", "Original", "Patched"], totals, "lll" if is_joint else "lrr")
     yield Text(
         "A tree's patched value is the weighted mean of its leaves. A tie gives each side half. "

@@ -1,16 +1,17 @@
 """`debias audit`."""
 
-import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from debias.cli.command import ExitCode
-from debias.cli.data import DataFlags, DataPaths, check_standard_input, read_batches
+from debias.cli.data import DataFlags, DataPaths, OffsetFlags, check_standard_input, read_batches
+from debias.cli.lines import CommandLines
 from debias.cli.model import ModelFlags, ModelPath, open_patched
 from debias.errors import DebiasError, ParityError, UnsettledSplitsWarning, ignoring, warn
 from debias.files import check_replaceable, locked
@@ -26,6 +27,9 @@ class AuditFlags:
     target: Annotated[
         list[str] | None,
         typer.Option(metavar="COL", help="The true values, for accuracy. One for each output."),
+    ] = None
+    weight: Annotated[
+        str | None, typer.Option(metavar="COL", help="Weights for the figures of accuracy.")
     ] = None
     cutoff: Annotated[
         list[float] | None,
@@ -58,7 +62,18 @@ class AuditFlags:
     max_change: Annotated[
         float | None, typer.Option(metavar="D", help="Exit with 1 if any score changes by more.")
     ] = None
-    seed: Annotated[int, typer.Option(metavar="N", min=0, help="For the bootstrap.")] = 0
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 1 also if a limit could not be checked.")
+    ] = False
+    train_size: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=2, help="How many rows were fitted, for the estimate without --train."
+        ),
+    ] = None
+    seed: Annotated[
+        int, typer.Option(metavar="N", min=0, help="For the bootstrap and the estimate.")
+    ] = 0
 
 
 def audit(
@@ -67,15 +82,17 @@ def audit(
     data: DataPaths,
     *,
     asked: AuditFlags,
+    offsets: OffsetFlags,
     flags: ModelFlags,
     data_flags: DataFlags,
 ) -> None:
     """Report how many scores and decisions in DATA rest on an arbitrary side."""
     from debias.auditing.identity import Provenance, model_files
     from debias.auditing.run import Plan, progress_bar, run_audit
-    from debias.auditing.tallies.decisions import read_cutoffs
     from debias.auditing.verdict import Limits
     from debias.auditing.views.console import show
+    from debias.auditing.views.sections import to_document
+    from debias.patched.cutoffs import read_cutoffs
     from debias.tables import list_files, open_writer
 
     cutoffs, limits = read_cutoffs(asked.cutoff), Limits(asked.max_flip_rate, asked.max_change)
@@ -85,17 +102,27 @@ def audit(
 
     with _claim_outputs(asked, [model, *paths]):
         with ignoring(UnsettledSplitsWarning):  # the report says this itself
-            patched = open_patched(model, flags, data_flags)
+            patched = open_patched(model, flags, data_flags, is_audit=True)
+        offsets.to_columns().check(patched)
         hashed = model_files(model) + [
             {"role": role, "path": file.name, "sha256": file.sha256()}
             for role, listed in files.items()
             for file in listed
         ]
-        provenance = Provenance(_command_line(context), hashed)
+        lines = CommandLines(context)
+        provenance = Provenance(lines.given(), hashed)
         report = run_audit(
             patched,
-            _read(data, patched, asked, data_flags),
-            Plan(cutoffs, limits, asked.seed, provenance, keeps_rows=asked.rows is not None),
+            _read(data, patched, asked, offsets, data_flags),
+            Plan(
+                cutoffs,
+                limits,
+                asked.seed,
+                provenance,
+                lines,
+                asked.train_size,
+                keeps_rows=asked.rows is not None,
+            ),
             progress_bar(None, is_shown=True),
         )
         if asked.rows:
@@ -103,14 +130,15 @@ def audit(
                 writer.write(report.rows())
         for path in asked.output or ():
             report.save(path)
-    show(report.to_dict())
-    _exit_by(report.to_dict())
+    show(to_document(report.to_dict()))
+    _exit_by(report.to_dict(), is_strict=asked.strict)
 
 
 @contextmanager
 def _claim_outputs(asked: AuditFlags, inputs: list[Path]) -> Iterator[None]:
     """Before the work, so that a typing error does not cost a long run."""
-    from debias.auditing.report import check_report_name
+    from debias.auditing.report import SUFFIXES
+    from debias.auditing.views.saving import check_name
     from debias.tables import format_of
 
     if asked.keep and not asked.rows:
@@ -121,7 +149,7 @@ def _claim_outputs(asked: AuditFlags, inputs: list[Path]) -> Iterator[None]:
             "End its name with .csv, .tsv, .csv.gz, .tsv.gz or .parquet."
         )
     for path in asked.output or ():
-        check_report_name(path)
+        check_name(path, SUFFIXES)
     with ExitStack() as locks:
         for path in filter(None, [*(asked.output or ()), asked.rows]):
             check_replaceable(path, inputs, overwrite=True)
@@ -132,37 +160,27 @@ def _claim_outputs(asked: AuditFlags, inputs: list[Path]) -> Iterator[None]:
 
 
 def _read(
-    data: list[str], model: "Patched", asked: AuditFlags, data_flags: DataFlags
+    data: list[str],
+    model: "Patched",
+    asked: AuditFlags,
+    offsets: OffsetFlags,
+    data_flags: DataFlags,
 ) -> Iterator["Batch"]:
     from debias.auditing.batches import Batch, plain_column
 
-    roles = [asked.target or [], asked.group or [], asked.keep or []]
+    targets = asked.target or []
+    weights, exposures = ([name] if name else [] for name in (asked.weight, offsets.exposure))
+    roles = [targets, asked.group or [], asked.keep or [], weights, offsets.offset or [], exposures]
     has_text = any(isinstance(c, str) for labels in model.targets.classes for c in labels.tolist())
-    numbers = [] if has_text else list(dict.fromkeys(roles[0]))
+    numbers = list(dict.fromkeys(chain([] if has_text else targets, *roles[3:])))
     text = list(dict.fromkeys(name for names in roles for name in names if name not in numbers))
     for features, extra, *_ in read_batches(data, model, data_flags, text=text, numbers=numbers):
-        if data_flags.missing and any(extra[name].null_count for name in numbers):
+        if data_flags.missing and not has_text and any(extra[name].null_count for name in targets):
             warn("--missing holds for --target too, and accuracy leaves out rows without a target.")
         yield Batch(features, *({n: plain_column(extra[n]) for n in names} for names in roles))
 
 
-def _command_line(context: typer.Context) -> str:
-    """What was given, in the order of --help."""
-    words = context.command_path.split()
-    for parameter in context.command.params:
-        value = context.params[str(parameter.name)]
-        if value is None or value == parameter.default:
-            continue
-        if isinstance(value, bool):
-            words.append(parameter.opts[0] if value else parameter.secondary_opts[0])
-            continue
-        flag = parameter.opts[:1] if parameter.param_type_name == "option" else []
-        for item in value if isinstance(value, list | tuple) else [value]:
-            words += [*flag, str(item)]
-    return shlex.join(words)
-
-
-def _exit_by(report: dict[str, Any]) -> None:
+def _exit_by(report: dict[str, Any], *, is_strict: bool) -> None:
     if report["parity"]["status"] == "fail":
         raise ParityError(
             "Parity failed: with the patch off, debias and the source library disagree, so the "
@@ -173,6 +191,11 @@ def _exit_by(report: dict[str, Any]) -> None:
         if limit["status"] == "fail":
             say(f"Limit exceeded: {flag}, and {limit['observed']:g} was observed.")
         elif limit["status"] == "not run":
-            say(f"Warning: {flag} was not checked. {limit['reason']}")
-    if any(limit["status"] == "fail" for limit in report["limits"]):
+            say(
+                f"{'Failed' if is_strict else 'Warning'}: {flag} was not checked. {limit['reason']}"
+            )
+    if is_strict and not report["limits"]:
+        say("Warning: --strict has no limit to check. Add --max-flip-rate or --max-change.")
+    failing = ("fail", "not run") if is_strict else ("fail",)
+    if any(limit["status"] in failing for limit in report["limits"]):
         raise typer.Exit(ExitCode.LIMIT_EXCEEDED)

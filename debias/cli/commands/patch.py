@@ -35,6 +35,14 @@ def patch(
             metavar="DATA", help="Rows on which OUT must match the patched model. Repeatable."
         ),
     ] = None,
+    cutoff: Annotated[
+        list[float] | None,
+        typer.Option(
+            metavar="P",
+            help="With --verify-on, count the decisions score >= P on which an export and "
+            "'branches' differ. Repeatable.",
+        ),
+    ] = None,
     flags: ModelFlags,
     data_flags: DataFlags,
 ) -> None:
@@ -60,6 +68,8 @@ def patch(
         if verify_on:
             batches = (batch.features for batch in read_batches(verify_on, patched, data_flags))
         if extension == ".debias":
+            if cutoff:
+                say("--cutoff is for exports. A .debias file decides as the patched model does.")
             lines = _save(patched, output, batches)
         else:
             if flags.method is None and patched.method == "branches":
@@ -67,7 +77,7 @@ def patch(
                     "Using --method operators, because 'branches' has no compact form in a runtime."
                 )
                 patched = patched.with_method("operators")
-            lines = list(export(patched, output, verify_on=batches).lines)
+            lines = list(export(patched, output, verify_on=batches, cutoffs=cutoff).lines)
     for line in lines:
         print(printable(line))
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from debias.cli.data import DataFlags, DataPaths, check_standard_input
+from debias.cli.data import DataFlags, DataPaths, OffsetFlags, check_standard_input
 from debias.cli.model import ModelFlags, ModelPath, open_patched
 from debias.files import files_of
 from debias.text import count, say
@@ -61,6 +61,7 @@ def score(
     data: DataPaths,
     *,
     out: OutputFlags,
+    offset_flags: OffsetFlags,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Score on this Dask cluster.")
     ] = None,
@@ -90,8 +91,9 @@ def score(
     keep = list(dict.fromkeys(out.keep or ()))
     with claiming, ExitStack() as on_exit:
         patched = open_patched(model, flags, data_flags)
-        scorer = Scorer(patched, keep, out.with_original, 1 if scheduler else flags.n_jobs)
-        request = Request.of(patched.columns, keep)
+        n_jobs, offsets = 1 if scheduler else flags.n_jobs, offset_flags.to_columns()
+        scorer = Scorer(patched, keep, out.with_original, n_jobs, offsets)
+        request = Request.of(patched.columns, keep, offsets.names)
         engine = on_exit.enter_context(
             dask_engine(scorer, scheduler) if scheduler else local_engine(scorer)
         )
@@ -101,7 +103,8 @@ def score(
                 "model": describe_files(list_files(list(map(str, files_of(model))))),
                 "train": describe_files(train_files),
                 "data": describe_files(files, engine),
-                "options": _deciding_options(out, flags, data_flags, destination),
+                "options": _deciding_options(out, flags, data_flags, destination)
+                | {name: value for name, value in asdict(offset_flags).items() if value},
             }
             folder = PartsFolder(destination.path)
             parts = plan_parts(files, folder, destination.format, request, options, out.raw_text)

@@ -1,0 +1,112 @@
+"""A saved JSON report of any release, reduced to what a comparison shows."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from debias.auditing.comparison import Json
+from debias.auditing.run import SCHEMA_VERSION
+from debias.auditing.tallies.groups import wilson_interval
+from debias.auditing.verdict import relative_change
+from debias.errors import DebiasError
+
+MAX_BYTES = 2**26
+_OUTCOMES = ("affected", "unaffected", "undetermined", "void")
+
+
+@dataclass(frozen=True)
+class StoredAudit:
+    name: str
+    date: str  # empty in a report of the first release, as are the action and the estimate
+    outcome: str
+    action: str
+    model: str
+    model_marks: frozenset[str]  # two audits that share one are of one model, or of its refit
+    n_rows: int
+    flip_rate: float | None
+    flip_interval: list[float]
+    relative_change: float
+    estimated_flip_rate: float | None
+    main_cause: str
+    limits: dict[str, str]
+    # What makes two audits of one model differ, other than their rows.
+    setting: dict[str, str]
+
+    @property
+    def has_figures(self) -> bool:
+        return self.outcome in ("affected", "unaffected")
+
+
+def read_report(path: Path) -> StoredAudit:
+    remedy = "Pass the files that `debias audit -o NAME.json` wrote."
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise DebiasError(f"{path} has over {MAX_BYTES:,} bytes, which no report has. {remedy}")
+    try:
+        report = json.loads(content)
+        if (version := report["schema_version"]) == SCHEMA_VERSION:
+            return _reduced(str(path), report)
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
+        raise DebiasError(
+            f"{path} is not a whole audit report in JSON ({fault}). {remedy}"
+        ) from error
+    raise DebiasError(
+        f"{path} has schema_version {version!r}, and debias reads {SCHEMA_VERSION}. Upgrade it."
+    )
+
+
+def _reduced(name: str, report: Json) -> StoredAudit:
+    summary, identity, estimate = report["summary"], report["identity"], report.get("estimate", {})
+    if (outcome := report["verdict"]["outcome"]) not in _OUTCOMES:
+        raise ValueError(f"its outcome is {outcome!r}")
+    n_rows, n_flipped = int(summary["rows"]), summary["decisions_flipped"]
+    files = [file for file in identity["files"] if file["role"] == "model"]
+    marks = [file[key] for file in files for key in ("path", "sha256")] + [identity["model_sha256"]]
+    shape = f"{identity['model']}, {identity['trees']:,} trees, {summary['splits']:,} splits"
+    causes = [f["feature"] for f in report["causes"].get("features", ()) if f["effect"]]
+    cutoffs = {rule["cutoff"] for rule in report["decisions"].get("rules", ())} - {None}
+    if (change := summary.get("relative_change")) is None:
+        change = relative_change(report["effects"], counts_spread=True)
+    return StoredAudit(
+        name=name,
+        date=str(identity.get("date", "")),
+        outcome=outcome,
+        action=str(report.get("advice", {}).get("action", "")),
+        model=str(identity["model"]),
+        # The hash of a patch depends on the release, so without a file its shape has to serve.
+        model_marks=frozenset(map(str, filter(None, marks if files else [*marks, shape]))),
+        n_rows=n_rows,
+        flip_rate=None if n_flipped is None else n_flipped / n_rows,
+        flip_interval=[] if n_flipped is None else wilson_interval(n_flipped, n_rows),
+        relative_change=_size(change) or 0.0,
+        estimated_flip_rate=_size(estimate.get("flip_rate")),
+        main_cause=str(causes[0]) if causes else "",
+        limits={str(limit["name"]): str(limit["status"]) for limit in report["limits"]},
+        setting={
+            "model": shape,
+            "model file": ", ".join(str(file["sha256"])[:8] for file in files),
+            "method": str(identity["method"]),
+            "training rows": f"{identity['training_rows']:,}",
+            "cutoffs": ", ".join(f"{cutoff:g}" for cutoff in sorted(cutoffs)),
+            "limits": ", ".join(
+                f"{limit['name']} {limit['limit']:g}" for limit in report["limits"]
+            ),
+        },
+    )
+
+
+def _size(value: Any) -> float | None:
+    if value is not None and not 0 <= value < math.inf:
+        raise ValueError(f"it gives {value} as a size")
+    return None if value is None else float(value)

@@ -1,0 +1,173 @@
+"""What the training rows would show, estimated without them.
+
+Other rows of the same population, as many as the model was fitted on, leave gaps of about the
+right size. So some audited rows stand in for the training rows, and others are scored with the
+gaps that those leave. Row by row the result is poor, so it never becomes a patch.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from debias.auditing.batches import Batch
+from debias.auditing.comparison import Comparison, Json, evaluate, not_run
+from debias.auditing.tallies.decisions import Decisions
+from debias.auditing.tallies.groups import wilson_interval
+from debias.errors import DebiasWarning, ignoring
+from debias.nodes import Array
+from debias.patched import Patched
+from debias.patched.training import GapSearch
+
+_MIN_ROWS = 100
+_SCORED_ROWS = 20_000
+_MAX_STAND_INS, _MAX_CELLS = 10**6, 2**25
+# Where rows are scarce they take turns, as in cross-validation, unless the model is very large.
+_MAX_FOLDS, _NODES_OF_ALL_FOLDS = 10, 2 * 10**6
+_ENOUGH = 0.9  # of the training rows' number
+
+
+class Estimate:
+    def __init__(
+        self,
+        model: Patched,
+        first: Batch,
+        cutoffs: Sequence[float],
+        train_size: int | None,
+        seed: int,
+    ) -> None:
+        self._model, self._cutoffs, self._seed = model, cutoffs, seed
+        self._is_size_given = train_size is not None
+        self._train_size = train_size or _count_fitted_rows(model, first)
+        self._obstacle = _obstacle(model, self._train_size)
+        most = min(_MAX_STAND_INS, _MAX_CELLS // first.features.shape[1])
+        self._n_wanted = min(self._train_size, most)
+        self._sample = _Sample(self._n_wanted + _SCORED_ROWS, seed)
+
+    def add(self, batch: Batch) -> None:
+        if not self._obstacle:
+            self._sample.add(batch)
+
+    def result(self) -> Json:
+        n_rows = self._sample.finish()
+        if self._obstacle or n_rows < _MIN_ROWS:
+            return not_run(self._obstacle or f"It takes at least {_MIN_ROWS} audited rows.")
+        fold_size = min(max(n_rows - self._n_wanted, n_rows // _MAX_FOLDS), _SCORED_ROWS)
+        n_stand_ins = min(self._n_wanted, n_rows - fold_size)
+        n_nodes = sum(part.patch.ensemble.trees.n_nodes for part in self._model.parts)
+        n_folds = min(
+            min(n_rows, _SCORED_ROWS) // fold_size, max(_NODES_OF_ALL_FOLDS // n_nodes, 1)
+        )
+
+        folds = range(0, n_folds * fold_size, fold_size)
+        change, n_flipped = self._measure(folds, n_stand_ins)
+        is_short = n_stand_ins < _ENOUGH * self._train_size
+        scale = self._scale(folds, n_stand_ins, change) if is_short else 1.0
+        flips: Json = {"flip_rate": None, "flip_interval": None}
+        if n_flipped is not None:
+            interval = [scale * end for end in wilson_interval(n_flipped, folds.stop)]
+            flips = {"flip_rate": scale * n_flipped / folds.stop, "flip_interval": interval}
+        return {
+            "status": "run",
+            "is_estimate": True,
+            "mean_absolute_change": scale * change,
+            **flips,
+            "rows": folds.stop,
+            "stand_ins": n_stand_ins,
+            "train_size": self._train_size,
+            "train_size_from": "user" if self._is_size_given else "model",
+            "overstates": is_short,
+            "scaled_by": scale,
+            "seed": self._seed,
+        }
+
+    def _measure(self, folds: range, n_stand_ins: int) -> tuple[float, int | None]:
+        """The mean absolute change and the flips, each fold with the rows after it as stand-ins."""
+        decisions, total = Decisions(self._model.targets, self._cutoffs), 0.0
+        native = self._model.with_method("native")
+        for start in folds:
+            patched = self._with_gaps(self._sample.take(start + folds.step, n_stand_ins))
+            for batch in self._sample.take(start, folds.step):
+                prepared = batch.prepared_by(native)
+                before, after = evaluate(native, prepared), evaluate(patched, prepared)
+                rows = Comparison(before, after, np.empty(0), None)
+                decisions.add(rows)
+                total += float(rows.size.sum())
+        return total / folds.stop, decisions.n_flipped
+
+    def _scale(self, folds: range, n_stand_ins: int, change: float) -> float:
+        """Too few stand-ins leave gaps too wide. Half as many show how fast the effect falls.
+
+        It falls faster as rows are added, though not faster than gaps shrink, so this errs high.
+        """
+        with_half, _ = self._measure(folds, n_stand_ins // 2)
+        each_doubling = np.clip(change / with_half, 0.5, 1) if with_half else 1
+        return float(each_doubling ** np.log2(self._train_size / n_stand_ins))
+
+    def _with_gaps(self, stand_ins: Iterator[Batch]) -> Patched:
+        search = GapSearch(self._model, rows_are_in_order=False)
+        search.read(batch.features for batch in stand_ins)
+        with ignoring(DebiasWarning):  # which would speak of X_train
+            return search.finish(check=False)
+
+
+def _count_fitted_rows(model: Patched, first: Batch) -> int:
+    """0 if the model does not show it."""
+    ensemble = model.parts[0].patch.ensemble
+    if (first.offset or first.exposure) and not ensemble.training.counts_are_rows:
+        return 0  # each row's hessian began at its own offset
+    n_rows = round(ensemble.n_fitted_rows or 0)
+    # Fewer rows than leaves are small weights.
+    return n_rows if n_rows >= ensemble.trees.is_leaf[: ensemble.trees.tree_start[1]].sum() else 0
+
+
+def _obstacle(model: Patched, train_size: int) -> str:
+    patches = [part.patch for part in model.parts]
+    if not any(patch.n_unsettled for patch in patches):
+        return "Every split is judged."
+    if any(patch.n_training_rows for patch in patches):
+        return "Training rows were given."
+    if refusal := max(patch.ensemble.training.gaps_refusal for patch in patches):
+        return f"The model takes no gaps: {refusal}."
+    if not train_size:
+        return (
+            "The model does not show how many rows it was fitted on. Pass that number, as "
+            "train_size or --train-size."
+        )
+    return ""
+
+
+class _Sample:
+    """A uniform sample in random order, whatever the batches: the rows with the smallest keys."""
+
+    def __init__(self, size: int, seed: int) -> None:
+        self._size, self._rng, self._largest = size, np.random.default_rng(seed), 1.0
+        self._pieces: list[tuple[Batch, Array]] = []
+        self._keys = np.empty(0)
+
+    def add(self, batch: Batch) -> None:
+        keys = self._rng.random(batch.n_rows)
+        if len(chosen := np.flatnonzero(keys <= self._largest)):
+            self._pieces.append((batch.for_scoring(chosen), keys[chosen]))
+        if sum(len(keys) for _, keys in self._pieces) > 2 * self._size:
+            self.finish()
+
+    def finish(self) -> int:
+        """Drop the surplus, and return the number of rows."""
+        self._keys = np.sort(np.concatenate([[], *(keys for _, keys in self._pieces)]))[
+            : self._size
+        ]
+        if len(self._keys) == self._size:
+            self._largest = self._keys[-1]
+            self._pieces = [
+                (batch.for_scoring(kept), keys[kept])
+                for batch, keys in self._pieces
+                if len(kept := np.flatnonzero(keys <= self._largest))
+            ]
+        return len(self._keys)
+
+    def take(self, start: int, n_rows: int) -> Iterator[Batch]:
+        """The rows from a place in the order, which goes on at its beginning."""
+        for batch, keys in self._pieces:
+            places = (np.searchsorted(self._keys, keys) - start) % len(self._keys)
+            if len(chosen := np.flatnonzero(places < n_rows)):
+                yield batch.for_scoring(chosen)

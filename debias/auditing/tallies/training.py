@@ -1,0 +1,81 @@
+"""How far the training rows can be trusted, and whether the audited rows are among them.
+
+A row in X_train lies in no gap, so it cannot change. Fresh rows repeat training rows only by
+chance, about as often as a training row has a duplicate among the others.
+"""
+
+from typing import Any
+
+from debias.auditing.batches import Batch
+from debias.auditing.comparison import Json, not_run
+from debias.engine.sketch import Lookup, RowSketch
+from debias.inputs import Reader
+from debias.patched import Patched
+from debias.patched.parts import deliver
+
+# Well above chance: by this share of the rows that chance leaves, and this unlikely for fresh rows.
+_MIN_EXCESS, _SIGNIFICANCE = 0.05, 1e-3
+
+
+class TrainingRows:
+    def __init__(self, model: Patched) -> None:
+        self._parts = [part for part in model.parts if not part.is_out_of_fold] or [*model.parts]
+        self._first, self._is_prepared = self._parts[0], model.final_trees is not None
+        self._sketch: RowSketch | None = self._first.source.training_rows
+        self._reader, self._total = Reader(self._first.patch.ensemble), Lookup(0, 0, 0)
+
+    def add(self, batch: Batch, prepared: Any) -> None:
+        if self._sketch is None:
+            return
+        found = (
+            [(self._first, prepared)]
+            if self._is_prepared
+            else deliver([self._first], batch.features)
+        )
+        for _, rows in found:
+            for block in self._reader.blocks(rows):
+                counts = zip(self._total, self._sketch.look_up(block), strict=True)
+                self._total = Lookup(*map(sum, counts))
+
+    def result(self, n_audited: int) -> Json:
+        patches = [part.patch for part in self._parts]
+        n_given = max(patch.n_training_rows for patch in patches)
+        status = "confirmed" if all(p.evidence.is_confirmed for p in patches) else "unconfirmed"
+        n_fitted = self._first.patch.ensemble.n_fitted_rows
+        n_fitted = None if n_fitted is None else round(n_fitted)
+        overlap = not_run("No training rows were given.")
+        if self._sketch and n_given:
+            overlap = self._overlap(self._sketch, n_audited, n_given - (n_fitted or n_given))
+        elif n_given:
+            overlap = not_run("The model came with its gaps, and keeps no training rows.")
+        return {
+            "status": status if n_given else "absent",
+            "rows": n_given,
+            "rows_fitted": n_fitted,
+            "overlap": overlap,
+        }
+
+    def _overlap(self, sketch: RowSketch, n_audited: int, n_surplus: int) -> Json:
+        n_checked, n_found, checksum = self._total
+        if not n_checked:
+            return not_run("There are too few audited rows beside so many training rows.")
+        rate, chance = n_found / n_checked, sketch.n_repeated / sketch.n_kept
+        # On very coarse features nearly every row is a repeat, and only these two signs remain.
+        is_whole_table = rate == 1 and (checksum == sketch.checksum or n_surplus == n_audited)
+        return {
+            "status": "run",
+            "rows": round(rate * n_audited),
+            "rate": rate,
+            "chance_rate": chance,
+            "is_exact": sketch.is_whole,
+            "is_above_chance": is_whole_table
+            or (rate - chance > _MIN_EXCESS * (1 - chance) and self._is_significant(sketch)),
+        }
+
+    def _is_significant(self, sketch: RowSketch) -> bool:
+        """By Fisher's exact test of the two rates."""
+        from scipy.stats import hypergeom  # which takes half a second to import
+
+        n_checked, n_found, _ = self._total
+        n_all, n_repeats = n_checked + sketch.n_kept, n_found + sketch.n_repeated
+        return bool(hypergeom.sf(n_found - 1, n_all, n_repeats, n_checked) < _SIGNIFICANCE)

@@ -1,0 +1,47 @@
+"""Command lines: the one that was given, and those that an audit advises."""
+
+import shlex
+from collections.abc import Collection
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from debias.cli.data import DataFlags
+from debias.cli.model import ModelFlags
+
+
+class CommandLines:
+    def __init__(self, context: typer.Context) -> None:
+        self._context = context
+
+    def given(self) -> str:
+        return self._line("audit", {})
+
+    def patch(self, method: str, extension: str) -> str:
+        stem = Path(self._context.params["model"]).resolve().stem
+        shared = [field.name for group in (ModelFlags, DataFlags) for field in fields(group)]
+        changes = {"method": method, "output": [f"{stem}-patched{extension}"]}
+        return self._line("patch", changes, only=["model", "output", *shared])
+
+    def audit_with_training_rows(self) -> str:
+        return self._line("audit", {"train": ["TRAINING_ROWS.csv"], "train_size": None})
+
+    def audit_fresh_rows(self) -> str:
+        return self._line("audit", {"data": ["FRESH_ROWS.csv"]})
+
+    def _line(self, command: str, changes: dict[str, Any], only: Collection[str] = ()) -> str:
+        """What differs from the defaults, in the order of --help."""
+        words, values = ["debias", command], self._context.params | changes
+        for parameter in self._context.command.params:
+            value = values[str(parameter.name)]
+            if value is None or value == parameter.default or (only and parameter.name not in only):
+                continue
+            if isinstance(value, bool):
+                words.append(parameter.opts[0] if value else parameter.secondary_opts[0])
+                continue
+            flag = parameter.opts[:1] if parameter.param_type_name == "option" else []
+            for item in value if isinstance(value, list | tuple) else [value]:
+                words += [*flag, str(item)]
+        return shlex.join(words)

@@ -1,0 +1,69 @@
+"""Which rows were in a table, in bounded memory."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from debias.kernel.hashing import hash_rows
+from debias.nodes import Array
+
+MAX_HASHES = 2**20
+_ALL = np.iinfo(np.uint64).max
+
+
+class Lookup(NamedTuple):
+    n_checked: int  # the rows whose hashes the sketch would have kept
+    n_found: int
+    checksum: int
+
+
+class RowSketch:
+    """Keeps the smallest hashes. Equal rows are kept or dropped together, so repeats still show."""
+
+    def __init__(self) -> None:
+        self._hashes, self._counts = np.empty(0, np.uint64), np.empty(0, np.int64)
+        self._largest = np.uint64(_ALL)
+        self._waiting: list[Array] = []
+        self.checksum = 0  # of all rows, in any order
+
+    def add(self, block: Array) -> None:
+        hashes = hash_rows(block)
+        self.checksum += _sum(hashes)
+        self._waiting.append(hashes[hashes <= self._largest])
+        if sum(map(len, self._waiting)) > MAX_HASHES:
+            self.settle()
+
+    def settle(self) -> None:
+        """Call this after the last `add`."""
+        hashes, which = np.unique(
+            np.concatenate([self._hashes, *self._waiting]), return_inverse=True
+        )
+        counts = np.bincount(which[len(self._hashes) :], minlength=len(hashes))
+        counts[which[: len(self._hashes)]] += self._counts
+        self._hashes, self._counts = hashes[:MAX_HASHES].copy(), counts[:MAX_HASHES].copy()
+        self._waiting.clear()
+        if len(hashes) > MAX_HASHES:
+            self._largest = self._hashes[-1]
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self._largest == _ALL)
+
+    @property
+    def n_kept(self) -> int:
+        return int(self._counts.sum())
+
+    @property
+    def n_repeated(self) -> int:
+        """The kept rows that have a duplicate."""
+        return int(self._counts[self._counts > 1].sum())
+
+    def look_up(self, block: Array) -> Lookup:
+        hashes = hash_rows(block)
+        checked = np.sort(hashes[hashes <= self._largest])  # in order, they are found faster
+        nearest = self._hashes.take(np.searchsorted(self._hashes, checked), mode="clip")
+        return Lookup(len(checked), int(np.count_nonzero(nearest == checked)), _sum(hashes))
+
+
+def _sum(hashes: Array) -> int:
+    return int((hashes >> np.uint64(24)).sum())  # which a block's rows cannot overflow
