@@ -41,6 +41,8 @@ class StoredAudit:
 
 def read_report(path: Path) -> StoredAudit:
     remedy = "Pass the files that `debias audit -o NAME.json` wrote."
+    if not path.is_file():
+        raise DebiasError(f"{path} {'is no file' if path.exists() else 'does not exist'}. {remedy}")
     with path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:

@@ -141,7 +141,7 @@ def test_other_composites_use_their_outer_predictions(model, targets):
         patched.explain(X.iloc[0])
 
 
-def test_parity_is_not_run_where_the_source_would_rightly_differ():
+def test_parity_is_run_unless_the_source_would_rightly_differ():
     def parity(final, **options):
         model = make_pipeline(steps.FunctionTransformer(), final)
         return debias.audit(model, X, **options).to_dict()["parity"]["status"]
@@ -149,7 +149,7 @@ def test_parity_is_not_run_where_the_source_would_rightly_differ():
     stopped = XGBClassifier(early_stopping_rounds=2, n_jobs=1)
     stopped.fit(X_TRAIN, Y, eval_set=[(X, FRESH_Y)], verbose=False)
     assert parity(stopped) == "pass"
-    assert parity(stopped, n_iterations=1) == "not run"
+    assert parity(stopped, n_iterations=1) == "pass"  # XGBoost can stop there too
     assert parity(forest(), n_iterations=2) == "not run"
     assert parity(debias.DebiasedClassifier(tree()).fit(X_TRAIN, Y)) == "pass"
 
