@@ -1,7 +1,8 @@
 """How much longer auditing takes than scoring. The aim is at most 5 times, on a million rows.
 
 Both start from a patched model that has predicted once. The audit has a cutoff and a group column.
-It has no target, so no bootstrap, and its model has lost its source, so no parity run.
+It has no target, so no bootstrap, and its model has lost its source, so no parity run. With
+gaps it counts the overlap with the training rows, and for XGBoost without them it makes an estimate.
 """
 
 import argparse
@@ -23,9 +24,10 @@ def timed(function, *arguments, **options):
     return time.process_time() - start, result
 
 
-def measure(patched, X, cutoff):
+def measure(patched, X, X_train, cutoff):
     """Seconds to score and to audit. A fresh copy pays for the audit's own tables each time."""
     patched = pickle.loads(pickle.dumps(patched))
+    patched = debias.wrap(patched, X_train)
     patched.predict(X[:1000])
     scoring, scores = timed(patched.predict, X)
     groups = {"group": X[:, 1]}
@@ -34,6 +36,7 @@ def measure(patched, X, cutoff):
     )
 
     scores, native = scores.astype(float), debias.wrap(patched, method="native").predict(X)
+    assert report.to_dict()["training"]["overlap"]["status"] == ("not run" if X_train is None else "run")
     summary = report.to_dict()["summary"]
     assert summary["rows_changed"] == (abs(scores - native) > 1e-6).sum()
     assert summary["decisions_flipped"] == ((scores >= cutoff) != (native >= cutoff)).sum()
@@ -56,9 +59,9 @@ def main():
     for name in options.models:
         model = MODELS[name](X_train, y)
         for zones, rows in (("ties", None), ("gaps", X_train)):
-            patched = debias.wrap(model, rows)
-            measure(patched, X[:1000], cutoff)  # loads the compiled kernels
-            runs = [measure(patched, X, cutoff) for _ in range(options.repeats)]
+            patched = debias.wrap(model)
+            measure(patched, X[:1000], rows, cutoff)  # loads the compiled kernels
+            runs = [measure(patched, X, rows, cutoff) for _ in range(options.repeats)]
             scoring, auditing = np.min(runs, axis=0)
             worst = max(worst, ratio := auditing / scoring)
             print(
