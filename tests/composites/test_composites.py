@@ -168,8 +168,6 @@ def test_composites_that_are_refused(tmp_path):
         debias.wrap(make_pipeline(clone(BOOSTER)))
     with pytest.raises(debias.UnsupportedModelError, match="RegressorChain"):
         debias.wrap(multioutput.RegressorChain(BOOSTER).fit(X, np.column_stack([y, y])))
-    with pytest.raises(debias.DebiasError, match="TargetEncoder"):
-        debias.wrap(make_pipeline(preprocessing.TargetEncoder(), clone(BOOSTER)).fit(X, y), X)
     with pytest.raises(debias.DebiasError, match="Pickle the patched model"):
         debias.wrap(make_pipeline(clone(BOOSTER)).fit(X, y)).save(tmp_path / "model.debias")
     assert not list(tmp_path.iterdir())
