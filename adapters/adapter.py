@@ -1,6 +1,6 @@
 """What a library's folder tells the registry."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 from debias.adapters.writing import ExportFormat
@@ -26,6 +26,8 @@ class Adapter(NamedTuple):
     # A test of a file's content, and its reader.
     files: tuple[tuple[Callable[[bytes], bool], Read], ...] = ()
     mlflow_key: str | None = None  # which names the model's file, in the flavor of this package
-    trusted_types: tuple[str, ...] = ()  # that a skops file may hold
+    # From the bytes of that file, an object of the class that MLflow recorded.
+    rebuild: Callable[[bytes, str], Any] | None = None
+    trusted_types: Callable[[], Iterable[str]] = tuple  # that a skops file may hold
     unpack_rows: Callable[[Any], UnpackedRows] | None = None
     exports: tuple[ExportFormat, ...] = ()

@@ -3,19 +3,32 @@
 import io
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import metadata
 from importlib.util import find_spec
+from itertools import chain
 from typing import Any
 
 from debias.adapters.archives import InnerFile, unpacked_limit
 from debias.adapters.registry import ADAPTERS
 from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError, missing_package
 
-# Trusted beside skops's own defaults. Their trees are validated before anything predicts.
-_TRUSTED = {"collections.OrderedDict", "functools.partial", "numpy.dtype"}.union(
-    *(adapter.trusted_types for adapter in ADAPTERS)
+# Trusted beside skops's own defaults and the adapters' lists.
+_TRUSTED = (
+    "builtins.object",
+    "collections.OrderedDict",
+    "debias.patched.estimators.PatchedClassifier",
+    "debias.patched.estimators.PatchedEstimator",
+    "debias.patched.estimators.PatchedRegressor",
+    "debias.patched.trees.PatchedTrees",
+    "debias.patched_composite.PatchedComposite",
+    "debias.composites.stand_ins.PandasStandIn",
+    "debias.meta.DebiasedClassifier",
+    "debias.meta.DebiasedRegressor",
+    "functools.partial",
+    "numpy.dtype",
+    "numpy.number",
 )
 # Every estimator stores the version just after this key, in a pickle and in skops's JSON alike.
 _SAVED_BY = re.compile(rb"_sklearn_version.{1,400}?(\d+\.\d+(\.[a-z]*\d+)*)", re.DOTALL)
@@ -54,39 +67,88 @@ def _loading(name: str) -> Iterator[None]:
         ) from error
 
 
-def _check_version(name: str, content: bytes) -> None:
+def _check_version(name: str, content: bytes, *, is_debias_file: bool = False) -> None:
     """What another scikit-learn saved may open, and still predict wrongly."""
     if not (found := _SAVED_BY.search(content)):
         return
     saved_by, installed = found[1].decode(), metadata.version("scikit-learn")
-    if saved_by.split(".")[:2] != installed.split(".")[:2]:
-        raise UnsupportedModelError(
-            f"{name} was saved by scikit-learn {saved_by}, and this is {installed}. Install debias "
-            "beside the model and save a .debias file there, which opens anywhere: "
-            "debias patch MODEL -o model.debias."
+    if saved_by.split(".")[:2] == installed.split(".")[:2]:
+        return
+    remedy = (
+        "Install debias beside the model and save a .debias file there, which opens anywhere if "
+        "it holds only trees: debias patch MODEL -o model.debias."
+    )
+    if is_debias_file:
+        remedy = (
+            "Beside its trees it holds scikit-learn's own steps, which may predict differently "
+            f"here. Open it under scikit-learn=={saved_by}."
         )
+    raise UnsupportedModelError(
+        f"{name} was saved by scikit-learn {saved_by}, and this is {installed}. {remedy}"
+    )
 
 
-def load_skops(member: InnerFile) -> Any:
-    path, content = member.name, member.read()
-    with _loading(path), zipfile.ZipFile(io.BytesIO(content)) as archive:
-        size = sum(entry.file_size for entry in archive.infolist())
-        if size > unpacked_limit(len(content)):
-            raise InvalidModelError(
-                f"{path} has {len(content):,} bytes but unpacks to {size:,}, "
-                "which no model does. Save it again without compression."
-            )
-        _check_version(path, archive.read("schema.json"))
+def type_names(trusted: Sequence[Any]) -> list[str]:
+    """Classes and functions by the names that skops gives them."""
+    if not isinstance(trusted, str | list | tuple | set):
+        raise DebiasError(f"trusted is {trusted!r}. Pass a list of types, or of their full names.")
+    given = [trusted] if isinstance(trusted, str) else trusted
+    return [t if isinstance(t, str) else f"{t.__module__}.{t.__name__}" for t in given]
+
+
+def _skops(purpose: str) -> Any:
     try:
         import skops.io
     except ImportError as error:
-        raise missing_package("skops", "Reading a skops file") from error
+        raise missing_package("skops", purpose) from error
+    return skops.io
 
-    with _loading(path):
-        needed = skops.io.get_untrusted_types(data=content)
-        if not (untrusted := sorted(set(needed) - _TRUSTED)):
-            return skops.io.loads(content, trusted=needed)
+
+def _beyond_our_list(types: list[str]) -> list[str]:
+    known = chain(_TRUSTED, *(adapter.trusted_types() for adapter in ADAPTERS))
+    return sorted(set(types).difference(known))
+
+
+def load_skops(
+    name: str, content: bytes, trusted: Sequence[Any], *, is_debias_file: bool = False
+) -> Any:
+    with _loading(name), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        size = sum(entry.file_size for entry in archive.infolist())
+        if size > unpacked_limit(len(content)):
+            raise InvalidModelError(
+                f"{name} has {len(content):,} bytes but unpacks to {size:,}, "
+                "which no model does. Save it again without compression."
+            )
+        _check_version(name, archive.read("schema.json"), is_debias_file=is_debias_file)
+    skops = _skops(f"Reading {name}")
+    with _loading(name):
+        needed = skops.get_untrusted_types(data=content)
+        if not (untrusted := sorted(set(_beyond_our_list(needed)) - set(type_names(trusted)))):
+            return skops.loads(content, trusted=needed)
     raise UnsupportedModelError(
-        f"{path} needs types that debias does not trust: {', '.join(untrusted)}. If you do, load "
-        "it with skops.io.load(path, trusted=[...]) and wrap the result."
+        f"{name} needs types that debias does not trust, since loading one runs its code: "
+        f"{', '.join(untrusted)}. If you trust them, pass trusted={untrusted} (--trust NAME for "
+        "each)."
     )
+
+
+def dump_skops(model: Any) -> tuple[bytes, list[str]]:
+    """A file that is known to load, and the types that its reader must name as trusted."""
+    skops = _skops("Saving other estimators than trees")
+    try:
+        content = skops.dumps(model)
+        needed = skops.get_untrusted_types(data=content)
+        skops.loads(content, trusted=needed)  # they are the caller's own objects
+    except Exception as error:  # as when loading
+        raise UnsupportedModelError(
+            f"A .debias file cannot hold this model, since skops cannot store and load one of its "
+            f"steps ({type(error).__name__}: {str(error)[:200]}). Replace any lambda or nested "
+            "function by a function of a module, or save the patched model with cloudpickle."
+        ) from error
+    return content, _beyond_our_list(needed)
+
+
+def skops_modules(content: bytes) -> set[str]:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        schema = archive.read("schema.json").decode()
+    return {"skops", *re.findall(r'"__module__": "(\w+)', schema)}

@@ -1,8 +1,8 @@
 """How much longer auditing takes than scoring. The aim is at most 5 times, on a million rows.
 
 Both start from a patched model that has predicted once. The audit has a cutoff and a group column.
-It has no target, so no bootstrap, and its model has lost its source, so no parity run. With
-gaps it counts the overlap with the training rows, and for XGBoost without them it makes an estimate.
+It has no target, so no bootstrap, and its model has lost its source, so no parity run. With gaps
+it counts the overlap with the training rows, and for XGBoost without them it makes an estimate.
 """
 
 import argparse
@@ -36,7 +36,9 @@ def measure(patched, X, X_train, cutoff):
     )
 
     scores, native = scores.astype(float), debias.wrap(patched, method="native").predict(X)
-    assert report.to_dict()["training"]["overlap"]["status"] == ("not run" if X_train is None else "run")
+    assert report.to_dict()["training"]["overlap"]["status"] == (
+        "not run" if X_train is None else "run"
+    )
     summary = report.to_dict()["summary"]
     assert summary["rows_changed"] == (abs(scores - native) > 1e-6).sum()
     assert summary["decisions_flipped"] == ((scores >= cutoff) != (native >= cutoff)).sum()

@@ -56,6 +56,8 @@ if not TYPE_CHECKING:  # so that a misspelt name is still a type error
         for module, names in _HOMES.items():
             if name in names:
                 return getattr(import_module(f"debias.{module}"), name)
+        if name == "mlflow":
+            return import_module("debias.mlflow")
         raise AttributeError(f"module 'debias' has no attribute {name!r}")
 
 

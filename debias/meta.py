@@ -52,8 +52,9 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
         patched = patch_ties(self.estimator_, options, gaps_follow=self.gaps)
         if self.gaps:
             weights = np.asarray(fit_params.get(weight_parameter(self.estimator_), sample_weight))
-            search = GapSearch(patched, weights=weights if weights.ndim else None)
+            search = GapSearch(patched, weights=weights if weights.ndim else None, replays=True)
             search.read([X] if hasattr(X, "shape") else batches_of(X))
+            search.replay(np.asarray(y))
             # These are the fitted rows, whatever the library's way of counting.
             patched = search.finish(check=False, are_fitted_rows=True)
         self.patched_ = patched

@@ -98,12 +98,13 @@ def wrap(
     n_iterations: int | None = None,
     check_train: bool = True,
     allow_pickle: bool = False,
+    trusted: Sequence[str | type] = (),
 ) -> PatchedModel:
     """As `debias.wrap`, with training rows that stay on the executors. It runs a job at once.
 
     Parameters
     ----------
-    model, X_train, method, thresholds, n_iterations, check_train, allow_pickle
+    model, X_train, method, thresholds, n_iterations, check_train, allow_pickle, trusted
         As in `debias.wrap`, except that `X_train` is a Spark DataFrame.
 
     Returns
@@ -116,7 +117,9 @@ def wrap(
     >>> debias.spark.wrap(tree, rows).predict([[75]])
     array([0.75])
     """
-    options = WrapOptions(method, thresholds, n_iterations, None, check_train, allow_pickle)
+    options = WrapOptions(
+        method, thresholds, n_iterations, None, check_train, allow_pickle, trusted
+    )
     search = cluster.start_search(model, options)
     features = cluster.feature_columns(search.model, _columns(X_train))
     shared = _shared(X_train, search.model)

@@ -2,18 +2,21 @@
 
 import copy
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from debias import adapters
+from debias.adapters.python_objects import load_skops
 from debias.adapters.reading import metadata_requests
 from debias.engine.predictor import count_threads
 from debias.errors import (
     DebiasError,
+    InvalidModelError,
     UnsettledSplitsWarning,
     check_choice,
     warn,
@@ -22,6 +25,7 @@ from debias.inputs import batches_of
 from debias.nodes import Ensemble, Source
 from debias.patched import Part, Patched, PatchedModel, build, storage
 from debias.patched.training import GapSearch
+from debias.patched.training_targets import TrainingTargets
 from debias.zones import METHODS, THRESHOLDS, Evidence, Method, Patch, Thresholds, find_ties
 
 
@@ -29,12 +33,14 @@ def wrap(
     model: Any,
     X_train: Any = None,
     *,
+    y_train: Any = None,
     method: Method | None = None,
     thresholds: Thresholds = "auto",
     n_iterations: int | None = None,
     n_jobs: int | None = None,
     check_train: bool = True,
     allow_pickle: bool = False,
+    trusted: Sequence[str | type] = (),
 ) -> PatchedModel:
     """Patch a fitted tree model so that no arbitrary side decides a prediction.
 
@@ -46,6 +52,9 @@ def wrap(
         A model that is patched already keeps its zones and options, except those given here.
     X_train : table, or iterable of tables that is read once
         The fitted rows. With them a split's zone is its whole gap; without them, only its tie.
+    y_train : array or str
+        Their targets, or the name of that column. Only a Pipeline with a resampler or a target
+        encoder needs them, to find the rows that its trees saw.
     method : {"branches", "operators", "alternate", "left", "right", "native"}
         What happens inside a zone. The default is "branches".
     thresholds : {"auto", "midpoint", "observed"}
@@ -58,6 +67,8 @@ def wrap(
         Refuse an `X_train` that leaves a leaf with fewer rows than it was fitted on.
     allow_pickle : bool
         Open pickle and joblib files, which can run any code.
+    trusted : list of str or type
+        Further types that a .debias or skops file may hold, such as a transformer of your own.
 
     Returns
     -------
@@ -70,17 +81,21 @@ def wrap(
     >>> debias.wrap(tree, [[60], [80]]).predict([[70], [75]])
     array([0.5 , 0.75])
     """
-    options = WrapOptions(method, thresholds, n_iterations, n_jobs, check_train, allow_pickle)
-    return patch_model(model, X_train, options)
+    options = WrapOptions(
+        method, thresholds, n_iterations, n_jobs, check_train, allow_pickle, trusted
+    )
+    return patch_model(model, X_train, options, TrainingTargets(y_train))
 
 
-def load(path: str | os.PathLike[str], *, n_jobs: int | None = None) -> PatchedModel:
+def load(
+    path: str | os.PathLike[str], *, n_jobs: int | None = None, trusted: Sequence[str | type] = ()
+) -> PatchedModel:
     """Open a file that `save` wrote. This runs no code, and needs neither XGBoost nor LightGBM.
 
     Parameters
     ----------
     path : str or path
-    n_jobs : int
+    n_jobs, trusted
         As in `debias.wrap`.
 
     Returns
@@ -97,7 +112,19 @@ def load(path: str | os.PathLike[str], *, n_jobs: int | None = None) -> PatchedM
     if not storage.is_debias_file(Path(path)):
         found = "is not a .debias file" if Path(path).exists() else "does not exist"
         raise DebiasError(f"{path} {found}. Check the path; other models open with debias.wrap.")
-    return build(storage.read(Path(path)), Source(path=Path(path).resolve()), n_jobs)
+    model = _open_debias_file(Path(path), None, trusted)
+    source = partial(replace, path=Path(path).resolve())
+    return model.map_parts(lambda part: part._replace(source=source(part.source), n_jobs=n_jobs))
+
+
+def _open_debias_file(path: Path, content: bytes | None, trusted: Sequence[str | type]) -> Patched:
+    stored = storage.read(path, content)
+    if isinstance(stored, Patch):
+        return build(stored, Source(), None)
+    model = load_skops(str(path), stored, trusted, is_debias_file=True)
+    if not isinstance(model, Patched):
+        raise InvalidModelError(f"{path} holds no patched model. Copy it again, or save it again.")
+    return model
 
 
 @dataclass(frozen=True)
@@ -108,6 +135,8 @@ class WrapOptions:
     n_jobs: int | None = None
     check_train: bool = True
     allow_pickle: bool = False
+    trusted: Sequence[str | type] = ()
+    is_as_logged: bool = False  # an MLflow folder gives what MLflow would load from it
     exports_keep_method: bool = False  # for an audit, which judges an export by what it promises
 
     def __post_init__(self) -> None:
@@ -119,21 +148,24 @@ class WrapOptions:
             raise DebiasError(f"n_iterations is {self.n_iterations!r}. Pass a whole number.")
 
 
-def patch_model(model: Any, X_train: Any, options: WrapOptions) -> Patched:
+def patch_model(
+    model: Any, X_train: Any, options: WrapOptions, y_train: TrainingTargets | None = None
+) -> Patched:
     """`wrap`, for callers that use the internal interface."""
+    y_train = y_train or TrainingTargets()
+    if X_train is None and y_train.is_required:
+        raise DebiasError("y_train is given without X_train. Pass the training rows too.")
     patched = patch_ties(model, options, gaps_follow=X_train is not None)
-    return patched if X_train is None else add_gaps(patched, batches_of(X_train), options)
+    if X_train is None:
+        return patched
+    return add_gaps(patched, y_train.taken_from(batches_of(X_train), patched), y_train, options)
 
 
 def patch_ties(model: Any, options: WrapOptions, *, gaps_follow: bool) -> Patched:
     """The first half, which says what columns the training rows need."""
     path = None
     if isinstance(model, str | os.PathLike):
-        member, path = adapters.find_model(Path(model)), Path(model).resolve()
-        if storage.starts_debias_file(member.start):
-            model = build(storage.read(Path(model), member.read()), Source(path=path), None)
-        else:
-            model = adapters.open_model(member, allow_pickle=options.allow_pickle)
+        model, path = _open(Path(model), options), Path(model).resolve()
     patcher = _TiePatcher(options, path, gaps_follow)
     if (patched := patcher.patch(model)) is None:
         from debias.composites import refusal
@@ -146,9 +178,23 @@ def patch_ties(model: Any, options: WrapOptions, *, gaps_follow: bool) -> Patche
     return patched
 
 
-def add_gaps(patched: Patched, batches: Iterable[Any], options: WrapOptions) -> Patched:
-    search = GapSearch(patched)
+def _open(path: Path, options: WrapOptions) -> Any:
+    member = adapters.find_model(path)
+    if storage.starts_debias_file(member.start):
+        return _open_debias_file(path, member.read(), options.trusted)
+    model = adapters.open_model(member, allow_pickle=options.allow_pickle, trusted=options.trusted)
+    return adapters.from_mlflow(path, model, options.is_as_logged) if path.is_dir() else model
+
+
+def add_gaps(
+    patched: Patched, batches: Iterable[Any], y_train: TrainingTargets, options: WrapOptions
+) -> Patched:
+    """`y_train` is whole once the batches are read."""
+    replays = options.check_train and patched.needs_replay
+    search = GapSearch(patched, replays=replays)
     search.read(batches)
+    if replays:
+        search.replay(y_train.as_in_fit(patched.targets))
     return search.finish(check=options.check_train)
 
 
@@ -223,5 +269,9 @@ class _TiePatcher:
             )
         if options.method and options.method != patch.method:
             patch = replace(patch, method=options.method)
-        source = replace(part.source, came_patched=(part.patch.method, part.patch.n_training_rows))
+        source = replace(
+            part.source,
+            path=self.path or part.source.path,
+            came_patched=(part.patch.method, part.patch.n_training_rows),
+        )
         return part._replace(patch=patch, source=source, n_jobs=options.n_jobs or part.n_jobs)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 # The suite runs in several processes, and its models are too small to gain from more threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true")
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -80,3 +81,13 @@ def cli(capfd):
         return Outcome(code, *capfd.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def credit(shared_data):
+    """A table with text and missing cells: (X_train, y_train, fresh rows, their targets)."""
+    import pandas as pd
+
+    X = pd.read_csv(shared_data / "frames" / "credit_data.csv")
+    y = (X.pop("Status") == "bad").astype(int)
+    return X[:1500], y[:1500], X[1500:], y[1500:]

@@ -16,9 +16,10 @@ ROOT = Path(__file__).resolve().parent.parent
 def run(monkeypatch, capsys, tmp_path):
     def run_example(name, *arguments):
         matplotlib.use("agg")
+        monkeypatch.setattr(sys, "path", list(sys.path))  # a pyfunc puts its code first
         monkeypatch.setattr(sys, "argv", [name, "--output", str(tmp_path), *arguments])
         runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
-        if name != "quickstart":
+        if name not in ("quickstart", "pipeline_to_production"):
             assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
         return capsys.readouterr().out
 
@@ -46,3 +47,9 @@ def test_boundaries(run):
 def test_the_articles_experiment(run):
     means = dict(re.findall(r"^(\w+) +(0\.\d+)", run("cpu_performance", "--repeats", "2"), re.M))
     assert means["original"] == means["left"] != means["right"]
+
+
+def test_pipeline_to_production(run):
+    printed = run("pipeline_to_production")
+    assert "zones=gaps" in printed
+    assert "Served and patched differ by 0\n" in printed

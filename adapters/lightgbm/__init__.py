@@ -10,6 +10,9 @@ ADAPTER = Adapter(
     objects.read,
     files=((text.is_model_text, objects.read_file),),
     mlflow_key="data",
-    trusted_types=("lightgbm.basic.Booster", *(f"lightgbm.sklearn.LGBM{role}" for role in _ROLES)),
+    trusted_types=lambda: (
+        "lightgbm.basic.Booster",
+        *(f"lightgbm.sklearn.LGBM{role}" for role in _ROLES),
+    ),
     exports=(writer.TEXT,),
 )

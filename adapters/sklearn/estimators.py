@@ -99,10 +99,12 @@ def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
                 f"Cannot patch {name} of trees with categorical_features, because each tree "
                 "codes the labels in its own way. Encode them before the model, in a Pipeline."
             )
+        if hasattr(model, "samplers_"):
+            source = replace(source, tree_rows=lambda: _draws(model, members))
+        elif isinstance(model, _BAGGING) or getattr(model, "bootstrap", False):
+            source = replace(source, tree_rows=lambda: _samples(model, len(members)))
         if isinstance(model, _ADABOOST):
             return _read_adaboost(model, members, outputs, origin), source
-        if isinstance(model, _BAGGING) or getattr(model, "bootstrap", False):
-            source = replace(source, tree_rows=lambda: _samples(model, len(members)))
         return _read_average(model, members, outputs, origin), source
 
 
@@ -116,6 +118,22 @@ def _samples(model: Any, n_used: int) -> list[Array]:
         return [np.random.RandomState(s).randint(0, n_rows, n_rows) for s in seeds if is_likely]
     samples = getattr(model, "estimators_samples_", [])
     return list(samples[:n_used]) if len(samples) == len(model.estimators_) else []
+
+
+def _draws(model: Any, members: Sequence[Any]) -> list[Array]:
+    """imbalanced-learn gives each tree what a sampler drew, and may then bootstrap that."""
+    drawn = [sampler.sample_indices_ for sampler in model.samplers_[: len(members)]]
+    if not getattr(model, "bootstrap", False):
+        return drawn
+    kept = []
+    for rows, member in zip(drawn, members, strict=True):
+        # A wrong guess shows in the counts, and is not used.
+        n_draws = min(len(rows), model.max_samples or len(rows))
+        if isinstance(model.max_samples, float):
+            n_draws = round(member.tree_.weighted_n_node_samples[0])
+        chosen = np.random.RandomState(member.random_state).randint(0, len(rows), n_draws)
+        kept.append(rows[np.unique(chosen)])
+    return kept
 
 
 def _scores_of(model: Any) -> Callable[[Any], Any]:

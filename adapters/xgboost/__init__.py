@@ -13,7 +13,11 @@ ADAPTER = Adapter(
         (legacy.is_legacy, objects.read_file),
     ),
     mlflow_key="data",
-    trusted_types=("xgboost.core.Booster", *(f"xgboost.sklearn.XGB{role}" for role in _ROLES)),
+    rebuild=objects.rebuild,
+    trusted_types=lambda: (
+        "xgboost.core.Booster",
+        *(f"xgboost.sklearn.XGB{role}" for role in _ROLES),
+    ),
     unpack_rows=dmatrix.unpack,
     exports=(writer.JSON, writer.UBJSON),
 )

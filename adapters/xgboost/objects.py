@@ -11,8 +11,10 @@ import numpy as np
 
 from debias.adapters.reading import is_fitted_wrapper, parsing, prediction_methods
 from debias.adapters.xgboost import document, legacy
-from debias.errors import InvalidModelError, warn
+from debias.errors import InvalidModelError, UnsupportedModelError, missing_package, warn
 from debias.nodes import Ensemble, Outputs, Source
+
+_BASE_IS_A_LIST_SINCE = (3, 1)
 
 
 def read_file(content: bytes, n_iterations: int | None) -> tuple[Ensemble, Source]:
@@ -41,7 +43,12 @@ def read_file(content: bytes, n_iterations: int | None) -> tuple[Ensemble, Sourc
     def load_booster() -> Any:
         import xgboost
 
-        saved = decode(content)
+        saved, installed = decode(content), tuple(map(int, xgboost.__version__.split(".")[:2]))
+        if installed < _BASE_IS_A_LIST_SINCE <= tuple(saved["version"]):
+            raise UnsupportedModelError(
+                f"The installed XGBoost, {xgboost.__version__}, misreads the base score of a file "
+                f"from {ensemble.origin.version}. Upgrade it to compare with it."
+            )
         today = document.for_today(saved, ensemble.outputs)
         if today is saved and decode is document.decode:
             return xgboost.Booster(model_file=bytearray(content))
@@ -140,3 +147,23 @@ def scores_of(get_booster: Callable[[], Any], ensemble: Ensemble) -> Callable[[A
         return result
 
     return scores
+
+
+def rebuild(content: bytes, class_name: str) -> Any:
+    """A file as the Booster or wrapper that was saved. Only XGBoost's own classes are made."""
+    read_file(content, None)  # XGBoost may crash on a damaged one
+    try:
+        import xgboost
+    except ImportError as error:
+        raise missing_package("xgboost", "Loading an XGBoost model as it was logged") from error
+    package, _, name = class_name.rpartition(".")
+    kind = getattr(xgboost, name, None) if package.startswith("xgboost.") else None
+    if not (isinstance(kind, type) and issubclass(kind, xgboost.Booster | xgboost.XGBModel)):
+        raise UnsupportedModelError(
+            f"The model was logged as a {class_name}, which is not one of XGBoost's own classes. "
+            "Load it with mlflow.xgboost.load_model, and wrap the result."
+        )
+    model = kind()
+    with parsing("XGBoost model"):
+        model.load_model(bytearray(content))
+    return model

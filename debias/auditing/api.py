@@ -6,6 +6,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from debias.adapters.python_objects import type_names
 from debias.auditing.batches import read_batches
 from debias.auditing.identity import Provenance, model_files
 from debias.auditing.report import AuditReport
@@ -14,6 +15,7 @@ from debias.auditing.verdict import Limits
 from debias.errors import DebiasError
 from debias.inputs import count_rows
 from debias.patched.cutoffs import read_cutoffs
+from debias.patched.training_targets import TrainingTargets
 from debias.wrapping import WrapOptions, patch_model
 from debias.zones import Method, Thresholds
 
@@ -24,6 +26,7 @@ def audit(
     y: Any = None,
     X_train: Any = None,
     *,
+    y_train: Any = None,
     cutoffs: float | Sequence[float] | None = None,
     groups: Any = None,
     keep: Any = None,
@@ -41,6 +44,7 @@ def audit(
     n_jobs: int | None = None,
     check_train: bool = True,
     allow_pickle: bool = False,
+    trusted: Sequence[str | type] = (),
 ) -> AuditReport:
     """Measure what the arbitrary sides of a model's splits do to its predictions on X.
 
@@ -55,6 +59,8 @@ def audit(
         The targets, or the name of their column in X, for the change in accuracy.
     X_train : table, or iterable of tables
         The rows that the model was fitted on. With them a split's zone is its whole gap.
+    y_train : array or str
+        As in `debias.wrap`. If `y` names a column that `X_train` has too, that serves.
     cutoffs : float or list of float
         Decisions are `score >= cutoff`. Without any, a classifier's is its predicted class.
     groups : str, list of str, frame, series or dict
@@ -74,7 +80,7 @@ def audit(
         For the bootstrap and the estimate.
     progress : bool
         Show a progress bar, if standard error is a terminal.
-    method, thresholds, n_iterations, n_jobs, check_train, allow_pickle
+    method, thresholds, n_iterations, n_jobs, check_train, allow_pickle, trusted
         As in `debias.wrap`.
 
     Returns
@@ -97,7 +103,12 @@ def audit(
         "n_iterations": n_iterations,
     }
     wrapping |= {"n_jobs": n_jobs, "check_train": check_train, "allow_pickle": allow_pickle}
-    patched = patch_model(model, X_train, WrapOptions(**wrapping, exports_keep_method=True))
+    wrapping["trusted"] = type_names(trusted) or ()
+    targets = TrainingTargets(y_train)
+    if y_train is None and isinstance(y, str):
+        targets = TrainingTargets(y, may_be_absent=True)
+    options = WrapOptions(**wrapping, exports_keep_method=True)
+    patched = patch_model(model, X_train, options, targets)
 
     beside = {"y": y, "groups": groups, "keep": keep, "sample_weight": sample_weight}
     beside |= {"offset": offset, "exposure": exposure}
@@ -107,11 +118,12 @@ def audit(
         "train_size": train_size,
         "seed": seed,
     }
-    tables = {"y": y, "X_train": X_train} | beside
+    tables = {"y": y, "X_train": X_train, "y_train": y_train} | beside
     calls = _Calls(
         [name for name, table in tables.items() if table is not None],
         _not_default(settings),
         _not_default(wrapping),
+        {"y_train": y} if y_train is None and targets.are_at_hand else {},
     )
     files = model_files(Path(model)) if isinstance(model, str | os.PathLike) else []
     return run_audit(
@@ -140,6 +152,7 @@ class _Calls(NamedTuple):
     tables: list[str]
     settings: dict[str, Any]
     wrapping: dict[str, Any]
+    implied: dict[str, Any]  # what `wrap` must be told, and the audit found by itself
 
     def audit(self) -> str:
         arguments = [f"{name}=..." for name in self.tables]
@@ -147,7 +160,8 @@ class _Calls(NamedTuple):
 
     def patch(self, method: str, extension: str) -> str:
         rows = ["X_train"] if "X_train" in self.tables else []
-        wrap = _call("wrap", ["model", *rows], self.wrapping | {"method": method})
+        rows += ["y_train=y_train"] if "y_train" in self.tables else []
+        wrap = _call("wrap", ["model", *rows], self.implied | self.wrapping | {"method": method})
         path = repr(f"patched{extension}")
         return (
             f"{wrap}.save({path})" if extension == ".debias" else f"debias.export({wrap}, {path})"

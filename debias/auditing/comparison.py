@@ -9,6 +9,7 @@ from debias.patched import Patched, Predictions, Targets
 from debias.patched.targets import CHANGED
 
 Json: TypeAlias = dict[str, Any]
+SCHEMA_VERSION = 1  # of the JSON report
 
 # Sums of the same leaves in another order differ by this much at most.
 DRAW = 1e-12

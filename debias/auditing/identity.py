@@ -6,7 +6,7 @@ import pickle
 import platform
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -37,8 +37,8 @@ class Provenance:
     files: Sequence[Json] = ()
 
 
-def model_files(path: Path) -> list[Json]:
-    return [{"role": "model", "path": str(f), "sha256": hash_file(f)} for f in files_of(path)]
+def model_files(path: Path, name: Callable[[Path], str] = str) -> list[Json]:
+    return [{"role": "model", "path": name(f), "sha256": hash_file(f)} for f in files_of(path)]
 
 
 class DataHash:

@@ -12,7 +12,7 @@ from rich.console import Console
 from debias.auditing.advice import Commands, advise, advise_on_void
 from debias.auditing.batches import Batch
 from debias.auditing.comparing import OuterComparer, TreeComparer
-from debias.auditing.comparison import Json, not_run
+from debias.auditing.comparison import SCHEMA_VERSION, Json, not_run
 from debias.auditing.doubts import find_doubts
 from debias.auditing.identity import DataHash, Provenance, identify
 from debias.auditing.report import AuditReport
@@ -29,7 +29,6 @@ from debias.auditing.verdict import Limits, relative_change, verdict
 from debias.errors import DataError, DebiasError
 from debias.patched import Patched
 
-SCHEMA_VERSION = 1
 _OUT_OF_REACH = (
     "It covers a tree model, also at the end of a Pipeline or behind a calibrator or a threshold, "
     "and this model combines several."

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from debias.auditing.comparison import Json
-from debias.auditing.run import SCHEMA_VERSION
+from debias.auditing.comparison import SCHEMA_VERSION, Json
 from debias.auditing.tallies.groups import wilson_interval
 from debias.auditing.verdict import relative_change
 from debias.errors import DebiasError

@@ -1,7 +1,7 @@
 """The flags that say how to read data files, and the batches that every command reads."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -105,12 +105,15 @@ def read_batches(
     *,
     text: Sequence[str] = (),
     numbers: Sequence[str] = (),
+    optional: Sequence[str] = (),
 ) -> Iterator["TableBatch"]:
     """The rows of all files, in order. From CSV, `text` columns stay as they were written."""
     from debias.tables import Request, TableReader, list_files
 
     classes = [label for labels in model.targets.classes for label in labels.tolist()]
-    request = Request.of(model.columns, text, numbers, classes)
+    request = replace(
+        Request.of(model.columns, text, numbers, classes), optional=frozenset(optional)
+    )
     return TableReader(request, flags.to_options()).read(list_files(paths))
 
 

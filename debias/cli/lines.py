@@ -13,8 +13,9 @@ from debias.cli.model import ModelFlags
 
 
 class CommandLines:
-    def __init__(self, context: typer.Context) -> None:
-        self._context = context
+    def __init__(self, context: typer.Context, train_target: list[str]) -> None:
+        """`train_target` may have come from --target, which `patch` does not have."""
+        self._context, self._train_target = context, train_target
 
     def given(self) -> str:
         return self._line("audit", {})
@@ -22,7 +23,8 @@ class CommandLines:
     def patch(self, method: str, extension: str) -> str:
         stem = Path(self._context.params["model"]).resolve().stem
         shared = [field.name for group in (ModelFlags, DataFlags) for field in fields(group)]
-        changes = {"method": method, "output": [f"{stem}-patched{extension}"]}
+        changes: dict[str, Any] = {"method": method, "output": [f"{stem}-patched{extension}"]}
+        changes["train_target"] = self._train_target
         return self._line("patch", changes, only=["model", "output", *shared])
 
     def audit_with_training_rows(self) -> str:

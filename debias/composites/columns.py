@@ -181,7 +181,7 @@ def _columns_read(chain: list[Any], names: list[str]) -> Iterator[Column]:
     elif members := members_of(step):
         # Bagging shuffles its members' columns, and a stack's last member gets none of them.
         for member in members:
-            if member.route == ():
+            if not any(step.forward for step in member.route):
                 yield from _columns_read([member.model], names)
     elif hasattr(step, "categories_"):
         allows_others = getattr(step, "handle_unknown", None) != "error"

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 from sklearn import calibration, compose, ensemble, multiclass, multioutput
@@ -13,6 +12,8 @@ from sklearn.pipeline import Pipeline
 
 from debias import adapters, compat
 from debias.adapters.reading import is_foreign, replaced_method
+from debias.composites.fitting import pipeline_step
+from debias.composites.shares import shares_of
 from debias.errors import InvalidModelError
 from debias.patched.interface import PatchedModel
 from debias.patched.parts import Step
@@ -25,7 +26,11 @@ _ONE_MEMBER = {
     compat.FixedThresholdClassifier: "estimator_",
     compat.FrozenEstimator: "estimator",
 }
+_STACKS = (ensemble.StackingClassifier, ensemble.StackingRegressor)
 _MANY_MEMBERS = (
+    *_STACKS,
+    ensemble.BaggingClassifier,
+    ensemble.BaggingRegressor,
     multiclass.OneVsRestClassifier,
     multiclass.OneVsOneClassifier,
     multioutput.MultiOutputClassifier,
@@ -62,42 +67,29 @@ def _members_of(model: Any) -> list[Member] | None:
     if isinstance(model, FitsAndPatches):
         return [Member(model.patched_)]
     if isinstance(model, Pipeline):
-        return [
-            Member(
-                model.steps[-1][1],
-                tuple(Step(partial(transform, step=s)) for _, s in model.steps[:-1]),
-            )
-        ]
+        steps = [inner for _, step in model.steps[:-1] for inner in steps_of(step)]
+        return [Member(model.steps[-1][1], tuple(map(pipeline_step, steps)))]
     if attribute := _only_member(model):
-        return [Member(getattr(model, attribute))]
-    if isinstance(model, calibration.CalibratedClassifierCV):
-        return [Member(member.estimator) for member in model.calibrated_classifiers_]
-    if isinstance(model, _MANY_MEMBERS):
-        return list(map(Member, model.estimators_))
-    if isinstance(model, ensemble.StackingClassifier | ensemble.StackingRegressor):
-        final = Member(model.final_estimator_, (Step(model.transform),), is_out_of_fold=True)
-        return [*map(Member, model.estimators_), final]
-    if isinstance(model, ensemble.BaggingClassifier | ensemble.BaggingRegressor):
-        members = zip(model.estimators_, model.estimators_features_, strict=True)
-        return [
-            Member(member, (Step(partial(_take_columns, columns)),)) for member, columns in members
-        ]
-    return None
+        fitted = [getattr(model, attribute)]
+    elif isinstance(model, calibration.CalibratedClassifierCV):
+        fitted = [member.estimator for member in model.calibrated_classifiers_]
+    elif isinstance(model, _MANY_MEMBERS):
+        fitted = model.estimators_
+    else:
+        return None
+    share = shares_of(model)
+    members = [Member(member, (share(index),)) for index, member in enumerate(fitted)]
+    if isinstance(model, _STACKS):
+        members.append(
+            Member(model.final_estimator_, (Step(model.transform),), is_out_of_fold=True)
+        )
+    return members
 
 
 def _only_member(model: Any) -> str | None:
     if isinstance(model, compat.FixedThresholdClassifier) and not hasattr(model, "estimator_"):
         return "estimator"  # it needs no fit of its own
     return next((name for kind, name in _ONE_MEMBER.items() if isinstance(model, kind)), None)
-
-
-def _take_columns(columns: Any, X: Any) -> Any:
-    return compat.as_matrix(X)[:, columns]
-
-
-def transform(X: Any, step: Any) -> Any:
-    """A resampler, like "passthrough", leaves the rows of a prediction as they are."""
-    return step.transform(X) if hasattr(step, "transform") else X
 
 
 def steps_of(estimator: Any) -> list[Any]:

@@ -1,18 +1,18 @@
 """The patched model for a Pipeline or any other composite."""
 
 import copy
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial, reduce
 from operator import attrgetter
-from typing import Any, Self, cast
+from typing import Any, Self, SupportsIndex, cast
 
 from debias import adapters
 from debias.adapters.reading import is_foreign
 from debias.compat import get_old_tags, get_tags
 from debias.composites.columns import CompositeInput
+from debias.composites.fitting import transform
 from debias.composites.members import (
     FitsAndPatches,
     estimators_within,
@@ -20,11 +20,10 @@ from debias.composites.members import (
     predictors_within,
     scoring_members,
     split_steps,
-    steps_of,
-    transform,
     unread_models,
 )
 from debias.composites.outputs import no_rows, predictions_of, targets_of
+from debias.composites.stand_ins import from_storable, to_storable
 from debias.composites.units import trace_features
 from debias.engine.features import FinalTrees
 from debias.errors import DataError, DebiasError, UnsupportedModelError
@@ -53,18 +52,9 @@ def patch_composite(model: Any, patch: Callable[[Any], Patched | None]) -> Patch
     if not pairs:
         return None
     is_plain = all(new.source_model is old for old, new in pairs)
-    if any(hasattr(step, "sample_indices_") for step in steps_of(model)):
-        pairs = [(old, new.map_parts(_with_repeated_rows)) for old, new in pairs]
     # Telling deepcopy that the members are copied already replaces them wherever they are held.
     copies = {id(old): new if new.composite is None else new.composite for old, new in pairs}
     return PatchedComposite(copy.deepcopy(model, copies), source=model if is_plain else None)
-
-
-def _with_repeated_rows(part: Part) -> Part:
-    """Behind a sampler that draws rows, a leaf may have counted one of them many times."""
-    ensemble = part.patch.ensemble
-    ensemble = replace(ensemble, training=replace(ensemble.training, counts_are_rows=False))
-    return part._replace(patch=replace(part.patch, ensemble=ensemble))
 
 
 def refusal(model: Any) -> UnsupportedModelError:
@@ -109,6 +99,8 @@ class PatchedComposite(Patched, AlreadyFitted):
     classes_ = property(attrgetter("estimator_.classes_"))
     n_features_in_ = property(attrgetter("estimator_.n_features_in_"))
     feature_names_in_ = property(attrgetter("estimator_.feature_names_in_"))
+    steps = property(attrgetter("estimator_.steps"))
+    named_steps = property(attrgetter("estimator_.named_steps"))
 
     def __init__(self, estimator: Any, method: Method | None = None, *, source: Any = None) -> None:
         """Pickles pass `method`, which the trees inside know too."""
@@ -179,13 +171,11 @@ class PatchedComposite(Patched, AlreadyFitted):
             name = type(self.estimator_).__name__
             raise DataError(f"The {name} refuses the rows: {error}") from error
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        raise DebiasError(
-            f"A .debias file holds only trees, and this {type(self.estimator_).__name__} holds "
-            "other estimators too. Pickle the patched model, or wrap and save the tree model "
-            "inside it (for a Pipeline: "
-            "debias.wrap(pipeline[-1], pipeline[:-1].transform(X_train)))."
-        )
+    def __getitem__(self, key: Any) -> Any:
+        """As for a Pipeline. Whatever holds the trees is a patched model too."""
+        found = self.estimator_[key]
+        holds_trees = not _as_patched(found) and any(map(_as_patched, estimators_within(found)))
+        return type(self)(found) if holds_trees and members_of(found) else found
 
     @cached_property
     def columns(self) -> Columns:
@@ -265,8 +255,19 @@ class PatchedComposite(Patched, AlreadyFitted):
     def _more_tags(self) -> dict[str, Any]:
         return get_old_tags(self.estimator_)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         return type(self), (self.estimator_, self.method)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """For skops, which asks for this where pickle asks for `__reduce_ex__`."""
+        return {"estimator": to_storable(self.estimator_)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        PatchedComposite.__init__(self, from_storable(state["estimator"]))
+
     def __repr__(self) -> str:
-        return f"Patched({self.estimator_!r})"
+        origins = dict.fromkeys(str(part.patch.ensemble.origin) for part in self.parts)
+        inside = [type(step).__name__ for step in self._steps if not isinstance(step, str | None)]
+        return self.describe_as(
+            f"{type(self.estimator_).__name__}[{', '.join([*inside, *origins])}]"
+        )

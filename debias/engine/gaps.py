@@ -7,12 +7,12 @@ import numpy as np
 
 from debias.engine.counts import check_counts, confirms_counts, matches_counts
 from debias.engine.sketch import RowSketch
-from debias.errors import DataError, DebiasError
+from debias.errors import DebiasError
 from debias.inputs import Reader
 from debias.kernel import Kernel
 from debias.kernel.extremes import climb, climb_table
 from debias.nodes import Array, Ensemble, Placement, Trees
-from debias.zones import Evidence, Method, Zones, routings
+from debias.zones import Evidence, Method, Zones, find_ties, routings
 from debias.zones.gaps import gap_zones
 
 # Bits of a row's group in one tree: it meets a tie; it is outside the bootstrap sample.
@@ -65,6 +65,10 @@ class GapFinder:
         self._tied = kernel("branches") if has_ties else None
         samples = tree_rows() if tree_rows else []
         self._samples = _as_bits(samples) if len(samples) == trees.n_trees else None
+        # A sampler's trees count a row as often as it was drawn.
+        has_draws = self._samples is not None and not ensemble.training.counts_are_rows
+        self._draws = list(map(np.sort, samples)) if has_draws else []
+        self._drawn_counts = np.zeros(trees.n_nodes if has_draws else 0, np.int64)
         self._weights = None if ensemble.training.counts_zero_weights else weights
         self._table = climb_table(trees, columns)
         self.sketch: RowSketch | None = None  # if set, it is shown every row
@@ -91,6 +95,9 @@ class GapFinder:
             is_unsampled = ~_bits_at(self._samples, self.n_rows, len(rows))
             groups |= is_unsampled.view(np.uint8) << _UNSAMPLED_BIT
         start, self.n_rows = self.n_rows, self.n_rows + len(rows)
+        for at_leaves, draws in zip(leaves, self._draws, strict=False):
+            first, end = np.searchsorted(draws, [start, self.n_rows])
+            np.add.at(self._drawn_counts, at_leaves[draws[first:end] - start], 1)
         if self._weights is not None:  # the model learnt nothing from a row without weight
             kept = np.flatnonzero(self._weights[start : self.n_rows])
             rows, leaves, groups = rows[kept], leaves.take(kept, axis=1), groups.take(kept, axis=1)
@@ -112,17 +119,13 @@ class GapFinder:
         """Add what another finder for the same model has read."""
         self.extremes, self.counts, self.n_rows = self.summary.merged(other)
 
-    def finish(self, *, check: bool) -> tuple[Zones, Evidence]:
-        if not self.n_rows:
-            raise DataError(
-                "X_train holds no rows. Pass the rows that the model was fitted on; "
-                "an iterator of batches can be read only once."
-            )
+    def finish(self, *, check: bool, keeps_every_row: bool = False) -> tuple[Zones, Evidence]:
+        """`keeps_every_row` leaves no row in a zone, even if a tree cannot have seen it."""
         if check:
             check_counts(self.ensemble, self.counts.sum(axis=0), self.n_rows, self.extremes)
         trees = self.ensemble.trees
         extremes, has_rows = np.full(trees.n_nodes, np.nan), np.zeros(trees.n_nodes, np.bool_)
-        for group, by_tree in enumerate(self._fitted_groups()):
+        for group, by_tree in enumerate(self._fitted_groups() | keeps_every_row):
             if by_tree.any():
                 is_used = by_tree.all() or by_tree[trees.tree_of]
                 np.fmax(extremes, self.extremes[group], out=extremes, where=is_used)
@@ -134,27 +137,34 @@ class GapFinder:
             has_sides = is_reached[trees.left[splits]] & is_reached[trees.left[splits] + 1]
             splits, unreached = splits[has_sides], splits[~has_sides]
         left = trees.left[splits].astype(np.intp)
-        zones = gap_zones(self.ensemble, self.ties, splits, extremes[left], -extremes[left + 1])
+        ties = find_ties(self.ensemble, "observed") if keeps_every_row else self.ties
+        zones = gap_zones(self.ensemble, ties, splits, extremes[left], -extremes[left + 1])
         if not check:
             n_unreached = np.count_nonzero(trees.placement[unreached] != Placement.NONE)
             return zones, Evidence(is_confirmed=False, n_unreached=int(n_unreached))
         in_sample = self.counts[: 1 << _UNSAMPLED_BIT].sum(axis=0)
+        if self._draws:
+            return zones, Evidence(self._samples_match())
         return zones, Evidence(confirms_counts(self.ensemble, in_sample, self.n_rows))
+
+    def _samples_match(self) -> bool:
+        """A small tree can match by chance, so the samples count only if all trees match."""
+        if self._samples is None:
+            return False
+        found = (
+            self._drawn_counts if self._draws else self.counts[: 1 << _UNSAMPLED_BIT].sum(axis=0)
+        )
+        return bool(matches_counts(self.ensemble, found).all())
 
     def _fitted_groups(self) -> Array:
         """For each group and tree, whether the tree may have been fitted on those rows."""
         trees = self.ensemble.trees
         group = np.arange(len(self.counts))
-
-        def reproduces_counts(chosen: Array) -> Array:
-            return matches_counts(self.ensemble, self.counts[chosen].sum(axis=0))
-
-        sampled = group & (1 << _UNSAMPLED_BIT) == 0
-        # A small tree can match by chance, so the samples count only if all trees match.
-        if self._samples is not None and reproduces_counts(sampled).all():
-            return np.repeat(sampled[:, None], trees.n_trees, axis=1)
+        if self._samples_match():
+            return np.repeat((group & (1 << _UNSAMPLED_BIT) == 0)[:, None], trees.n_trees, axis=1)
         # A tree that saw an unknown subset did not see a row that lies on one of its midpoints.
-        used: Array = (group & (1 << _TIED_BIT) == 0)[:, None] | reproduces_counts(group >= 0)
+        saw_all = matches_counts(self.ensemble, self.counts.sum(axis=0))
+        used: Array = (group & (1 << _TIED_BIT) == 0)[:, None] | saw_all
         return used
 
 

@@ -130,7 +130,7 @@ def _only_part(patched: PatchedModel) -> Part:
     if (start_model := model.parts[0].source.start_model) is not None:
         raise UnsupportedModelError(
             f"The model starts from another estimator (init={type(start_model).__name__}), and an "
-            "export holds only trees. Fit it with the default init, or pickle the patched model."
+            "export holds only trees. Fit it with the default init, or save a .debias file."
         )
     return model.parts[0]
 

@@ -15,6 +15,7 @@ from debias.exporting.columns import ExportColumns
 from debias.exporting.report import Agreement
 from debias.inputs import Reader, batches_of
 from debias.nodes import Array, Ensemble
+from debias.patched import Patched
 from debias.patched.targets import Targets, predictions_from
 from debias.zones import Patch
 
@@ -38,17 +39,17 @@ def _given_batches(X: Any) -> Iterator[Any]:
     return chain([first], batches)
 
 
-def compare_with_saved(patch: Patch, saved: Patch, X: Any) -> int:
+def compare_with_saved(patched: Patched, saved: Patched, X: Any) -> int:
     """A .debias file must agree to the last bit. Returns the number of rows."""
-    predictors, n_rows = (Predictor(patch), Predictor(saved)), 0
+    n_rows = 0
     for batch in _given_batches(X):
-        sums = [predictor.sums(batch) for predictor in predictors]
-        if (difference := _differences(*sums).max(initial=0)) > 0:
+        scores = [model.evaluate(model.prepare(batch)).scores for model in (patched, saved)]
+        if (difference := _differences(*scores).max(initial=0)) > 0:
             raise ParityError(
-                f"Loaded again, the model gives margins that are up to {difference:.2g} off. "
+                f"Loaded again, the model gives scores that are up to {difference:.2g} off. "
                 "No file was written. Please report this, with the model if you can."
             )
-        n_rows += len(sums[0])
+        n_rows += len(scores[0])
     return n_rows
 
 

@@ -1,9 +1,10 @@
 """Tables of any kind, and iterables of them."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from debias.errors import DataError
@@ -50,3 +51,16 @@ def take(X: Any, rows: slice | Array) -> Any:
     """Some rows of a table, in the table's own kind."""
     frame = as_frame(X)
     return X[rows] if frame is None else frame[rows, :].to_native()
+
+
+def joined(batches: Sequence[Any]) -> Any:
+    """One table from batches of one kind."""
+    if len(batches) == 1:
+        return batches[0]
+    if is_sparse(batches[0]):
+        return sys.modules["scipy.sparse"].vstack(batches, format="csr")
+    if hasattr(batches[0], "iloc"):  # whose batches may differ in their types
+        return sys.modules["pandas"].concat(batches, ignore_index=True)
+    if as_frame(batches[0]) is not None:
+        return nw.concat([nw.from_native(batch) for batch in batches]).to_native()
+    return np.concatenate(list(map(to_array, batches)))

@@ -4,11 +4,10 @@ import copyreg
 from typing import Any
 
 from debias.nodes import Array, Source
-from debias.patched import storage
 from debias.patched.interface import Patched, PatchedModel, require_patched
 from debias.patched.parts import Part
 from debias.patched.targets import Predictions, Targets
-from debias.patched.trees import PatchedTrees
+from debias.patched.trees import PatchedTrees, from_state
 from debias.zones import Patch
 
 __all__ = ["Part", "Patched", "PatchedModel", "Predictions", "Targets", "build", "require_patched"]
@@ -26,15 +25,11 @@ def build(patch: Patch, source: Source, n_jobs: int | None) -> PatchedTrees:
 
 
 def _reduce(model: PatchedTrees) -> tuple[Any, ...]:
-    extras = {"n_jobs": model.n_jobs, "start_model": model.source.start_model}
-    if model.source.requests:
-        extras["requests"] = model.source.requests
-    return restore, (*storage.to_payload(model.patch), extras)
+    return restore, tuple(model.__getstate__().values())
 
 
 def restore(
     header: dict[str, Any], arrays: dict[str, Array], extras: dict[str, Any]
 ) -> PatchedTrees:
     """Pickles name this function, so it must keep its place and its arguments."""
-    source = Source(start_model=extras["start_model"], requests=extras.get("requests", {}))
-    return build(storage.from_payload(header, arrays), source, extras["n_jobs"])
+    return build(*from_state(header, arrays, extras))

@@ -4,15 +4,19 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from debias.engine.explanation import Explanation, as_one_row, explain
 from debias.engine.features import FinalTrees
-from debias.errors import DebiasError, UnsupportedModelError
+from debias.errors import DebiasError, UnsupportedModelError, warn
+from debias.files import check_replaceable
 from debias.inputs import Columns, Rows
 from debias.nodes import Array
+from debias.patched import storage
 from debias.patched.parts import Part
 from debias.patched.targets import Predictions, Targets
+from debias.text import count
 from debias.zones import Method
 
 
@@ -67,7 +71,9 @@ class PatchedModel(ABC):
 
     @abstractmethod
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a .debias file, which `debias.load` opens without pickle or the source library.
+        """Write a .debias file, which `debias.load` opens without pickle, XGBoost or LightGBM.
+
+        A composite's other steps are stored with skops, and need this release of scikit-learn.
 
         Parameters
         ----------
@@ -178,8 +184,35 @@ class Patched(PatchedModel):
     def method(self) -> Method:
         return self.parts[-1].patch.method
 
+    @property
+    def needs_replay(self) -> bool:
+        """Whether some step gave its trees other rows in `fit` than it gives now, or may have."""
+        return any(part.differences for part in self.parts)
+
     def with_method(self, method: Method) -> Self:
         return self.map_parts(lambda part: part._replace(patch=replace(part.patch, method=method)))
+
+    def describe_as(self, name: str) -> str:
+        patches = [part.patch for part in self.parts]
+        n_trees = sum(patch.ensemble.trees.n_trees for patch in patches)
+        zones = " and ".join(sorted({"gaps" if p.n_training_rows else "ties" for p in patches}))
+        return f"Patched({name}, {count(n_trees, 'tree')}, zones={zones}, method={self.method!r})"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        if types := self.write(Path(path)):
+            warn(
+                f"{path} holds types beyond debias's fixed list. Load it with trusted={types} "
+                "(--trust NAME for each)."
+            )
+
+    def write(self, path: Path) -> list[str]:
+        """Save it, and return the types that must be named as trusted to load it."""
+        if not storage.is_debias_file(path):  # which may be patched again in place
+            check_replaceable(path, [part.source.path for part in self.parts], overwrite=True)
+        if self.composite is not None or self.parts[0].source.start_model is not None:
+            return storage.save_composite(self, path)
+        storage.save(self.parts[0].patch, path)
+        return []
 
     def explain(self, row: Any) -> Explanation:
         if self.final_trees is None:

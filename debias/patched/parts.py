@@ -3,11 +3,20 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from debias.inputs import batches_of
 from debias.nodes import Source
 from debias.zones import Patch
+
+
+class Difference(NamedTuple):
+    """That a step may have given other rows in `fit` than it gives now."""
+
+    step: str
+    # "possible": it has a `fit_transform` of its own. "certain": it makes up rows or values.
+    # "drawn": it took some of the rows, perhaps several times.
+    kind: Literal["possible", "certain", "drawn"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +24,10 @@ class Step:
     """From a table to the next one on the way to some trees, or to batches of it."""
 
     forward: Callable[[Any], Any] | None = None  # None leaves the rows as they are
+    # What `fit` did to the rows and targets, if that was more than `forward`.
+    as_fitted: Callable[[Any, Any], tuple[Any, Any]] | None = None
+    difference: Difference | None = None
+    hint: str = ""  # for a user whose training rows are refused behind this step
 
 
 class Part(NamedTuple):
@@ -25,6 +38,10 @@ class Part(NamedTuple):
     n_jobs: int | None
     route: tuple[Step, ...] = ()
     is_out_of_fold: bool = False  # fitted on predictions that cannot be had again
+
+    @property
+    def differences(self) -> list[Difference]:
+        return [step.difference for step in self.route if step.difference]
 
     def behind(self, steps: tuple[Step, ...], *, is_out_of_fold: bool = False) -> "Part":
         return self._replace(

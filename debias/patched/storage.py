@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from debias.adapters.python_objects import dump_skops, skops_modules
 from debias.adapters.reading import parsing
 from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError
 from debias.files import whole_file
@@ -34,7 +35,7 @@ _ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
         "evidence": {"is_confirmed": None, "n_unreached": 0},
     },
 }
-_HEADER = "debias.json"
+_HEADER, _COMPOSITE = "debias.json", "composite.skops"
 _FACTS = {
     "inputs": Inputs,
     "outputs": Outputs,
@@ -163,16 +164,30 @@ def save(patch: Patch, path: Path) -> None:
             f"A .debias file holds labels that are text, numbers or booleans ({error}). "
             "Pickle the patched model instead."
         ) from error
+    members = {
+        name: array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+        for name, array in arrays.items()
+    }
+    _write(path, text, members)
+
+
+def save_composite(model: object, path: Path) -> list[str]:
+    """For a patched model that holds more than trees. Returns the types that loading must trust."""
+    content, types = dump_skops(model)
+    header = {"version": FORMAT_VERSION, "composite": repr(model), "types": types}
+    _write(path, json.dumps(header, indent=1), {_COMPOSITE: content})
+    return types
+
+
+def _write(path: Path, header: str, members: dict[str, bytes]) -> None:
     # ZipInfo's fixed date makes the same patch give the same bytes.
     with whole_file(path) as partial, zipfile.ZipFile(partial, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_HEADER), text)
-        for name, array in arrays.items():
-            little_endian = array.astype(array.dtype.newbyteorder("<"), copy=False)
-            archive.writestr(zipfile.ZipInfo(name), little_endian.tobytes())
+        for name, content in {_HEADER: header.encode(), **members}.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
 
 
-def read(path: Path, content: bytes | None = None) -> Patch:
-    """`content` is the file's, if it was unpacked from `path`."""
+def read(path: Path, content: bytes | None = None) -> Patch | bytes:
+    """Its patch, or the skops file of a composite. `content` is given if `path` was packed."""
     try:
         with (
             parsing(f"file {path}"),
@@ -188,6 +203,8 @@ def read(path: Path, content: bytes | None = None) -> Patch:
             )
             header = json.loads(archive.read(_HEADER))
             _check_version(header)
+            if "composite" in header:
+                return archive.read(_COMPOSITE)
             arrays = {}
             for part, cls in _ARRAYS.items():
                 for declared in fields(cls):
@@ -203,3 +220,9 @@ def read(path: Path, content: bytes | None = None) -> Patch:
             f"{path} is truncated or damaged ({error}). Copy it again, or save it again."
         ) from error
     return from_payload(header, arrays)
+
+
+def modules_named(path: Path) -> set[str]:
+    """The top-level modules that loading a file imports for the objects in it."""
+    stored = read(path)
+    return set() if isinstance(stored, Patch) else skops_modules(stored)

@@ -52,6 +52,10 @@ class Targets:
         classes = (np.arange(2),) * n_outputs if is_multilabel else outputs.classes
         return cls("probability", len(classes), classes, is_multilabel, precision=precision)
 
+    @property
+    def has_text_labels(self) -> bool:
+        return any(isinstance(label, str) for labels in self.classes for label in labels.tolist())
+
     @cached_property
     def names(self) -> list[str]:
         return [f"prediction{self._suffix(target)}" for target in range(self.n_targets)]

@@ -1,38 +1,58 @@
 """From ties to gaps, for every tree model inside a patched one, in one reading of the rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from debias.engine.gaps import GapFinder, GapSummary
 from debias.engine.sketch import RowSketch
-from debias.errors import warn
-from debias.nodes import Array
+from debias.errors import DataError, warn
+from debias.inputs import count_rows
+from debias.inputs.batches import joined
+from debias.nodes import Array, Ensemble
 from debias.patched.interface import Patched
 from debias.patched.parts import Part, deliver
-from debias.zones import Evidence, find_ties
+from debias.patched.replay import ReplayError, name_steps, refusal, replay
+from debias.zones import Evidence, Patch, find_ties
+
+_NOT_IN_MEMORY = ReplayError(
+    "That needs the rows in one process: use debias.wrap(model, X_train, y_train=y_train)"
+)
 
 
 class GapSearch:
     """Searches that read different rows can be merged, as on a cluster."""
 
     def __init__(
-        self, model: Patched, *, rows_are_in_order: bool = True, weights: Array | None = None
+        self,
+        model: Patched,
+        *,
+        rows_are_in_order: bool = True,
+        weights: Array | None = None,
+        replays: bool = False,
     ) -> None:
-        """Bootstrap samples name rows by position, so they serve only if the order is kept."""
+        """Bootstrap samples name rows by position, so they serve only if the order is kept.
+
+        If it `replays`, it keeps the rows in memory for any step that gave other rows in `fit`.
+        """
         self.model = model
         self._parts = [part for part in model.parts if not part.is_out_of_fold]
-        self._finders = {}
-        for patch, source, *_ in self._parts:
-            has_gaps = patch.n_training_rows > 0
-            ties = find_ties(patch.ensemble, patch.thresholds) if has_gaps else patch.zones
-            samples = source.tree_rows if rows_are_in_order else None
-            self._finders[patch] = GapFinder(patch.ensemble, ties, samples, weights)
+        self._finders = {
+            part.patch: _finder(part, _counting_draws(part), rows_are_in_order, weights)
+            for part in self._parts
+        }
         if rows_are_in_order and self._parts:
             self._finders[self._parts[0].patch].sketch = RowSketch()
+        self._weights = weights
+        self._to_replay = [part for part in self._parts if replays and part.differences]
+        self._held: list[Any] = []
+        self._replayed: dict[Patch, GapFinder | ReplayError] = {}
 
     def read(self, batches: Iterable[Any]) -> list[GapSummary]:
         for batch in batches:
+            if self._to_replay:
+                self._held.append(batch)
             for part, rows in deliver(self._parts, batch):
                 self._finders[part.patch].update(rows)
         return [finder.summary for finder in self._finders.values()]
@@ -41,22 +61,40 @@ class GapSearch:
         for finder, summary in zip(self._finders.values(), summaries, strict=False):
             finder.merge(summary)
 
+    def replay(self, y: Any) -> None:
+        """Run the rows that were read through the steps as `fit` did. `y` may be None."""
+        if not self._held:
+            return
+        X, self._held = joined(self._held), []
+        if y is not None and len(y) != count_rows(X):
+            raise DataError(
+                f"y_train has {len(y):,} values, and X_train has {count_rows(X):,} rows. "
+                "Pass the target of each row."
+            )
+        for part, rows in replay(self._to_replay, X, y):
+            if isinstance(rows, ReplayError):
+                self._replayed[part.patch] = rows
+                continue
+            weights = self._weights if count_rows(rows) == count_rows(X) else None
+            finder = self._replayed[part.patch] = _finder(part, part.patch.ensemble, True, weights)
+            finder.update(rows)
+
     def finish(self, *, check: bool, are_fitted_rows: bool = False) -> Patched:
+        if not all(finder.n_rows for finder in self._finders.values()):
+            raise DataError(
+                "X_train holds no rows. Pass the rows that the model was fitted on; "
+                "an iterator of batches can be read only once."
+            )
+        routed = {part.patch: part for part in self._parts}
+
         def with_gaps(part: Part) -> Part:
-            if (finder := self._finders.get(part.patch)) is None:
+            if part.patch not in routed:
                 return part
-            gaps, evidence = finder.finish(check=check)
-            if finder.sketch:
-                finder.sketch.settle()
-            patch = replace(
-                part.patch,
-                zones=gaps,
-                n_training_rows=finder.n_rows,
-                evidence=Evidence(is_confirmed=True) if are_fitted_rows else evidence,
-            )
-            return part._replace(
-                patch=patch, source=replace(part.source, training_rows=finder.sketch)
-            )
+            with _hinting(routed[part.patch]):
+                patch = self._finish(routed[part.patch], check, are_fitted_rows)
+            if sketch := self._finders[part.patch].sketch:
+                sketch.settle()
+            return part._replace(patch=patch, source=replace(part.source, training_rows=sketch))
 
         patched = self.model.map_parts(with_gaps)
         if len(self._parts) < len(self.model.parts):
@@ -65,3 +103,83 @@ class GapSearch:
                 "out-of-fold predictions, which X_train cannot give again."
             )
         return patched
+
+    def _finish(self, part: Part, check: bool, are_fitted_rows: bool) -> Patch:
+        if not part.differences:
+            return _with_gaps(part, self._finders[part.patch], check, are_fitted_rows)
+        replayed = self._replayed.get(part.patch, _NOT_IN_MEMORY)
+        if isinstance(replayed, GapFinder):
+            with suppress(DataError):
+                return _with_gaps(part, replayed, check, are_fitted_rows)
+            replayed = ReplayError(
+                "Run again, the steps give rows that the trees were not fitted on. Check that "
+                "X_train and y_train are exactly those of the fit, in the same order"
+            )
+        return self._finish_unreplayed(part, replayed, check, are_fitted_rows)
+
+    def _finish_unreplayed(
+        self, part: Part, reason: ReplayError, check: bool, are_fitted_rows: bool
+    ) -> Patch:
+        """With the rows that `transform` gives, where nothing speaks against them."""
+        finder, kinds = self._finders[part.patch], {found.kind for found in part.differences}
+        if kinds == {"drawn"}:  # more rows than a tree saw only narrow its gaps
+            return _with_gaps(part, finder, check)
+        doubt = (
+            f"In fit, {name_steps(part)} may have given the trees other rows than transform gives "
+            f"now, and debias cannot recover them. {reason}."
+        )
+        unconfirmed = f"{doubt} The gaps come from the rows of transform, and are unconfirmed."
+        if not check:
+            if are_fitted_rows:
+                warn(unconfirmed)
+            return _with_gaps(part, finder, check, keeps_every_row=True)
+        if "certain" not in kinds:
+            with suppress(DataError):
+                patch = _with_gaps(part, finder, check)
+                if not patch.evidence.is_confirmed:
+                    warn(unconfirmed)
+                return patch
+        if part.patch.n_training_rows:
+            warn(f"{doubt} The trees keep the gaps that they had.")
+            return part.patch
+        raise refusal(part, reason)
+
+
+def _finder(
+    part: Part, ensemble: Ensemble, rows_are_in_order: bool, weights: Array | None
+) -> GapFinder:
+    patch = part.patch
+    ties = find_ties(patch.ensemble, patch.thresholds) if patch.n_training_rows else patch.zones
+    return GapFinder(ensemble, ties, part.source.tree_rows if rows_are_in_order else None, weights)
+
+
+def _counting_draws(part: Part) -> Ensemble:
+    """Behind a sampler that draws rows, a leaf may have counted one of them many times."""
+    ensemble = part.patch.ensemble
+    if all(difference.kind != "drawn" for difference in part.differences):
+        return ensemble
+    return replace(ensemble, training=replace(ensemble.training, counts_are_rows=False))
+
+
+def _with_gaps(
+    part: Part,
+    finder: GapFinder,
+    check: bool,
+    are_fitted_rows: bool = False,
+    *,
+    keeps_every_row: bool = False,
+) -> Patch:
+    gaps, evidence = finder.finish(check=check, keeps_every_row=keeps_every_row)
+    if are_fitted_rows:
+        evidence = Evidence(is_confirmed=True)
+    return replace(part.patch, zones=gaps, n_training_rows=finder.n_rows, evidence=evidence)
+
+
+@contextmanager
+def _hinting(part: Part) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        if hint := next((step.hint for step in part.route if step.hint), None):
+            raise DataError(f"{hint} {error}") from error
+        raise

@@ -1,10 +1,8 @@
 """One patched tree model."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +12,6 @@ from debias.engine import links
 from debias.engine.features import FinalTrees
 from debias.engine.predictor import Predictor
 from debias.errors import DataError, DebiasError
-from debias.files import check_replaceable
 from debias.inputs import Columns, Rows
 from debias.inputs.columns import columns_of_trees
 from debias.inputs.for_source import rows_for_source
@@ -24,7 +21,6 @@ from debias.patched.interface import Patched
 from debias.patched.offsets import starting_margins
 from debias.patched.parts import Part, Step
 from debias.patched.targets import Predictions, Targets, predictions_from
-from debias.text import count
 from debias.zones import Patch
 
 
@@ -94,16 +90,6 @@ class PatchedTrees(Patched):
                 + (f"For margins, pass {keyword}=True." if keyword else "Leave it out.")
             )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        if (start_model := self.source.start_model) is not None:
-            raise DebiasError(
-                f"The model starts from a {type(start_model).__name__}, and a .debias file holds "
-                "only trees. Pickle the patched model instead."
-            )
-        if not storage.is_debias_file(Path(path)):  # which may be patched again in place
-            check_replaceable(Path(path), [self.source.path], overwrite=True)
-        storage.save(self.patch, Path(path))
-
     @cached_property
     def columns(self) -> Columns:
         return columns_of_trees(self.patch.ensemble.inputs)
@@ -153,9 +139,23 @@ class PatchedTrees(Patched):
         scores = self.source.scores
         return scores(rows_for_source(self.patch.ensemble, X)) if scores else None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What a pickle or a skops file holds."""
+        header, arrays = storage.to_payload(self.patch)
+        extras = {"n_jobs": self.n_jobs, "start_model": self.source.start_model}
+        if self.source.requests:
+            extras["requests"] = self.source.requests
+        return {"header": header, "arrays": arrays, "extras": extras}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        PatchedTrees.__init__(self, *from_state(**state))
+
     def __repr__(self) -> str:
-        ensemble = self.patch.ensemble
-        return (
-            f"Patched({ensemble.origin}, {count(ensemble.trees.n_trees, 'tree')}, "
-            f"zones={'gaps' if self.patch.n_training_rows else 'ties'}, method={self.method!r})"
-        )
+        return self.describe_as(str(self.patch.ensemble.origin))
+
+
+def from_state(
+    header: dict[str, Any], arrays: dict[str, Array], extras: dict[str, Any]
+) -> tuple[Patch, Source, int | None]:
+    source = Source(start_model=extras["start_model"], requests=extras.get("requests", {}))
+    return storage.from_payload(header, arrays), source, extras["n_jobs"]

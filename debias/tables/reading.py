@@ -10,7 +10,7 @@ import pyarrow as pa
 from debias.errors import warn
 from debias.files import check_interrupted
 from debias.inputs import Column
-from debias.inputs.names import fold
+from debias.inputs.names import fold, match_names
 from debias.tables.cells import Converter
 from debias.tables.delimited import DelimitedFile
 from debias.tables.files import DataFile
@@ -61,9 +61,20 @@ class TableReader:
         self._request = replace(self._request, features=features, is_named=source.has_header)
         self._matcher = Matcher(self._request, self._options.ignore, self._notify)
 
+    def _give_up_absent(self, header: list[str], where: str) -> None:
+        request = self._request
+        if absent := request.optional.difference(
+            match_names(list(request.optional), header, where)
+        ):
+            extra = tuple(column for column in request.extra if column.name not in absent)
+            self._request = replace(request, extra=extra, found_names=self.found_names)
+            self._matcher = Matcher(self._request, self._options.ignore, self._notify)
+
     def _read(self, file: DataFile, source: DelimitedFile | ParquetFile) -> Iterator[TableBatch]:
         if not self._request.features:
             self._take_all(source)
+        if self._request.optional and source.header:
+            self._give_up_absent([*source.header, *file.partitions], file.name)
         columns = self._request.columns
         names, n_features = [column.name for column in columns], len(self._request.features)
         if source.header:

@@ -19,6 +19,7 @@ class Request(Columns):
     """A model's columns, and others to read beside them."""
 
     extra: tuple[Column, ...] = ()
+    optional: frozenset[str] = frozenset()  # extras that are given up once a file lacks them
     found_names: tuple[str, ...] | None = None  # what an earlier file called unnamed features
 
     @classmethod

@@ -20,8 +20,9 @@ def estimate(model, rows=X, **options):
 
 
 def test_it_is_near_the_truth_and_decides_nothing(model):
-    true = debias.audit(model, X, X_train=X_TRAIN).to_dict()["summary"]
-    report = debias.audit(model, X, max_flip_rate=0.9)
+    cutoffs = [0.1, 0.3, 0.5, 0.7, 0.9]  # at one alone, too few rows flip to compare rates
+    true = debias.audit(model, X, X_train=X_TRAIN, cutoffs=cutoffs).to_dict()["summary"]
+    report = debias.audit(model, X, cutoffs=cutoffs, max_flip_rate=0.9)
     found = report.to_dict()
     for figure in ("mean_absolute_change", "flip_rate"):
         assert 0.5 < found["estimate"][figure] / true[figure] < 2

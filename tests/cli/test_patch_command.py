@@ -76,7 +76,7 @@ def test_a_method_that_was_chosen_stays(cli):
         ("model.json -o out.debias --verify-on absent.csv", "absent.csv"),
         ("absent.json -o out.json", "absent.json"),
         ("pipeline.pkl -o out.onnx --allow-pickle", "Export its final step"),
-        ("pipeline.pkl -o out.debias --allow-pickle", "holds only trees"),
+        ("pipeline.pkl -o out.json --allow-pickle", "Pipeline"),
     ],
 )
 def test_bad_usage_changes_no_file(cli, tmp_path, arguments, message):

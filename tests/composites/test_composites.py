@@ -158,7 +158,7 @@ def test_a_pipeline_with_text_columns_takes_every_frame():
         patched.predict(X.assign(city="Paris"))
 
 
-def test_composites_that_are_refused(tmp_path):
+def test_composites_that_are_refused():
     X, y = zoo.make_table(0)
     with pytest.raises(debias.UnsupportedModelError, match="holds none"):
         debias.wrap(make_pipeline(preprocessing.StandardScaler(), LinearRegression()).fit(X, y))
@@ -168,9 +168,6 @@ def test_composites_that_are_refused(tmp_path):
         debias.wrap(make_pipeline(clone(BOOSTER)))
     with pytest.raises(debias.UnsupportedModelError, match="RegressorChain"):
         debias.wrap(multioutput.RegressorChain(BOOSTER).fit(X, np.column_stack([y, y])))
-    with pytest.raises(debias.DebiasError, match="Pickle the patched model"):
-        debias.wrap(make_pipeline(clone(BOOSTER)).fit(X, y)).save(tmp_path / "model.debias")
-    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("null", [np.nan, None])

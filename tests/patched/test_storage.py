@@ -47,6 +47,10 @@ def test_what_a_release_stored_still_opens(path):
     """These files are never written again. A new format version adds a folder."""
     if path.stem in ("pipeline_with_gaps", "debiased_classifier") and not has(sklearn="1.9"):
         pytest.skip("It also holds objects of a later scikit-learn.")
+    if path.stem == "sklearn_1_3_pipeline" and has(sklearn="1.4"):
+        with pytest.raises(debias.UnsupportedModelError, match="Open it under scikit-learn==1.3.0"):
+            debias.load(path)
+        return
     if path.suffix == ".pickle" and not has(numpy="1.26.1"):
         pytest.skip("This NumPy cannot unpickle the arrays of NumPy 2.")
     recorded = json.loads((FIXTURES / f"{path.parent.name}.json").read_text())

@@ -10,7 +10,7 @@ import numpy as np
 
 from debias.auditing.batches import Batch
 from debias.auditing.comparison import Json, evaluate, not_run
-from debias.errors import DebiasError, ignoring, warn
+from debias.errors import DebiasError, UnsupportedModelError, ignoring, warn
 from debias.inputs import take
 from debias.nodes import Array
 from debias.patched import Patched, build
@@ -99,6 +99,8 @@ class _Check:
                 scores = self._model.source_scores(X)
         except ImportError as error:
             self.obstacle = f"The source library, {error.name}, is not installed."
+        except UnsupportedModelError as error:
+            self.obstacle = str(error)
         except Exception as error:  # each library has its own, and their messages can quote rows
             self.obstacle = (
                 f"The source library refuses the model or rows ({type(error).__name__})."

@@ -12,7 +12,7 @@ import typer
 from debias.cli.command import ExitCode
 from debias.cli.data import DataFlags, DataPaths, OffsetFlags, check_standard_input, read_batches
 from debias.cli.lines import CommandLines
-from debias.cli.model import ModelFlags, ModelPath, open_patched
+from debias.cli.model import ModelFlags, ModelPath, at_hand, open_for_audit
 from debias.errors import DebiasError, ParityError, UnsettledSplitsWarning, ignoring, warn
 from debias.files import check_replaceable, locked
 from debias.text import say
@@ -100,16 +100,16 @@ def audit(
     files = {"data": list_files(data), "training": list_files(flags.train or [])}
     paths = [file.path for listed in files.values() for file in listed if file.path]
 
-    with _claim_outputs(asked, [model, *paths]):
+    with at_hand(model) as saved, _claim_outputs(asked, [saved.path, *paths]):
         with ignoring(UnsettledSplitsWarning):  # the report says this itself
-            patched = open_patched(model, flags, data_flags, is_audit=True)
+            patched, train_target = open_for_audit(saved, flags, data_flags, asked.target or [])
         offsets.to_columns().check(patched)
-        hashed = model_files(model) + [
+        hashed = model_files(saved.path, saved.name) + [
             {"role": role, "path": file.name, "sha256": file.sha256()}
             for role, listed in files.items()
             for file in listed
         ]
-        lines = CommandLines(context)
+        lines = CommandLines(context, train_target)
         provenance = Provenance(lines.given(), hashed)
         report = run_audit(
             patched,
@@ -171,7 +171,7 @@ def _read(
     targets = asked.target or []
     weights, exposures = ([name] if name else [] for name in (asked.weight, offsets.exposure))
     roles = [targets, asked.group or [], asked.keep or [], weights, offsets.offset or [], exposures]
-    has_text = any(isinstance(c, str) for labels in model.targets.classes for c in labels.tolist())
+    has_text = model.targets.has_text_labels
     numbers = list(dict.fromkeys(chain([] if has_text else targets, *roles[3:])))
     text = list(dict.fromkeys(name for names in roles for name in names if name not in numbers))
     for features, extra, *_ in read_batches(data, model, data_flags, text=text, numbers=numbers):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from debias.cli.data import DataFlags, read_batches
-from debias.cli.model import ModelFlags, ModelPath, open_patched
+from debias.cli.model import ModelFlags, ModelPath, at_hand, open_patched
 from debias.errors import DebiasError
 from debias.files import check_replaceable, locked, whole_file
 from debias.text import printable, say
@@ -60,10 +60,11 @@ def patch(
             f"The extension of {output} names no format. End it in {', '.join(known)}."
         )
     files = list_files([*(flags.train or ()), *(verify_on or ())])
-    check_replaceable(output, [model, *(file.path for file in files)], overwrite=True)
+    check_replaceable(output, [file.path for file in files], overwrite=True)
 
-    with locked(output):
-        patched = open_patched(model, flags, data_flags)
+    with locked(output), at_hand(model) as file:
+        check_replaceable(output, [file.path], overwrite=True)
+        patched = open_patched(file, flags, data_flags)
         batches = None
         if verify_on:
             batches = (batch.features for batch in read_batches(verify_on, patched, data_flags))
@@ -84,12 +85,16 @@ def patch(
 
 def _save(patched: "Patched", output: Path, batches: Iterator[Any] | None) -> list[str]:
     from debias.exporting.verifying import compare_with_saved
-    from debias.patched import storage
+    from debias.patched import require_patched
+    from debias.wrapping import load
 
     lines = [f"Wrote {output}: {patched!r}."]
     with whole_file(output) as partial:
-        patched.save(partial)
+        if types := patched.write(partial):
+            flags = " ".join(f"--trust {name}" for name in types)
+            lines.append(f"It holds types beyond debias's fixed list, so open it with: {flags}")
         if batches is not None:
-            n_rows = compare_with_saved(patched.parts[0].patch, storage.read(partial), batches)
+            saved = require_patched(load(partial, trusted=types))
+            n_rows = compare_with_saved(patched, saved, batches)
             lines.append(f"Loaded again, it gives the same scores on your {n_rows:,} rows.")
     return lines

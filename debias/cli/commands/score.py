@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from debias.cli.data import DataFlags, DataPaths, OffsetFlags, check_standard_input
-from debias.cli.model import ModelFlags, ModelPath, open_patched
-from debias.files import files_of
+from debias.cli.model import ModelFlags, ModelPath, at_hand, open_patched
+from debias.files import files_of, hash_file
 from debias.text import count, say
 from debias.version import __version__
 
@@ -82,7 +82,7 @@ def score(
     destination = choose_destination(out.output, out.format, files)
     claiming = claim_destination(
         destination,
-        [model, *(file.path for file in files + train_files if file.path)],
+        [Path(model), *(file.path for file in files + train_files if file.path)],
         [path for path in map(Path, data + train) if path.is_dir()],
         overwrite=out.overwrite,
         resume=out.resume,
@@ -90,7 +90,8 @@ def score(
 
     keep = list(dict.fromkeys(out.keep or ()))
     with claiming, ExitStack() as on_exit:
-        patched = open_patched(model, flags, data_flags)
+        file = on_exit.enter_context(at_hand(model))
+        patched = open_patched(file, flags, data_flags)
         n_jobs, offsets = 1 if scheduler else flags.n_jobs, offset_flags.to_columns()
         scorer = Scorer(patched, keep, out.with_original, n_jobs, offsets)
         request = Request.of(patched.columns, keep, offsets.names)
@@ -100,7 +101,9 @@ def score(
         if destination.kind == "folder":
             plan = {
                 "debias": __version__,
-                "model": describe_files(list_files(list(map(str, files_of(model))))),
+                "model": [
+                    {"file": file.name(f), "sha256": hash_file(f)} for f in files_of(file.path)
+                ],
                 "train": describe_files(train_files),
                 "data": describe_files(files, engine),
                 "options": _deciding_options(out, flags, data_flags, destination)
@@ -147,4 +150,5 @@ def _deciding_options(
     """The options that decide what is written. The others may change when a run is resumed."""
     given = asdict(out) | asdict(flags) | asdict(data_flags) | {"format": destination.format}
     free = {"output", "overwrite", "resume", "train", "n_jobs", "allow_pickle", "check_train"}
+    free |= {"trust"} if flags.train_target else {"trust", "train_target"}
     return {name: value for name, value in given.items() if name not in free}

@@ -1,0 +1,125 @@
+"""What a composite did to its rows and targets in `fit`, done again. Only clones are fitted."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import TransformerMixin, clone
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.preprocessing import TargetEncoder
+from sklearn.utils import _safe_indexing
+
+from debias.errors import ignoring
+from debias.inputs.batches import is_sparse
+from debias.patched.parts import Difference, Step
+from debias.patched.replay import ReplayError
+
+# Their `fit_transform` is only a shorter way to what `transform` gives.
+_SAME_IN_FIT = (
+    "sklearn.cluster.",
+    "sklearn.ensemble.",
+    "sklearn.feature_extraction.",
+    "sklearn.impute._base",
+    "sklearn.preprocessing._data",
+)
+_ROUNDING = 1e-9  # of a column's largest value
+
+
+def transform(X: Any, step: Any) -> Any:
+    """A resampler, like "passthrough", leaves the rows of a prediction as they are."""
+    return step.transform(X) if hasattr(step, "transform") else X
+
+
+def pipeline_step(step: Any) -> Step:
+    forward = partial(transform, step=step)
+    if not (difference := _difference(step)):
+        return Step(forward)
+    if difference.kind == "drawn":
+        return Step(forward, partial(take_rows, step.sample_indices_), difference)
+    return Step(forward, partial(_replay, step, difference.step), difference)
+
+
+def take_rows(rows: Any, X: Any, y: Any) -> tuple[Any, Any]:
+    return _safe_indexing(X, rows), None if y is None else y[rows]
+
+
+def _difference(step: Any) -> Difference | None:
+    name = type(step).__name__
+    if hasattr(step, "fit_resample"):
+        only_draws = hasattr(step, "sample_indices_") and not getattr(step, "shrinkage", None)
+        return Difference(name, "drawn" if only_draws else "certain")
+    if isinstance(step, TargetEncoder):
+        return Difference(name, "certain")
+    if isinstance(step, Pipeline | ColumnTransformer | FeatureUnion):
+        inside = list(filter(None, map(_difference, _transformers_in(step))))
+        if not inside:
+            return None
+        is_certain = any(found.kind != "possible" for found in inside)
+        names = " and ".join(dict.fromkeys(found.step for found in inside))
+        return Difference(names, "certain" if is_certain else "possible")
+    method = inspect.unwrap(getattr(type(step), "fit_transform", TransformerMixin.fit_transform))
+    is_inherited = method is inspect.unwrap(TransformerMixin.fit_transform)
+    if is_inherited or type(step).__module__.startswith(_SAME_IN_FIT):
+        return None
+    return Difference(name, "possible")
+
+
+def _transformers_in(container: Any) -> list[Any]:
+    if isinstance(container, ColumnTransformer):
+        return [step for _, step, _ in container.transformers_]
+    is_pipeline = isinstance(container, Pipeline)
+    return [step for _, step in (container.steps if is_pipeline else container.transformer_list)]
+
+
+def _replay(step: Any, name: str, X: Any, y: Any) -> tuple[Any, Any]:
+    """Twice, to see that chance has no part in it."""
+    with ignoring(Warning):  # the user saw them at the fit
+        twin, rows, targets = _fit_clone(step, X, y, seed=0)
+        if not _are_close(rows, _fit_clone(step, X, y, seed=1)[1]):
+            raise ReplayError(
+                f"{name} draws random numbers without a seed, so it gives other rows each time. "
+                "With a whole number as its random_state (or as that of its cv), it would not"
+            )
+        if hasattr(step, "transform") and not _are_close(twin.transform(X), step.transform(X)):
+            raise ReplayError(
+                f"Fitted again, {name} learns something else, so it was fitted on other rows or "
+                "targets than X_train and y_train, or with weights"
+            )
+    return rows, targets
+
+
+def _fit_clone(step: Any, X: Any, y: Any, seed: int) -> tuple[Any, Any, Any]:
+    twin = clone(step)
+    unseeded = [
+        name
+        for name, value in twin.get_params().items()
+        if name.rpartition("__")[2] == "random_state"
+        and isinstance(value, np.random.RandomState | None)
+    ]
+    twin.set_params(**dict.fromkeys(unseeded, seed))
+    if hasattr(twin, "fit_resample"):
+        rows, targets = twin.fit_resample(X, y)
+        return twin, rows, np.asarray(targets)
+    return twin, twin.fit_transform(X, y), y
+
+
+def _are_close(first: Any, second: Any) -> bool:
+    """Whether two tables hold the same text, and the same numbers but for rounding."""
+    if first.shape != second.shape:
+        return False
+    if is_sparse(first):
+        return bool(abs(first - second).max() <= _ROUNDING * abs(first).max())
+    columns = (np.asarray(table).reshape(len(table), -1).T for table in (first, second))
+    for ours, theirs in zip(*columns, strict=True):
+        if ours.dtype.kind != "f" and list(map(repr, ours)) == list(map(repr, theirs)):
+            continue
+        try:
+            ours, theirs = ours.astype(float), theirs.astype(float)
+        except (TypeError, ValueError):
+            return False
+        allowed = _ROUNDING * abs(ours[np.isfinite(ours)]).max(initial=0)
+        if not np.allclose(ours, theirs, rtol=0, atol=allowed, equal_nan=True):
+            return False
+    return True

@@ -1,0 +1,74 @@
+"""Which rows and targets an ensemble gave to each of its members in `fit`."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import combinations, islice
+from typing import Any
+
+import numpy as np
+from sklearn import calibration, compose, ensemble, multiclass, multioutput
+from sklearn.model_selection import check_cv
+
+from debias import compat
+from debias.composites.fitting import take_rows
+from debias.patched.parts import Step
+
+_FITTED_BEFORE = (
+    "The model inside was fitted before it was calibrated or frozen, so X_train must be the rows "
+    "of that first fit, and not those of the calibration."
+)
+
+
+def shares_of(model: Any) -> Callable[[int], Step]:
+    """For a member's position, the step from the model's rows to that member's."""
+    if isinstance(model, compat.FrozenEstimator) or _is_prefit(model):
+        return lambda _: Step(hint=_FITTED_BEFORE)
+    if isinstance(model, ensemble.BaggingClassifier | ensemble.BaggingRegressor):
+        samples = cache(lambda: model.estimators_samples_)  # which draws all of them again
+        return lambda index: Step(
+            partial(_take_columns, model.estimators_features_[index]),
+            partial(_bag, model, samples, index),
+        )
+    return lambda index: Step(as_fitted=partial(_share, model, index))
+
+
+def _is_prefit(model: Any) -> bool:
+    return isinstance(cv := getattr(model, "cv", None), str) and cv == "prefit"
+
+
+def _take_columns(columns: Any, X: Any) -> Any:
+    return compat.as_matrix(X)[:, columns]
+
+
+def _bag(model: Any, samples: Callable[[], Any], index: int, X: Any, y: Any) -> tuple[Any, Any]:
+    columns = _take_columns(model.estimators_features_[index], X)
+    return take_rows(samples()[index], columns, _positions(model, y))
+
+
+def _positions(model: Any, y: Any) -> Any:
+    """A classifier's members learn the positions of its classes."""
+    is_coded = y is not None and y.ndim == 1 and hasattr(model, "classes_")
+    return np.searchsorted(model.classes_, y) if is_coded else y
+
+
+def _share(model: Any, index: int, X: Any, y: Any) -> tuple[Any, Any]:
+    if isinstance(model, calibration.CalibratedClassifierCV):
+        if len(model.calibrated_classifiers_) == 1 and model.ensemble is not True:
+            return X, y
+        folds = check_cv(model.cv, y, classifier=True).split(X, y)
+        return take_rows(next(islice(folds, index, None))[0], X, y)
+    if isinstance(model, multiclass.OneVsOneClassifier):
+        first, second = list(combinations(model.classes_, 2))[index]
+        return take_rows(np.flatnonzero((y == first) | (y == second)), X, (y == second).astype(int))
+    if y is None:
+        return X, y
+    if isinstance(model, multiclass.OneVsRestClassifier):
+        return X, model.label_binarizer_.transform(y).toarray()[:, index]
+    if isinstance(model, multioutput.MultiOutputClassifier | multioutput.MultiOutputRegressor):
+        return X, y[:, index]
+    if isinstance(model, compose.TransformedTargetRegressor):
+        transformed = model.transformer_.transform(y.reshape(len(y), -1))
+        return X, np.asarray(transformed).reshape(y.shape)
+    if isinstance(model, ensemble.VotingClassifier | ensemble.StackingClassifier):
+        return X, _positions(model, y)
+    return X, y

@@ -1,0 +1,126 @@
+"""A composite in a form that skops can store, and back.
+
+skops takes neither pandas objects, which column lists and encoders often are, nor the SciPy
+distributions of a random search. What only `fit` needed is left out where it would cost a library
+or leak training rows.
+"""
+
+import copy
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from debias import adapters
+from debias.composites.members import estimators_within, predictors_within, steps_of
+from debias.errors import missing_package
+from debias.patched import Patched
+
+
+@dataclass
+class PandasStandIn:
+    """Saved composites name this class, so it must keep its place and its fields."""
+
+    kind: str
+    fields: dict[str, Any]
+
+
+def to_storable(model: Any) -> Any:
+    templates = _patched_templates(model)
+
+    def stand_in(value: Any) -> Any:
+        if hasattr(value, "sampling_strategy_") and hasattr(value, "fit_resample"):
+            return clone(value)  # it has no say in predictions, and keeps training rows
+        if type(value).__module__.startswith("scipy.stats.") and hasattr(value, "dist"):
+            return f"{value.dist.name}{(*value.args, *value.kwds.values())}"
+        return templates.get(id(value), _from_pandas(value))
+
+    return _replacing(model, stand_in)
+
+
+def from_storable(model: Any) -> Any:
+    return _replacing(model, _to_pandas)
+
+
+def _patched_templates(model: Any) -> dict[int, Patched]:
+    """For each unfitted booster that a search or an ensemble cloned, a patched one of its class."""
+    inside = list(predictors_within(model))
+    patched = {m.parts[0].patch.ensemble.origin.name: m for m in inside if isinstance(m, Patched)}
+    transformers = [step for m in inside for step in steps_of(m)[:-1]]
+    in_use = set(map(id, estimators_within(transformers)))
+    return {
+        id(found): patched[type(found).__name__]
+        for found in estimators_within(model)
+        if adapters.is_tree_model(found)
+        and type(found).__name__ in patched
+        and not type(found).__module__.startswith("sklearn.")
+        and id(found) not in in_use
+    }
+
+
+def _replacing(model: Any, change: Callable[[Any], Any]) -> Any:
+    """A deep copy in which `change` has had its say on every object, but not on patched trees."""
+    copies: dict[int, Any] = {}
+    seen, waiting = set(), [model]
+    while waiting:
+        if id(value := waiting.pop()) in seen or isinstance(value, type):
+            continue
+        seen.add(id(value))
+        if (changed := change(value)) is not value or isinstance(value, Patched):
+            copies[id(value)] = changed
+        elif isinstance(value, dict):
+            waiting += value.values()
+        elif isinstance(value, list | tuple):
+            waiting += value
+        elif isinstance(value, np.ndarray):
+            waiting += value.ravel().tolist() if value.dtype == object else []
+        elif not callable(value) and not isinstance(value, type(sys)):
+            waiting += getattr(value, "__dict__", {}).values()
+    return copy.deepcopy(model, copies)
+
+
+def _from_pandas(value: Any) -> Any:
+    if not type(value).__module__.startswith("pandas"):
+        return value
+    pd = sys.modules["pandas"]
+    fields: dict[str, Any]
+    if isinstance(value, pd.DataFrame):
+        columns = [_from_pandas(column) for _, column in value.items()]
+        kind, fields = "DataFrame", {"data": columns, "index": value.index, "names": value.columns}
+    elif isinstance(value, pd.Series | pd.Index) and not isinstance(value, pd.MultiIndex):
+        cells = value.to_numpy()
+        if cells.dtype == object:
+            cells = np.array([None if cell is pd.NA else cell for cell in cells], object)
+        kind, fields = "Index", {"data": cells, "dtype": value.dtype, "name": value.name}
+        if isinstance(value, pd.Series):
+            kind, fields = "Series", fields | {"index": value.index}
+    elif isinstance(value, pd.CategoricalDtype):
+        kind, fields = (
+            "CategoricalDtype",
+            {"categories": value.categories, "ordered": value.ordered},
+        )
+    elif isinstance(value, pd.api.extensions.ExtensionDtype):
+        kind, fields = "dtype", {"name": str(value)}
+    else:
+        return value
+    return PandasStandIn(kind, {name: _from_pandas(field) for name, field in fields.items()})
+
+
+def _to_pandas(value: Any) -> Any:
+    if not isinstance(value, PandasStandIn):
+        return value
+    try:
+        import pandas as pd
+    except ImportError as error:
+        raise missing_package("pandas", "Loading a step that holds pandas objects") from error
+    fields = {name: _to_pandas(field) for name, field in value.fields.items()}
+    if value.kind == "DataFrame":
+        columns = {i: _to_pandas(column).array for i, column in enumerate(fields["data"])}
+        return pd.DataFrame(columns, fields["index"]).set_axis(fields["names"], axis=1)
+    if value.kind == "dtype":
+        return pd.api.types.pandas_dtype(fields["name"])
+    makers = {"Index": pd.Index, "Series": pd.Series, "CategoricalDtype": pd.CategoricalDtype}
+    return makers[value.kind](**fields)

@@ -1,0 +1,197 @@
+"""The MLflow flavor of patched models."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from debias.adapters.mlflow_folders import read_manifest
+from debias.errors import DebiasError, UnsupportedModelError, check_choice
+from debias.mlflow import environment
+from debias.mlflow.fetching import fetched, require_mlflow
+from debias.mlflow.serving import Pyfunc, methods_of, signature_of
+from debias.patched import PatchedModel, require_patched, storage
+from debias.patched.training_targets import TrainingTargets
+from debias.version import __version__
+from debias.wrapping import WrapOptions, load, patch_model
+
+__all__ = ["load_model", "log_model", "save_model", "wrap"]
+
+FLAVOR_NAME = "debias"
+_MODEL_FILE, _CODE = "model.debias", "code"
+
+
+def wrap(
+    model_uri: str | os.PathLike[str], X_train: Any = None, *, y_train: Any = None, **options: Any
+) -> PatchedModel:
+    """Patch a logged scikit-learn, XGBoost or LightGBM model. A classifier stays a classifier.
+
+    None of the logged code is imported.
+
+    Parameters
+    ----------
+    model_uri : str or path
+        Such as "models:/NAME/1", "models:/NAME@ALIAS", "runs:/ID/NAME", or a folder.
+    X_train, y_train, **options
+        As in `debias.wrap`.
+
+    Returns
+    -------
+    PatchedModel
+
+    Examples
+    --------
+    >>> debias.mlflow.save_model(debias.wrap(tree), "logged")
+    >>> debias.mlflow.wrap("logged", [[60], [80]]).predict([[75]])
+    array([0.75])
+    """
+    as_logged = WrapOptions(**options, is_as_logged=True)
+    with fetched(os.fspath(model_uri)) as folder:
+        return patch_model(folder, X_train, as_logged, TrainingTargets(y_train))
+
+
+def save_model(
+    model: PatchedModel,
+    path: str | os.PathLike[str],
+    *,
+    pyfunc_predict_fn: str = "predict",
+    signature: Any = None,
+    input_example: Any = None,
+    code_paths: Sequence[str | Path] | None = None,
+    pip_requirements: Sequence[str] | None = None,
+    extra_pip_requirements: Sequence[str] | None = None,
+    metadata: dict[str, Any] | None = None,
+    mlflow_model: Any = None,
+) -> None:
+    """Write a patched model as an MLflow folder, which carries debias with it.
+
+    Parameters
+    ----------
+    model : PatchedModel
+    path : str or path
+        A folder that is new or empty.
+    pyfunc_predict_fn : str
+        What the pyfunc returns, such as "predict_proba". A request can choose another method with
+        the parameter `predict_method`.
+    signature : mlflow.models.ModelSignature or False
+        By default, the model's own columns and outputs.
+    input_example, code_paths, pip_requirements, extra_pip_requirements, metadata, mlflow_model
+        As in MLflow's own flavors. A transformer of your own needs its module in `code_paths`.
+
+    Examples
+    --------
+    >>> debias.mlflow.save_model(debias.wrap(tree), "logged")
+    """
+    mlflow, patched, target = require_mlflow(), require_patched(model), Path(path)
+    check_choice("pyfunc_predict_fn", pyfunc_predict_fn, methods_of(patched))
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise DebiasError(f"{target} exists and is not an empty folder. Choose another path.")
+    manifest = mlflow_model or mlflow.models.Model()
+    if signature is not False:
+        manifest.signature = signature or signature_of(patched, pyfunc_predict_fn)
+    manifest.metadata = metadata or manifest.metadata
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=target.parent, prefix=".") as scratch:  # so that it appears whole
+        (folder := Path(scratch) / "model").mkdir()
+        types = patched.write(folder / _MODEL_FILE)
+        if in_script := [name for name in types if name.startswith("__main__.")]:
+            raise UnsupportedModelError(
+                f"{', '.join(in_script)} is defined in the running script, where a server cannot "
+                "find it. Move it to a module, fit again, and name that module in code_paths."
+            )
+        if input_example is not None:
+            # Every flavor calls this, and MLflow has no public form of it.
+            mlflow.models.utils._save_example(manifest, input_example, str(folder))  # noqa: SLF001
+        environment.copy_code(folder / _CODE, code_paths or ())
+        if pip_requirements is None:
+            modules = storage.modules_named(folder / _MODEL_FILE)
+            pip_requirements = environment.pinned_requirements(modules)
+        environment.write_environment(folder, [*pip_requirements, *(extra_pip_requirements or ())])
+        mlflow.pyfunc.add_to_model(
+            manifest,
+            loader_module=__name__,
+            code=_CODE,
+            conda_env="conda.yaml",
+            python_env="python_env.yaml",
+        )
+        manifest.add_flavor(
+            FLAVOR_NAME,
+            data=_MODEL_FILE,
+            debias_version=__version__,
+            predict_method=pyfunc_predict_fn,
+            types=types,
+        )
+        manifest.save(str(folder / "MLmodel"))
+        folder.replace(target)
+
+
+def log_model(model: PatchedModel, name: str | None = None, **options: Any) -> Any:
+    """Log a patched model to the current MLflow run.
+
+    Parameters
+    ----------
+    model : PatchedModel
+    name : str
+    **options
+        Those of `save_model`, and those of every flavor, such as `registered_model_name`.
+
+    Returns
+    -------
+    mlflow.models.model.ModelInfo
+
+    Examples
+    --------
+    >>> logged = debias.mlflow.log_model(debias.wrap(tree), "model")
+    >>> debias.mlflow.load_model(logged.model_uri).predict([[70]])
+    array([0.5])
+    """
+    return require_mlflow().models.Model.log(
+        options.pop("artifact_path", None),
+        sys.modules[__name__],
+        name=name,
+        model=require_patched(model),
+        **options,
+    )
+
+
+def load_model(
+    model_uri: str | os.PathLike[str],
+    *,
+    n_jobs: int | None = None,
+    trusted: Sequence[str | type] = (),
+) -> PatchedModel:
+    """Open what `save_model` or `log_model` wrote. Unlike the pyfunc, this runs none of its code.
+
+    Parameters
+    ----------
+    model_uri : str or path
+    n_jobs, trusted
+        As in `debias.wrap`.
+
+    Returns
+    -------
+    PatchedModel
+
+    Examples
+    --------
+    >>> debias.mlflow.save_model(debias.wrap(tree), "logged")
+    >>> debias.mlflow.load_model("logged").predict([[70]])
+    array([0.5])
+    """
+    with fetched(os.fspath(model_uri)) as folder:
+        if (manifest := read_manifest(folder)).flavor != FLAVOR_NAME:
+            raise DebiasError(
+                f"{model_uri} has the flavor {manifest.flavor}, so it is not a patched model that "
+                "debias.mlflow saved. Open it with debias.mlflow.wrap."
+            )
+        return load(manifest.file, n_jobs=n_jobs, trusted=trusted)
+
+
+def _load_pyfunc(path: str) -> Pyfunc:
+    """MLflow calls this. Whoever loads a pyfunc runs the folder's code, and so trusts its types."""
+    flavor = require_mlflow().models.Model.load(path).flavors[FLAVOR_NAME]
+    model = require_patched(load_model(path, trusted=flavor["types"]))
+    return Pyfunc(model, flavor["predict_method"])
