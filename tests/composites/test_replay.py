@@ -48,7 +48,7 @@ def sampler(module, name, **options):
 
 STEPS = {
     "TargetEncoder": lambda: [encoding(target_encoder())],
-    "PCA": lambda: [encoding(), decomposition.PCA(6)],
+    "PCA": lambda: [encoding(), decomposition.PCA(6, random_state=0)],
     "NMF": lambda: [encoding(), decomposition.NMF(4, random_state=0)],
     "CatBoostEncoder": lambda: [encoding(encoders.CatBoostEncoder())],
     "LeaveOneOutEncoder": lambda: [

@@ -48,7 +48,7 @@ def test_what_a_release_stored_still_opens(path):
     if path.stem in ("pipeline_with_gaps", "debiased_classifier") and not has(sklearn="1.9"):
         pytest.skip("It also holds objects of a later scikit-learn.")
     if path.stem == "sklearn_1_3_pipeline" and has(sklearn="1.4"):
-        with pytest.raises(debias.UnsupportedModelError, match="Open it under scikit-learn==1.3.0"):
+        with pytest.raises(debias.UnsupportedModelError, match=r"under scikit-learn==1\.3\.0"):
             debias.load(path)
         return
     if path.suffix == ".pickle" and not has(numpy="1.26.1"):
