@@ -126,9 +126,9 @@ def load_skops(
         if not (untrusted := sorted(set(_beyond_our_list(needed)) - set(type_names(trusted)))):
             return skops.loads(content, trusted=needed)
     raise UnsupportedModelError(
-        f"{name} needs types that debias does not trust, since loading one runs its code: "
-        f"{', '.join(untrusted)}. If you trust them, pass trusted={untrusted} (--trust NAME for "
-        "each)."
+        f"{name} needs types that debias does not trust: "
+        f"{', '.join(untrusted)}. Loading one runs its code. If you trust them, "
+        f"pass trusted={untrusted} (--trust NAME for each)."
     )
 
 

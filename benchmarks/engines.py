@@ -10,6 +10,7 @@ from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from peer import N_CHECKED_ROWS, seconds_a_call
 
 import debias
@@ -21,6 +22,20 @@ ENVIRONMENTS = {
     "others": ["treelite", "onnxruntime", "onnxmltools", "skl2onnx", "scikit-learn-intelex"],
 }
 PEERS = {"treelite": "others", "onnxruntime": "others", "daal4py": "others", "lleaves": "lleaves"}
+
+
+RELEASE = "5e57f94"
+# The release's engines, and those of this checkout that must give the same answers.
+RELEASED = {"release": "debias", "release_gaps": "debias, gaps"}
+
+
+def install_release():
+    """It runs beside this environment's libraries."""
+    folder, source = HERE / ".peers" / "release", f"git+{HERE.resolve().parent.as_uri()}@{RELEASE}"
+    command = ["uv", "--quiet", "pip", "install", "--no-deps", "--python", sys.executable]
+    if not folder.exists() and subprocess.run([*command, "--target", folder, source]).returncode:
+        raise RuntimeError("it cannot be installed here")
+    return sys.executable
 
 
 def install(environment):
@@ -88,10 +103,23 @@ class Engines(ExitStack):
             assert not share_wrong(predict(X[:5000], 2)[:20], one_by_one)
             self.timers[name] = lambda n, *how, p=predict: seconds_a_call(p, X[:n], *how)
 
+        # What a service sends. Its columns are numbered, as the model has no names.
+        frame = pd.DataFrame(X[:1])
+        self.frame_timers = {
+            name: lambda n_calls, p=local[name]: seconds_a_call(p, frame, 1, n_calls)
+            for name in ("source", "debias")
+        }
+
         self._save(model, X, folder)
-        for name in peers:
+        (folder / "workload.pickle").write_bytes(pickle.dumps(workload))
+        expected = {
+            name: local[ours](X[:N_CHECKED_ROWS], 1)
+            for name, ours in RELEASED.items()
+            if ours in local
+        }
+        for name in (*expected, *peers):
             try:
-                self._start_peer(name, folder)
+                self._start_peer(name, folder, expected.get(name, self.expected))
             except RuntimeError as error:
                 self.faults[name] = f"cannot run: {error}"
 
@@ -105,13 +133,14 @@ class Engines(ExitStack):
         facts = {"library": library, "n_features": X.shape[1]}
         (folder / "facts.json").write_text(json.dumps(facts))
 
-    def _start_peer(self, name, folder):
-        command = [install(PEERS[name]), HERE / "peer.py", name, folder]
+    def _start_peer(self, name, folder, expected):
+        python = install(PEERS[name]) if name in PEERS else install_release()
+        command = [python, HERE / "peer.py", name, folder]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         process = self.enter_context(subprocess.Popen(command, text=True, bufsize=1, **pipes))
         if (reply := process.stdout.readline().strip()) != "ready":
             raise RuntimeError(reply or "its process died")
-        if wrong := share_wrong(np.load(folder / f"{name}.npy"), self.expected):
+        if wrong := share_wrong(np.load(folder / f"{name}.npy"), expected):
             self.faults[name] = f"wrong on {wrong:.1%} of rows"
 
         def timer(*request):

@@ -1,6 +1,9 @@
 """debias beside the source library and its peers, interleaved, with every answer checked first.
 
 python benchmarks/speed.py --data DATA [--workload NAME]... [--no-peers] [--chart FILE]
+
+For the kernels of a processor with AVX2 alone, set NUMBA_CPU_NAME=haswell and
+NUMBA_CPU_FEATURES=+avx2,+bmi2,+fma,+popcnt. That holds for the release too, but not for the peers.
 """
 
 import argparse
@@ -17,59 +20,57 @@ os.environ["OMP_WAIT_POLICY"] = "passive"  # spinning threads would slow whoever
 import matplotlib.pyplot as plt
 import numpy as np
 import workloads
-from engines import PEERS, Engines
+from engines import PEERS, RELEASED, Engines
 
 import debias
 
-BATCHES = (1, 100, 50_000, 500_000)
+BATCHES = (1, 100, 50_000)
 HEADLINE = 50_000, 1
-N_ROUNDS = 7
-SHORTEST_TIMING, LONGEST_CALL, SECONDS_A_CELL = 0.03, 10, 2.5
+N_ROUNDS = 15
+SHORTEST_TIMING, SECONDS_A_CELL = 0.01, 2.5
 
 
 def measure(timers):
-    """{(rows, threads): {engine: its best seconds}}. A call that would be too long is left out."""
+    """{(rows, threads): {engine: its best seconds}}."""
     best = defaultdict(dict)
-    for threads in (1, 2):
-        for smaller, n_rows in zip((None, *BATCHES), BATCHES, strict=False):
-            cell, spent, n_calls = best[n_rows, threads], defaultdict(float), {}
-            for name, timer in timers.items():
-                if n_rows < HEADLINE[0]:
-                    timer(n_rows, threads, 1)
-                    n_calls[name] = math.ceil(SHORTEST_TIMING / timer(n_rows, threads, 1))
-                elif n_rows == HEADLINE[0] or (
-                    best[smaller, threads][name] * n_rows / smaller < LONGEST_CALL
-                ):
-                    n_calls[name] = 1
-            for _ in range(N_ROUNDS):
-                for name in [name for name in n_calls if spent[name] < SECONDS_A_CELL]:
-                    seconds = timers[name](n_rows, threads, n_calls[name])
-                    spent[name] += seconds * n_calls[name]
-                    cell[name] = min(seconds, cell.get(name, math.inf))
+    for n_rows, threads in [*((n_rows, 1) for n_rows in BATCHES), (HEADLINE[0], 2)]:
+        cell, spent, n_calls = best[n_rows, threads], defaultdict(float), dict.fromkeys(timers, 1)
+        for name, timer in timers.items() if n_rows < HEADLINE[0] else ():
+            timer(n_rows, threads, 1)
+            n_calls[name] = math.ceil(SHORTEST_TIMING / timer(n_rows, threads, 1))
+        for _ in range(N_ROUNDS):
+            for name in [name for name in n_calls if spent[name] < SECONDS_A_CELL]:
+                seconds = timers[name](n_rows, threads, n_calls[name])
+                spent[name] += seconds * n_calls[name]
+                cell[name] = min(seconds, cell.get(name, math.inf))
     return best
 
 
 def duration(seconds):
-    if seconds is None:
-        return ""
     scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms")
     return f"{seconds * scale:,.{int(seconds * scale < 10)}f} {unit}"
 
 
-def report(name, best, faults):
+def report(name, best, faults, frame_seconds):
+    """Every engine's time, and then how many times as fast debias is: with ties / with gaps."""
     engines = list(best[HEADLINE])
     correct = [engine for engine in engines if engine in PEERS and engine not in faults]
     print(f"\n### {name}\n")
-    print("| Rows | Threads |", " | ".join(engines), "| Over source | Over best correct peer |")
-    print("|--:" * (len(engines) + 4) + "|")
-    for (n_rows, threads), cell in sorted(best.items()):
-        if threads > 1 and n_rows < HEADLINE[0]:
-            continue
-        rivals = cell.get("source"), min((cell[p] for p in correct if p in cell), default=None)
-        ratios = ["" if rival is None else f"{rival / cell['debias']:.1f}" for rival in rivals]
-        times = [duration(cell.get(engine)) for engine in engines]
-        print(f"| {n_rows:,} | {threads} |", " | ".join([*times, *ratios]), "|")
-    print("", *(f"- {peer}: {fault}" for peer, fault in faults.items()), sep="\n", flush=True)
+    print("| Rows | Threads |", " | ".join(engines), "| Source | Release | Best correct peer |")
+    print("|--:" * (len(engines) + 5) + "|")
+    for (n_rows, threads), cell in best.items():
+        peer = min((cell[p] for p in correct), default=math.nan)
+        ratios = [
+            [other / cell[ours] for other in (cell["source"], cell.get(released, math.nan), peer)]
+            for released, ours in RELEASED.items()
+            if ours in cell
+        ]
+        texts = [" / ".join(f"{r:.1f}" for r in column) for column in zip(*ratios, strict=True)]
+        times = [duration(cell[engine]) for engine in engines]
+        print(f"| {n_rows:,} | {threads} |", " | ".join([*times, *texts]), "|")
+    frames = ", ".join(f"{engine} {duration(seconds)}" for engine, seconds in frame_seconds.items())
+    print(f"\n- One row as a frame: {frames}")
+    print(*(f"- {peer}: {fault}" for peer, fault in faults.items()), sep="\n", flush=True)
 
 
 def draw(results, path):
@@ -111,7 +112,11 @@ def main():
             Engines((model, X_train), X, Path(folder), peers) as engines,
         ):
             results[name] = measure(engines.timers), engines.faults
-        report(name, *results[name])
+            frames = {
+                engine: min(timer(20) for _ in range(N_ROUNDS))
+                for engine, timer in engines.frame_timers.items()
+            }
+        report(name, *results[name], frames)
     if arguments.chart and results:
         draw(results, arguments.chart)
 

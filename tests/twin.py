@@ -37,20 +37,51 @@ def right_share(trees, zones, node, x, inside):
     return 0.5 if math.isnan(low) else (x - low) / (high - low)
 
 
-def leaves(trees, zones, node, row, inside):
+def rival_vote(trees, rivals, index, row):
+    """Its weight for the right branch; None if it abstains."""
+    candidate, low, high = rivals.candidate[index], rivals.low[index], rivals.high[index]
+    x = row[rivals.candidates[candidate]]
+    has_zero_rule = MissingRule.NAN_AND_ZERO in trees.missing_rule[trees.is_numeric]
+    if math.isnan(x) or (has_zero_rule and abs(x) <= ZERO_BAND):
+        return None if rivals.missing_vote[index] < 0 else int(rivals.missing_vote[index])
+    if math.isnan(low) or x >= high or x <= low:
+        share = 0 if x <= low else 1
+    else:
+        below, above = (
+            rivals.rounding[candidate] * max(abs(end), min(high - low, abs(other)))
+            for end, other in ((low, high), (high, low))
+        )
+        if math.isfinite(high - low) and low + below < high - above < high:
+            share = 0 if x <= low + below else 1 if x > high - above else (x - low) / (high - low)
+        else:
+            share = (1 + np.sign(x - (low + high) / 2)) / 2
+    return 1 - share if rivals.high_goes_left[index] else share
+
+
+def mean_vote(trees, rivals, node, row, own):
+    votes = [rival_vote(trees, rivals, i, row) for i in range(*rivals.first[node : node + 2])]
+    if rivals.saw_missing[node] or not is_missing(trees, node, row[trees.feature[node]]):
+        votes.append(own)
+    votes = [vote for vote in votes if vote is not None]
+    return sum(votes) / len(votes) if votes else own
+
+
+def leaves(trees, zones, node, row, inside, rivals=None):
     """{leaf: weight} below a node."""
     if trees.left[node] < 0:
         return {node: 1.0}
     share = right_share(trees, zones, node, row[trees.feature[node]], inside)
+    if rivals and inside == "branches":
+        share = mean_vote(trees, rivals, node, row, share)
     found = {}
     for child, weight in ((trees.left[node], 1 - share), (trees.left[node] + 1, share)):
         if weight:
-            below = leaves(trees, zones, child, row, inside)
+            below = leaves(trees, zones, child, row, inside, rivals)
             found |= {leaf: weight * part for leaf, part in below.items()}
     return found
 
 
-def tree_leaves(trees, zones, tree, row, method):
+def tree_leaves(trees, zones, tree, row, method, rivals=None):
     root = trees.tree_start[tree]
     if method == "operators":
         found = defaultdict(float)
@@ -61,14 +92,14 @@ def tree_leaves(trees, zones, tree, row, method):
     if method == "alternate":
         turn = (trees.tree_output[:tree] == trees.tree_output[tree]).sum()
         method = ("left", "right")[turn % 2]
-    return leaves(trees, zones, root, row, method)
+    return leaves(trees, zones, root, row, method, rivals)
 
 
-def sums(trees, zones, X, method, n_outputs):
+def sums(trees, zones, X, method, n_outputs, rivals=None):
     result = np.zeros((len(X), n_outputs))
     for index, row in enumerate(X):
         for tree, output in enumerate(trees.tree_output):
-            for leaf, weight in tree_leaves(trees, zones, tree, row, method).items():
+            for leaf, weight in tree_leaves(trees, zones, tree, row, method, rivals).items():
                 result[index, output : output + trees.leaf_width] += weight * trees.value[leaf]
     return result
 
@@ -97,3 +128,23 @@ def gap_ends(trees, tree, X):
             sides.append([x for x in values if not is_missing(trees, node, x)])
         ends[node] = max(sides[0], default=math.nan), min(sides[1], default=math.nan)
     return ends
+
+
+def rivals_at(trees, tree, X):
+    """{(split, feature): (low, high, high goes left, missing vote)}; one side has no ends."""
+    through, found = rows_at_nodes(trees, tree, X), {}
+    for node in [node for node in through if trees.is_numeric[node]]:
+        for feature in set(range(X.shape[1])) - {trees.feature[node]}:
+            sides = [X[through[trees.left[node] + side], feature] for side in (0, 1)]
+            lacking = [side for side in (0, 1) if np.isnan(sides[side]).any()]
+            left, right = (values[~np.isnan(values)] for values in sides)
+            vote = lacking[0] if lacking else -1
+            if len(lacking) == 2 or not (len(sides[0]) and len(sides[1])):
+                continue
+            if not (len(left) and len(right)):
+                found[node, feature] = None, None, len(left) > 0, vote
+            elif left.max() < right.min():
+                found[node, feature] = left.max(), right.min(), False, vote
+            elif right.max() < left.min():
+                found[node, feature] = right.max(), left.min(), True, vote
+    return found

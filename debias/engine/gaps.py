@@ -5,14 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from debias.engine import rivals
 from debias.engine.counts import check_counts, confirms_counts, matches_counts
 from debias.engine.sketch import RowSketch
 from debias.errors import DebiasError
 from debias.inputs import Reader
 from debias.kernel import Kernel
 from debias.kernel.extremes import climb, climb_table
+from debias.kernel.ranges import Ranges
 from debias.nodes import Array, Ensemble, Placement, Trees
-from debias.zones import Evidence, Method, Zones, find_ties, routings
+from debias.zones import Evidence, Method, Rivals, Zones, find_ties, routings
 from debias.zones.gaps import gap_zones
 
 # Bits of a row's group in one tree: it meets a tie; it is outside the bootstrap sample.
@@ -25,10 +27,12 @@ class GapSummary(NamedTuple):
     extremes: Array
     counts: Array
     n_rows: int
+    ranges: Ranges | None = None  # for rivals
 
     def merged(self, other: "GapSummary") -> "GapSummary":
         extremes = np.fmax(self.extremes, other.extremes)
-        return GapSummary(extremes, self.counts + other.counts, self.n_rows + other.n_rows)
+        ranges = rivals.merged(self.ranges, other.ranges) if self.ranges and other.ranges else None
+        return GapSummary(extremes, self.counts + other.counts, self.n_rows + other.n_rows, ranges)
 
 
 class GapFinder:
@@ -44,6 +48,7 @@ class GapFinder:
         ties: Zones,
         tree_rows: Callable[[], list[Array]] | None,
         weights: Array | None = None,
+        wanted: Rivals | None = None,
     ) -> None:
         """`tree_rows` gives each tree's bootstrap sample, and `weights` each row's weight."""
         if ensemble.training.gaps_refusal:
@@ -53,7 +58,7 @@ class GapFinder:
             )
         trees = ensemble.trees
         self.ensemble, self.ties, self.n_rows = ensemble, ties, 0
-        self._reader = Reader(ensemble)
+        self._reader = Reader(ensemble, also=wanted.candidates if wanted else None)
         columns = self._reader.column_of(trees.feature)
 
         def kernel(method: Method) -> Kernel:
@@ -72,6 +77,11 @@ class GapFinder:
         self._weights = None if ensemble.training.counts_zero_weights else weights
         self._table = climb_table(trees, columns)
         self.sketch: RowSketch | None = None  # if set, it is shown every row
+
+        self._rivals = None
+        if wanted:
+            n_kept_apart = 1 if self._samples is None else 2
+            self._rivals = rivals.RivalFinder(ensemble, wanted, self._reader, n_kept_apart)
 
         n_groups = 4 if self._samples is not None else 2 if self._tied else 1
         # At a left child, the largest value that its parent sent there. At a right child, the
@@ -101,6 +111,8 @@ class GapFinder:
         if self._weights is not None:  # the model learnt nothing from a row without weight
             kept = np.flatnonzero(self._weights[start : self.n_rows])
             rows, leaves, groups = rows[kept], leaves.take(kept, axis=1), groups.take(kept, axis=1)
+        if self._rivals:
+            self._rivals.update(rows, leaves, groups >> _UNSAMPLED_BIT)
         climb(
             self._table,
             self.ensemble.trees.tree_start,
@@ -113,11 +125,20 @@ class GapFinder:
 
     @property
     def summary(self) -> GapSummary:
-        return GapSummary(self.extremes, self.counts, self.n_rows)
+        ranges = self._rivals.ranges if self._rivals else None
+        return GapSummary(self.extremes, self.counts, self.n_rows, ranges)
 
     def merge(self, other: GapSummary) -> None:
         """Add what another finder for the same model has read."""
-        self.extremes, self.counts, self.n_rows = self.summary.merged(other)
+        self.extremes, self.counts, self.n_rows, ranges = self.summary.merged(other)
+        if self._rivals and ranges:
+            self._rivals.ranges = ranges
+
+    def find_rivals(self, *, keeps_every_row: bool = False) -> Rivals | None:
+        """None unless they are wanted. More rows than a tree saw only give it fewer."""
+        if not self._rivals:
+            return None
+        return self._rivals.finish(only_sampled=self._samples_match() and not keeps_every_row)
 
     def finish(self, *, check: bool, keeps_every_row: bool = False) -> tuple[Zones, Evidence]:
         """`keeps_every_row` leaves no row in a zone, even if a tree cannot have seen it."""

@@ -1,26 +1,24 @@
 """From summed leaves to margins, scores, probabilities and labels, by the source's own rules."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from debias.kernel.small_steps import SIGMOID, SOFTMAX, to_probabilities
 from debias.nodes import Array, Link, Outputs
 
 
-def _sigmoid(margins: Array) -> Array:
-    with np.errstate(over="ignore"):
-        return np.asarray(1 / (1 + np.exp(-margins)))
-
-
-def _softmax(margins: Array) -> Array:
-    exponentials = np.exp(margins - margins.max(axis=1, keepdims=True))
-    return np.asarray(exponentials / exponentials.sum(axis=1, keepdims=True))
+def _probabilities(link: int, margins: Array) -> Array:
+    out = np.empty(margins.shape)
+    to_probabilities(np.ascontiguousarray(margins, np.float64), link, out)
+    return out
 
 
 _LINKS: dict[Link, Callable[[Array], Array]] = {
     "identity": lambda margins: margins,
-    "sigmoid": _sigmoid,
-    "softmax": _softmax,
+    "sigmoid": partial(_probabilities, SIGMOID),
+    "softmax": partial(_probabilities, SOFTMAX),
     "exp": np.exp,
     "softplus": lambda margins: np.logaddexp(0, margins),
     "signed_square": lambda margins: margins * abs(margins),
@@ -52,7 +50,9 @@ def probabilities(outputs: Outputs, sums: Array) -> list[Array]:
     """For each target, one column a class. A multi-label model has one column a label."""
     linked = scores(outputs, sums)
     if outputs.n_outputs == 1 and len(outputs.classes[0]) == 2:
-        return [np.hstack([1 - linked, linked])]
+        return [np.concatenate((1 - linked, linked), axis=1)]
+    if len(outputs.classes) == 1:
+        return [linked]
     return np.split(linked, np.cumsum([len(labels) for labels in outputs.classes])[:-1], axis=1)
 
 

@@ -10,13 +10,15 @@ import numpy as np
 from debias.engine import links
 from debias.errors import DataError, DebiasError
 from debias.inputs import Reader, Rows
-from debias.kernel import Kernel
+from debias.kernel import Kernel, small_steps
+from debias.kernel.instructions import BLOCK_ROWS
 from debias.kernel.linear import LinearTerms, linear_values
+from debias.kernel.votes import voters_of
 from debias.nodes import Array
 from debias.zones import Method, Patch, Zones
 
-_BLOCK_ROWS = 16_384
 _MIN_ROWS_A_THREAD = 256
+_NARROW = 1024  # columns, of which so few rows are always one block
 
 
 def count_threads(n_jobs: int | None) -> int:
@@ -38,7 +40,9 @@ class Predictor:
     def __init__(self, patch: Patch, start_model: Any = None) -> None:
         self.patch, self.start_model = patch, start_model
         self.trees, self.outputs = patch.ensemble.trees, patch.ensemble.outputs
-        self.reader = Reader(patch.ensemble, all_columns=start_model is not None)
+        # Under every method, so that one block serves them all.
+        also = patch.rivals.features if patch.rivals else None
+        self.reader = Reader(patch.ensemble, all_columns=start_model is not None, also=also)
         self._base = np.array([self.outputs.base], np.float64)
         self._is_plain_sum = self.outputs.combine == "sum" and not len(self.trees.linear_node)
 
@@ -62,14 +66,17 @@ class Predictor:
 
     def _lay_out(self, watched: Zones | None) -> tuple[Kernel, ...]:
         columns, is_float32 = self.reader.column_of(self.trees.feature), self.reader.is_float32
+        rivals = self.patch.voting_rivals
+        voters = voters_of(self.trees, rivals, self.reader.column_of) if rivals else None
         return tuple(
-            Kernel(self.trees, columns, routing, watched, rows_are_float32=is_float32)
+            Kernel(self.trees, columns, routing, watched, voters, rows_are_float32=is_float32)
             for routing in self.patch.passes
         )
 
     def sums(self, X: Any, n_jobs: int | None = None, base_margin: Any = None) -> Array:
         """The base score plus the leaves, before the divisor and the link; (rows, outputs)."""
-        if base_margin is None and (block := self.reader.single_row(X)) is not None:
+        block = self.reader.single_row(X) if base_margin is None else None
+        if block is not None and small_steps.tidy_row(block, *self._row_rules):
             sums = self._base.copy()
             self.add_block(block, sums)
             return sums
@@ -78,6 +85,9 @@ class Predictor:
         base_margin = rows.base_margin if base_margin is None else base_margin
         sums[:] = self._base if base_margin is None else self._check_margin(base_margin, sums.shape)
 
+        if 0 < rows.n_rows <= _MIN_ROWS_A_THREAD and rows.width <= _NARROW:
+            self.add_block(rows.block(slice(0, rows.n_rows)), sums)
+            return sums
         n_threads = min(count_threads(n_jobs), rows.n_rows // _MIN_ROWS_A_THREAD)
         if n_threads <= 1:
             for span in self._spans(rows, 1):
@@ -87,6 +97,16 @@ class Predictor:
         with ThreadPoolExecutor(n_threads) as pool:
             list(pool.map(lambda span: self.add_block(rows.block(span), sums[span]), spans))
         return sums
+
+    @cached_property
+    def _row_rules(self) -> tuple[Array, float]:
+        inputs = self.reader.inputs
+        rules = np.zeros(self.reader.width, np.uint8)
+        rules |= small_steps.TO_FLOAT32 if self.reader.is_float32 else 0
+        rules |= 0 if inputs.allows_nan else small_steps.REFUSE_NAN
+        rules |= 0 if inputs.allows_infinity else small_steps.REFUSE_INFINITY
+        rules[self.reader.truncated_columns] |= small_steps.TRUNCATE
+        return rules, np.nan if inputs.missing_value is None else float(inputs.missing_value)
 
     def _check_margin(self, base_margin: Any, shape: tuple[int, ...]) -> Array:
         margin = np.asarray(base_margin, self.outputs.precision)
@@ -100,9 +120,10 @@ class Predictor:
     def _spans(self, rows: Rows, n_threads: int) -> list[slice]:
         """Equal blocks, in a number that the threads can share evenly."""
         first = self.kernels[0]  # built here, so that the threads do not each build it
-        largest = _BLOCK_ROWS if self._is_plain_sum else first.visit_rows
+        largest = first.score_rows if self._is_plain_sum else first.visit_rows
         n_blocks = -(-rows.n_rows // (largest * n_threads)) * n_threads
-        return rows.spans(-(-rows.n_rows // max(n_blocks, 1)))
+        size = -(-rows.n_rows // max(n_blocks, 1))
+        return rows.spans(size + -size % BLOCK_ROWS if size > BLOCK_ROWS else size)
 
     def add_block(self, block: Array, sums: Array) -> None:
         """Add the trees to `sums`, which holds each row's base score."""

@@ -18,7 +18,6 @@ from debias.nodes import Array, Ensemble
 _BLOCK_CELLS = 2**21
 # In a wider model, blocks hold only the features that the trees use.
 _WIDE = 1024
-_FIRST_ROW = slice(0, 1)
 
 
 @dataclass(slots=True)
@@ -36,15 +35,21 @@ class Rows:
 
 
 class Reader:
-    def __init__(self, ensemble: Ensemble, *, all_columns: bool = False) -> None:
+    def __init__(
+        self, ensemble: Ensemble, *, all_columns: bool = False, also: Array | None = None
+    ) -> None:
+        """Blocks hold at least the features of the trees, and `also` those."""
         self._trees = trees = ensemble.trees
         self.inputs = inputs = ensemble.inputs
         self.is_float32 = inputs.precision == "float32"
         self._features: Array | None = None
         if inputs.n_features > _WIDE and not all_columns:
             self._features = np.union1d(trees.feature, np.maximum(trees.linear_feature, 0))
+            self._features = self._features if also is None else np.union1d(self._features, also)
         self.width = inputs.n_features if self._features is None else len(self._features)
         self._categorical = np.unique(trees.feature[trees.is_categorical]).tolist()
+        truncated = self._categorical if inputs.codes_round_toward_zero else []
+        self.truncated_columns = self.column_of(np.array(truncated, np.intp)).tolist()
         self._tables = [
             LabelTable(labels, refuses_unknown=inputs.unknown_label == "refused")
             for labels in inputs.label_tables
@@ -56,10 +61,28 @@ class Reader:
         self._row_shape = (1, inputs.n_features) if takes_plain_rows else None
 
     def single_row(self, X: Any) -> Array | None:
-        """The block, if X is one row of floats. Serving rows one by one has no time for `read`."""
-        if type(X) is np.ndarray and X.shape == self._row_shape and X.dtype.kind == "f":
-            return self._finish(X, _FIRST_ROW, self.is_float32)
-        return None
+        """A float64 copy, if X is one row of plain numbers. A service has no time for `read`.
+
+        It is yet to be rounded and checked, as `_finish` does.
+        """
+        if type(X) is not np.ndarray:
+            X = self._plain_values(X)
+        if X is None or X.shape != self._row_shape or X.dtype.kind != "f":
+            return None
+        row: Array = X.astype(np.float64, "C")
+        return row
+
+    def _plain_values(self, X: Any) -> Array | None:
+        """Of a pandas frame of one row that needs neither matching nor labels."""
+        if getattr(X, "shape", None) != self._row_shape or not hasattr(X, "iloc"):
+            return None
+        inputs = self.inputs
+        if self._tables or self._categorical or inputs.integer_frames_are_float32:
+            return None
+        if inputs.names and tuple(X.columns.tolist()) != inputs.names:
+            return None
+        values: Array = X.to_numpy()
+        return values.astype(np.float64) if values.dtype.kind == "i" else values
 
     def column_of(self, features: Array) -> Array:
         """Where these features, which the trees use, lie in a block."""
@@ -239,9 +262,8 @@ class Reader:
             block[block == inputs.missing_value] = np.nan
         if not (inputs.allows_nan and inputs.allows_infinity) and not np.isfinite(block).all():
             self._check_finite(block, span.start)
-        if inputs.codes_round_toward_zero and self._categorical:
-            columns = self.column_of(np.array(self._categorical))
-            block[:, columns] = np.trunc(block[:, columns])
+        for column in self.truncated_columns:
+            np.trunc(block[:, column], out=block[:, column])
         return block
 
     def _check_finite(self, block: Array, first_row: int) -> None:

@@ -5,12 +5,14 @@ import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import caching, event, serialize
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+Index: TypeAlias = np.uint64 | int  # unsigned once compiled, which spares a test for wrapping round
 
 # Numba checks a cached kernel against its own file only, though it holds code from the others.
 # A name that depends on all of them keeps an upgrade or an edit from running stale code.
@@ -24,8 +26,25 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 def kernel(function: _Function) -> _Function:
     """A function that Python calls. It is compiled on first use and cached on disk."""
+    return _cached(function, _OPTIONS)
+
+
+def leaf_kernel(function: _Function) -> _Function:
+    """A kernel that allocates nothing, so it can skip the reference counting of its arrays."""
+    return _cached(function, _OPTIONS | {"_nrt": False})
+
+
+def compiled_for(function: _Function, *arguments: Any) -> _Function:
+    """A kernel's code for arguments of these very types, which it then takes unchecked.
+
+    Numba needs longer to find the type of a tuple of arrays than a kernel needs for one row.
+    """
+    return cast(_Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))
+
+
+def _cached(function: _Function, options: dict[str, Any]) -> _Function:
     function.__qualname__ += f"_{_FINGERPRINT}"
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**options)(function)
     with suppress(RuntimeError):  # nowhere to write: neither the install nor the user's cache
         compiled._cache = _Cache(function)  # noqa: SLF001 (what cache=True does, with our class)
     return cast(_Function, compiled)
@@ -74,8 +93,14 @@ def helper(function: _Function) -> _Function:
 
 
 def leaf_helper(function: _Function) -> _Function:
-    """A helper that allocates nothing, so it can skip the reference counting of its arrays."""
+    """A helper that allocates nothing."""
     options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
+    return cast(_Function, numba.njit(**options)(function))
+
+
+def inlined(function: _Function) -> _Function:
+    """A leaf helper that is called too often to pay for copying its tuples of arrays."""
+    options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False, "forceinline": True}
     return cast(_Function, numba.njit(**options)(function))
 
 

@@ -1,76 +1,219 @@
 """The few operations that the kernels need and Numba cannot spell.
 
-Numba widens every byte to 64 bits before it computes, and then often fails to vectorise. `Bytes`
-stays narrow and in registers. It is plain LLVM, which splits it to suit any processor.
+A `Mask` has a bit for each row of a block, and stays in registers. All but `add_looked_up` is plain
+LLVM, which splits the vectors to suit any processor.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from debias.kernel.compiling import untyped
 
-WIDTH = 128  # a power of two, or LLVM takes the comparisons apart byte by byte
-_VECTOR = ir.VectorType(ir.IntType(8), WIDTH)
-_FIRST_EVERYWHERE = ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None)
+WORDS = 8  # of 64 bits in a mask, which is then one cache line
+BLOCK_ROWS = 64 * WORDS
+WINDOW = 4  # cuts that are compared with a value at once
+LOOKUP_ROWS, LOOKUP_LEAVES = 32, 64
 
 
-class Bytes(types.Type):  # type: ignore[misc]
-    """WIDTH signed bytes, one for each row."""
+class _Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, bits: int, length: int) -> None:
+        super().__init__(f"debias.Vector({bits}, {length})")
+        self.bits, self.length = bits, length
+
+    def with_bits(self, bits: int) -> Any:
+        return ir.VectorType(ir.IntType(bits), self.length)
 
 
-_BYTES = Bytes("debias.Bytes")
-untyped(register_model(Bytes))(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+untyped(register_model(_Vector))(
+    lambda manager, kind: models.PrimitiveModel(manager, kind, kind.with_bits(kind.bits))
+)
+_MASK, _BYTES = _Vector(64, WORDS), _Vector(8, 64)  # the second has a byte for each row of a word
 _instruction = untyped(intrinsic)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.bitcast(builder.gep(array.data, [arguments[1]]), _VECTOR.as_pointer())
+def _of_values(result: Any, *parameters: Any, emit: Callable[..., Any]) -> Any:
+    """An instruction that needs only LLVM's builder and its arguments."""
+    return result(*parameters), lambda _, builder, __, arguments: emit(builder, *arguments)
+
+
+def _address(
+    context: Any, builder: Any, signature: Any, arguments: Any, vector: Any, position: int = 0
+) -> Any:
+    """In the array at this position among the arguments, at the flat index that follows it."""
+    array = context.make_array(signature.args[position])(context, builder, arguments[position])
+    return builder.bitcast(builder.gep(array.data, [arguments[position + 1]]), vector.as_pointer())
 
 
 @_instruction
-def load(_: Any, array: Any, start: Any) -> Any:
-    """WIDTH bytes of a contiguous array, from a flat index."""
+def load(_: Any, words: Any, start: Any) -> Any:
+    """The mask that starts at this word of an array."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=1)
+        address = _address(context, builder, signature, arguments, _MASK.with_bits(64))
+        return builder.load(address, align=8)
 
-    return _BYTES(array, types.intp), emit
+    return _MASK(words, types.intp), emit
 
 
 @_instruction
-def store(_: Any, array: Any, start: Any, value: Any) -> Any:
+def store(_: Any, words: Any, start: Any, mask: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=1)
+        address = _address(context, builder, signature, arguments, _MASK.with_bits(64))
+        builder.store(arguments[2], address, align=8)
 
-    return types.none(array, types.intp, _BYTES), emit
+    return types.none(words, types.intp, _MASK), emit
 
 
 @_instruction
-def repeat(_: Any, byte: Any) -> Any:
+def no_rows(_: Any) -> Any:
+    return _of_values(_MASK, emit=lambda _: _MASK.with_bits(64)(None))
+
+
+def _bitwise(emit: Callable[..., Any]) -> Any:
+    return _instruction(lambda _, first, second: _of_values(_MASK, _MASK, _MASK, emit=emit))
+
+
+both, either = _bitwise(ir.IRBuilder.and_), _bitwise(ir.IRBuilder.or_)
+toggled = _bitwise(ir.IRBuilder.xor)
+without = _bitwise(lambda builder, first, second: builder.and_(first, builder.not_(second)))
+
+
+@_instruction
+def held_words(_: Any, mask: Any) -> Any:
+    """A bit for each word of the mask that holds a row."""
+
+    def emit(builder: Any, mask: Any) -> Any:
+        return builder.bitcast(
+            builder.icmp_unsigned("!=", mask, mask.type(None)), ir.IntType(WORDS)
+        )
+
+    return _of_values(types.uint8, _MASK, emit=emit)
+
+
+@_instruction
+def lowest_bit(_: Any, word: Any) -> Any:
+    """Its position, in a word that is not zero."""
+    return _of_values(
+        types.uint64, types.uint64, emit=lambda builder, word: builder.cttz(word, ir.IntType(1)(1))
+    )
+
+
+@_instruction
+def zero_bytes(_: Any) -> Any:
+    return _of_values(_BYTES, emit=lambda _: _BYTES.with_bits(8)(None))
+
+
+@_instruction
+def shift_in(_: Any, numbers: Any, word: Any) -> Any:
+    """Double each row's byte, and add that row's bit of the word."""
+
+    def emit(builder: Any, numbers: Any, word: Any) -> Any:
+        bits = builder.sext(builder.bitcast(word, _BYTES.with_bits(1)), numbers.type)
+        return builder.sub(builder.add(numbers, numbers), bits)
+
+    return _of_values(_BYTES, _BYTES, types.uint64, emit=emit)
+
+
+@_instruction
+def store_numbers(_: Any, numbers: Any, start: Any, high: Any, low: Any) -> Any:
+    """Write 64 numbers of 16 bits, from their high and low bytes."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        wide = _BYTES.with_bits(16)
+        high, low = (builder.zext(half, wide) for half in arguments[2:])
+        whole = builder.or_(builder.shl(high, wide([8] * 64)), low)
+        builder.store(whole, _address(context, builder, signature, arguments, wide), align=2)
+
+    return types.none(numbers, types.intp, _BYTES, _BYTES), emit
+
+
+@_instruction
+def count_below(_: Any, cuts: Any, start: Any, value: Any) -> Any:
+    """How many of the WINDOW numbers from `start` on are below the value."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(_VECTOR(ir.Undefined), arguments[0], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, _FIRST_EVERYWHERE)
+        vector = ir.VectorType(ir.DoubleType(), WINDOW)
+        window = builder.load(_address(context, builder, signature, arguments, vector), align=8)
+        first = builder.insert_element(vector(ir.Undefined), arguments[2], ir.IntType(32)(0))
+        is_below = builder.fcmp_ordered("<", window, _shuffled(builder, first, first, [0] * WINDOW))
+        bits = builder.zext(builder.bitcast(is_below, ir.IntType(WINDOW)), ir.IntType(64))
+        return builder.ctpop(bits)
 
-    return _BYTES(types.int8), emit
-
-
-def _elementwise(operation: str) -> Any:
-    """A method of LLVM's builder, or a comparison: -1 where it holds, and 0 elsewhere."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if operation in ("==", ">"):
-            return builder.sext(builder.icmp_signed(operation, *arguments), _VECTOR)
-        return getattr(builder, operation)(*arguments)
-
-    return _instruction(lambda _, first, second: (_BYTES(_BYTES, _BYTES), emit))
+    return types.uint64(cuts, types.intp, types.float64), emit
 
 
-add, subtract, both = map(_elementwise, ("add", "sub", "and_"))
-equal, above = map(_elementwise, ("==", ">"))
+def _shuffled(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(order))(order))
+
+
+@_instruction
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to fetch an item from memory. Any index is safe."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments, ir.IntType(8))
+        options = [ir.IntType(32)(option) for option in (0, 3, 1)]  # to read data, and keep it
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *options)
+
+    return types.none(array, types.intp), emit
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+@_instruction
+def has_lookup(_: Any) -> Any:
+    """Whether the processor looks 32 numbers up in a table at once, as AVX-512 does."""
+
+    def emit(context: Any, *_: Any) -> Any:
+        return context.get_constant(types.boolean, _has_lookup(context))
+
+    return types.boolean(), emit
+
+
+def _has_lookup(context: Any) -> bool:
+    return "+avx512bw" in context.codegen().magic_tuple()[2].split(",")
+
+
+@_instruction
+def add_looked_up(
+    _: Any, totals: Any, row: Any, quarters: Any, table: Any, numbers: Any, first: Any
+) -> Any:
+    """Add a leaf to each of 32 totals, by the rows' numbers. It does nothing without `has_lookup`.
+
+    A table holds its 64 leaves in four quarters of 16 bits, of which two registers hold all 64.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        if not _has_lookup(context):
+            return
+        words, doubles = ir.VectorType(ir.IntType(16), 32), ir.VectorType(ir.DoubleType(), 32)
+        totals, tables, numbers = (
+            _address(context, builder, signature, arguments, vector, position)
+            for position, vector in ((0, doubles), (2, words), (4, words))
+        )
+        halves = [builder.load(builder.gep(tables, [ir.IntType(32)(i)]), align=2) for i in range(8)]
+        index, name = builder.load(numbers, align=2), "llvm.x86.avx512.vpermi2var.hi.512"
+        parts = [_call(builder, name, words, halves[i], index, halves[i + 1]) for i in (0, 2, 4, 6)]
+        for bits in (32, 64):  # join neighbours, from quarters to halves to whole numbers
+            order = [place + side for place in range(32) for side in (0, 32)]
+            parts = [
+                builder.bitcast(
+                    _shuffled(builder, *pair, order), ir.VectorType(ir.IntType(bits), 32)
+                )
+                for pair in zip(parts[::2], parts[1::2], strict=True)
+            ]
+        leaves = builder.bitcast(parts[0], doubles)
+        builder.store(builder.fadd(builder.load(totals, align=8), leaves), totals, align=8)
+
+    return types.none(totals, types.intp, quarters, types.intp, numbers, types.intp), emit
 
 
 @_instruction

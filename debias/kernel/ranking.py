@@ -1,42 +1,73 @@
-"""From values to ranks."""
+"""From values to ranks.
+
+A table of equal buckets gives each value a place just below its rank, and one comparison with the
+next few cuts gives the rest. Only where cuts crowd into a bucket does a binary search come between.
+Searches go value by value: written step by step over many rows,
+they compile to gather instructions, which many processors run slowly.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy import uint64
 
-from debias.kernel.compiling import leaf_helper
+from debias.kernel.compiling import Index, inlined, leaf_helper
+from debias.kernel.instructions import BLOCK_ROWS, WINDOW, count_below, pick
 from debias.kernel.layout import Layout
 from debias.nodes import ZERO_BAND, Array
 
+_ONE = uint64(1)
+
+
+class Ranking(NamedTuple):
+    ranks: Array  # a row's lie side by side, as the walk reads them
+    values: Array  # of one lane, for up to a block of rows
+    places: Array  # the bucket of each
+
+
+def new_ranking(layout: Layout, n_rows: int) -> Ranking:
+    ranks = np.zeros(n_rows * len(layout.lanes) + 1, np.uint32)  # a lone leaf reads one too
+    return Ranking(ranks, np.empty(BLOCK_ROWS), np.empty(BLOCK_ROWS, np.int32))
+
 
 @leaf_helper
-def rank_lane(layout: Layout, lane: int, X: Array, values: Array, ranks: Array) -> None:
-    """Rank one feature of X into `ranks`. `values` is scratch."""
-    n_rows, facts = uint64(len(X)), layout.lanes[lane]
+def rank_rows(layout: Layout, X: Array, ranking: Ranking) -> None:
+    n_lanes, start, values = uint64(len(layout.lanes)), uint64(0), ranking.values
+    while start < uint64(len(X)):
+        n_rows = min(uint64(BLOCK_ROWS), uint64(len(X)) - start)  # which stay in the cache
+        for lane in range(n_lanes):
+            facts, out = layout.lanes[lane], ranking.ranks[start * n_lanes + lane :]
+            column, band = facts["column"], ZERO_BAND if facts["zero_is_missing"] else -1.0
+            for row in range(n_rows):
+                values[row] = X[start + row, column]
+            if facts["n_ranks"]:
+                _rank_by_cuts(layout, lane, ranking, band, n_rows, out)
+                continue
+            for row in range(n_rows):
+                bits = np.float32(values[row] + 0.0).view(np.int32)  # adding turns -0 into 0
+                rank = np.uint32(bits ^ (bits >> 31 | -(2**31)))
+                out[row * n_lanes] = pick(abs(values[row]) > band, rank, np.uint32(0))
+        start += n_rows
+
+
+@inlined
+def _rank_by_cuts(
+    layout: Layout, lane: Index, ranking: Ranking, band: float, n_rows: uint64, out: Array
+) -> None:
+    facts, values, places = layout.lanes[lane], ranking.values, ranking.places
+    lowest, scale, last = facts["lowest"], facts["scale"], facts["last_bucket"]
     for row in range(n_rows):
-        values[row] = X[row, facts["column"]]
-        ranks[row] = 1 if facts["search_size"] else _ordered_bits(values[row])
+        x = values[row]
+        place = (x - lowest) * scale
+        place = place if place > 1.0 else 1.0
+        place = place if place < last else last
+        is_present = abs(x) > band
+        values[row], places[row] = x if is_present else np.nan, place if is_present else 0.0
 
-    # A binary search without branches. All rows take each step together, so their loads overlap.
-    step = uint64(facts["search_size"]) >> uint64(1)
-    while step:
-        before = facts["first_cut"] + step - uint64(2)
-        for row in range(n_rows):
-            ranks[row] += step * uint64(layout.cuts[before + ranks[row]] < values[row])
-        step >>= uint64(1)
-
-    band = ZERO_BAND if facts["zero_is_missing"] else -1.0
+    cuts, buckets = layout.cuts[facts["first_cut"] :], layout.buckets[facts["first_bucket"] :]
+    n_lanes, first_step = uint64(len(layout.lanes)), uint64(facts["first_step"])
     for row in range(n_rows):
-        ranks[row] = ranks[row] if abs(values[row]) > band else np.uint32(0)
-
-
-@leaf_helper
-def _ordered_bits(value: float) -> np.uint32:
-    bits = np.float32(value + 0.0).view(np.int32)  # adding turns -0 into 0
-    return np.uint32(bits ^ (bits >> 31 | -(2**31)))
-
-
-@leaf_helper
-def copy_to_rows(lane_ranks: Array, n_rows: int, lane: int, n_lanes: int, ranks: Array) -> None:
-    """The walk reads a row's ranks side by side."""
-    for row in range(uint64(n_rows)):
-        ranks[row * uint64(n_lanes) + uint64(lane)] = lane_ranks[row]
+        x, rank, step = values[row], uint64(buckets[np.uint32(places[row])]), first_step
+        while step >= uint64(WINDOW):
+            rank, step = pick(cuts[rank + step - _ONE] < x, rank + step, rank), step >> _ONE
+        out[row * n_lanes] = rank + count_below(cuts, rank, x)

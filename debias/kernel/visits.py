@@ -5,11 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint64
 
-from debias.kernel.compiling import kernel
+from debias.kernel.compiling import leaf_kernel
+from debias.kernel.instructions import BLOCK_ROWS
 from debias.kernel.layout import Layout
-from debias.kernel.scores import new_scratch, rank_rows
-from debias.kernel.sweep import BLOCK_ROWS, Sweep, fill_columns, sweep_tree
-from debias.kernel.walk import ABREAST, Paths, follow, new_paths, settle
+from debias.kernel.ranking import Ranking, new_ranking, rank_rows
+from debias.kernel.scores import SweepMemory, WalkMemory
+from debias.kernel.sweep import list_stays, make_conditions, sweep_tree
+from debias.kernel.sweep_plan import Sweep
+from debias.kernel.walk import Paths, follow, new_paths, settle
 from debias.nodes import Array
 
 NO_PATHS = Paths(*(np.empty(0, t) for t in (np.uint32, np.uint32, np.float64, np.int32, np.bool_)))
@@ -41,77 +44,56 @@ class Visits(NamedTuple):
         )
 
 
-@kernel
-def first_stays_by_walk(layout: Layout, X: Array, ends: Array) -> None:
-    ranks = rank_rows(layout, X)
-    at, rows = np.empty(len(X) + ABREAST, np.uint32), np.empty(len(X) + ABREAST, np.uint32)
-    for tree in range(len(ends)):
-        for row in range(uint64(len(X))):
-            at[row], rows[row] = layout.roots[tree], row
-        settle(layout, ranks, at, rows, 0, len(X))
-        for row in range(uint64(len(X))):
-            ends[tree, row] = at[row]
+@leaf_kernel
+def first_stays_by_walk(layout: Layout, memory: WalkMemory, X: Array, ends: Array) -> None:
+    n_rows = uint64(len(X))
+    rank_rows(layout, X, memory.ranking)
+    for tree in range(uint64(len(ends))):
+        for row in range(n_rows):
+            memory.node[row], memory.row[row] = layout.roots[tree], row
+        settle(layout, memory.ranking.ranks, memory.node, memory.row, uint64(0), n_rows)
+        for row in range(n_rows):
+            ends[tree, row] = memory.node[row]
 
 
-@kernel
-def first_stays_by_sweep(layout: Layout, sweep: Sweep, X: Array, ends: Array) -> None:
-    scratch = new_scratch(layout, sweep, False)
-    positions = scratch.positions.view(np.uint8)
+@leaf_kernel
+def first_stays_by_sweep(
+    layout: Layout, sweep: Sweep, memory: SweepMemory, X: Array, ends: Array
+) -> None:
+    block, stays = memory.block, memory.stays
     for start in range(0, len(X), BLOCK_ROWS):
-        rows = X[start : start + BLOCK_ROWS]
-        fill_columns(layout, sweep, rows, scratch)
-        for tree in range(len(ends)):
-            sweep_tree(sweep, tree, len(rows), scratch)
-            root, out = layout.roots[tree], ends[tree, start:]
-            for row in range(uint64(len(rows))):
-                out[row] = root + positions[row]
-
-
-@kernel
-def continue_stays(
-    layout: Layout, X: Array, ends: Array, is_categorical: Array, tree_of: Array
-) -> Paths:
-    """Follow every row that stays on a split. Corrects `ends`, and returns the other entries."""
-    n_first = 0
-    for end in ends.flat:
-        n_first += layout.nodes[end]["left"] != 0
-    ranks = rank_rows(layout, X)
-    capacity, length = 4 * n_first, -1
-    while length < 0:
-        paths, n = new_paths(capacity), uint64(0)
-        for tree in range(len(ends)):
-            for row in range(uint64(len(X))):
-                paths.node[n], paths.row[n] = ends[tree, row], row
-                n += uint64(layout.nodes[ends[tree, row]]["left"] != 0)
-        paths.weight[:n_first] = 1.0
-        length = follow(layout, X, ranks, paths, n_first)
-        capacity *= 4
-
-    # The walk also stays on categorical splits. Those are no zones, so drop them from each path.
-    # `entry_of` is a stretch's latest entry: its own, or for a dropped one the zone before it.
-    entries, n_entries = new_paths(length), 0
-    entry_of = np.empty(length, np.int32)
-    for i in range(length):
-        node, row, zone_before = paths.node[i], paths.row[i], -1
-        if i >= n_first:
-            zone_before = entry_of[paths.parent[i]]
-            if is_categorical[paths.node[paths.parent[i]]]:
-                paths.went_right[i] = paths.went_right[paths.parent[i]]
-        entry_of[i] = zone_before
-        if is_categorical[node]:
-            continue
-        if zone_before < 0:
-            ends[tree_of[node], row] = node
-            if not layout.nodes[node]["left"]:
+        rows, first_row = X[start : start + BLOCK_ROWS], uint64(start)
+        n_rows = uint64(len(rows))
+        rank_rows(layout, rows, block.ranking)
+        may_stay = make_conditions(layout.lanes, sweep, block, n_rows)
+        for tree in sweep.groups.flat:
+            if tree == len(ends):  # which only fills a group
                 continue
-        entries.node[n_entries], entries.row[n_entries] = node, row
-        entries.weight[n_entries], entries.parent[n_entries] = paths.weight[i], zone_before
-        entries.went_right[n_entries] = zone_before >= 0 and paths.went_right[i]
-        entry_of[i], n_entries = n_entries, n_entries + 1
-    return Paths(
-        entries.node[:n_entries],
-        entries.row[:n_entries],
-        entries.weight[:n_entries],
-        entries.parent[:n_entries],
-        entries.went_right[:n_entries],
-    )
+            sweep_tree(sweep, tree, block, uint64(0), n_rows, may_stay)
+            first_leaf = uint64(sweep.trees[tree]["first_leaf"])
+            for row in range(n_rows):
+                ends[tree, first_row + row] = sweep.leaf_nodes[first_leaf + block.numbers[row]]
+            for stay in range(
+                list_stays(layout, sweep, tree, block, stays.node, stays.row, uint64(0))
+            ):
+                ends[tree, first_row + stays.row[stay]] = stays.node[stay]
+
+
+def continue_stays(layout: Layout, X: Array, ends: Array, is_leaf: Array) -> Paths:
+    """The entries of `Visits` for every row that stays on a split."""
+    pairs = np.flatnonzero(~is_leaf[ends])
+    ranking = new_ranking(layout, len(X))
+    paths, capacity, length = NO_PATHS, len(pairs), 0
+    while len(pairs) and not length:
+        paths = new_paths(capacity := 6 * capacity)
+        first = slice(len(pairs))
+        paths.node[first], paths.row[first] = ends.ravel()[pairs], pairs % len(X)
+        paths.weight[first], paths.parent[first], paths.went_right[first] = 1.0, -1, False
+        length = _follow_all(layout, X, ranking, paths, len(pairs))
+    return Paths(*(entries[:length] for entries in paths))
+
+
+@leaf_kernel
+def _follow_all(layout: Layout, X: Array, ranking: Ranking, paths: Paths, n_first: int) -> uint64:
+    rank_rows(layout, X, ranking)
+    return follow(layout, X, ranking.ranks, paths, uint64(n_first))

@@ -138,6 +138,15 @@ class Trees:
         parent[self.left[splits]] = parent[self.left[splits] + 1] = splits
         return parent
 
+    @property
+    def levels(self) -> list[Array]:
+        """The splits at each depth."""
+        levels, nodes = [], self.tree_start[:-1]
+        while len(splits := nodes[~self.is_leaf[nodes]]):
+            levels.append(splits)
+            nodes = np.concatenate([self.left[splits], self.left[splits] + 1])
+        return levels
+
     @cached_property
     def native_cut(self) -> Array:
         """The largest value that the source sends left; NaN where it sends none."""

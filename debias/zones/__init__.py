@@ -3,6 +3,7 @@
 from debias.zones.arrays import ZoneKind, Zones
 from debias.zones.methods import METHODS, Method, Routing, routings
 from debias.zones.patch import Evidence, Patch
+from debias.zones.rivals import Rivals
 from debias.zones.ties import THRESHOLDS, Thresholds, find_ties
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Evidence",
     "Method",
     "Patch",
+    "Rivals",
     "Routing",
     "Thresholds",
     "ZoneKind",

@@ -65,6 +65,15 @@ def _rounding(ensemble: Ensemble, splits: Array, low: Array, high: Array) -> Arr
     return rounding
 
 
+def rounding_of(ensemble: Ensemble, feature: int, values: Array) -> float:
+    """The same for one feature, from some of its training values."""
+    trees, values = ensemble.trees, values[np.isfinite(values)]
+    if ensemble.inputs.precision == "float32":
+        return _FLOAT32_ROUNDING
+    centres = trees.centre[trees.is_numeric & (trees.feature == feature)]
+    return _FLOAT32_ROUNDING if _suit_float32(values, centres) else _FLOAT64_ROUNDING
+
+
 def _suit_float32(values: Array, centres: Array) -> bool:
     """Whether a feature was float32, or has so few digits that float32 would lose none."""
     if (values % 1 == 0).all():  # which float32 holds exactly, or else confuses, as it does dates

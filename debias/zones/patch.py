@@ -8,6 +8,7 @@ from debias.errors import check_choice
 from debias.nodes import Ensemble, Placement
 from debias.zones.arrays import ZoneKind, Zones
 from debias.zones.methods import METHODS, Method, Routing, check_method, routings
+from debias.zones.rivals import Rivals
 from debias.zones.ties import THRESHOLDS, Thresholds
 
 
@@ -29,12 +30,21 @@ class Patch:
     thresholds: Thresholds
     n_training_rows: int  # the rows that gaps were found from; 0 for ties alone
     evidence: Evidence = Evidence()
+    rivals: Rivals | None = None  # None unless they were asked for
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
         check_choice("thresholds", self.thresholds, THRESHOLDS)
         check_method(self.method, self.ensemble)
         self.zones.check_against(self.ensemble.trees)
+        if self.rivals:
+            self.rivals.check_against(self.ensemble)
+
+    @property
+    def voting_rivals(self) -> Rivals | None:
+        """None unless some have a say."""
+        has_some = self.rivals and len(self.rivals.candidate) and self.method == "branches"
+        return self.rivals if has_some else None
 
     @property
     def passes(self) -> tuple[Routing, ...]:

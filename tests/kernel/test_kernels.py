@@ -1,5 +1,7 @@
 """Every kernel against the slow twin, on random trees that no library would fit."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import twin
@@ -20,7 +22,7 @@ from debias.nodes import (
     assemble,
 )
 from debias.patched import build
-from debias.zones import METHODS, Patch, ZoneKind, Zones, find_ties, routings
+from debias.zones import METHODS, Patch, Rivals, ZoneKind, Zones, find_ties, routings
 
 N_FEATURES, N_OUTPUTS = 4, 3
 
@@ -92,7 +94,7 @@ def random_case(
 cases = st.builds(
     random_case,
     st.integers(0, 2**32),
-    max_leaves=st.sampled_from([1, 2, 9, 64, 128, 129, 300]),
+    max_leaves=st.sampled_from([1, 2, 9, 64, 65, 256, 257, 1024, 1025]),
     n_levels=st.sampled_from([3, 12, 3000]),
     width=st.sampled_from([1, 2, N_OUTPUTS]),
     categorical=st.booleans(),
@@ -112,6 +114,9 @@ def test_scores_match_the_twin_in_a_batch_and_row_by_row(case, method):
     model = patched(ensemble, zones, method)
     expected = twin.sums(ensemble.trees, zones, X, method, N_OUTPUTS)
     np.testing.assert_allclose(model.predict(X), expected, rtol=0, atol=1e-12)
+    # Enough rows to be swept, whatever the trees.
+    many = model.predict(np.tile(X, (8, 1)))
+    np.testing.assert_array_equal(many, np.tile(model.predict(X), (8, 1)))
     for size in (1, 3):
         parts = [model.predict(X[start : start + size]) for start in range(0, len(X), size)]
         np.testing.assert_array_equal(np.vstack(parts), model.predict(X))
@@ -125,6 +130,10 @@ def test_visits_reach_the_leaves_that_the_twin_reaches(case, n_rows, is_watched)
     trees, X = ensemble.trees, X[:n_rows]
     (routing,) = routings(trees, zones, "branches")
     visits = Kernel(trees, trees.feature, routing, zones if is_watched else None).visits(X)
+    many = Kernel(trees, trees.feature, routing, zones if is_watched else None).ends(
+        X.repeat(300, 0)
+    )
+    np.testing.assert_array_equal(many, visits.ends.repeat(300, 1))
     found = {(row, leaf): w for row, leaf, w in zip(*visits.at_leaves(trees.is_leaf), strict=True)}
     assert found == pytest.approx(
         {
@@ -137,7 +146,7 @@ def test_visits_reach_the_leaves_that_the_twin_reaches(case, n_rows, is_watched)
 
 
 @pytest.mark.parametrize("gaps", [False, True])
-@pytest.mark.parametrize(("max_leaves", "width"), [(30, 1), (30, 3), (200, 1)])
+@pytest.mark.parametrize(("max_leaves", "width"), [(30, 1), (30, 3), (200, 1), (1100, 1)])
 def test_neither_batch_size_nor_threads_change_a_bit(max_leaves, width, gaps):
     ensemble, zones, X = random_case(
         1,
@@ -156,7 +165,7 @@ def test_neither_batch_size_nor_threads_change_a_bit(max_leaves, width, gaps):
     np.testing.assert_allclose(whole[sample], expected, rtol=0, atol=1e-12)
     np.testing.assert_array_equal(patched(ensemble, zones, n_jobs=3).predict(X), whole)
     model = patched(ensemble, zones)
-    for size in (1, 7, 23, 24, 100, 129, 2049):
+    for size in (1, 7, 15, 16, 64, 100, 257, 512, 513, 2049):
         np.testing.assert_array_equal(model.predict(X[-size:]), whole[-size:])
 
 
@@ -178,3 +187,91 @@ def test_rows_that_tie_at_every_node_get_the_mean_of_all_leaves(depth):
     for n_rows in (1, 3000):
         found = model.predict(np.full((n_rows, 1), 0.5))
         np.testing.assert_allclose(found, 3 * np.sqrt(nodes[left < 0]).mean())
+
+
+@pytest.mark.parametrize(
+    "cuts",
+    [
+        [],
+        [0.0],
+        [-np.inf, 5e-324, 1e-323, np.inf],
+        [-1.7e308, -1e308, 0, 1e308, 1.7e308],
+        [-999, *np.arange(50) / 10, 1e300],
+        np.exp(np.arange(-300, 300)),
+        1e15 + np.arange(200) / 8,
+        np.append(np.arange(100) * 1e-12, np.arange(1, 100)),
+    ],
+    ids=["none", "one", "tiny", "huge", "sentinels", "skewed", "close", "crowded"],
+)
+def test_any_spread_of_thresholds_is_ranked_exactly(cuts):
+    """Stumps that each add one count the thresholds below a value."""
+    left, cuts = np.array([1, -1, -1]), np.array([*cuts, np.inf])
+    stumps = [
+        RawTree(
+            left, left + 1, 0 * left, np.full(3, cut), np.arange(3.0) - 1, True, Placement.RANDOM
+        )
+        for cut in cuts
+    ]
+    ensemble = Ensemble(
+        assemble(stumps),
+        Inputs(1, "float64"),
+        Outputs("booster", base=(0.0,)),
+        Training("boosted", counts_are_rows=False),
+        Origin("test", "stumps"),
+    )
+    x = np.concatenate([cuts, np.nextafter(cuts, np.inf), np.nextafter(cuts, -np.inf), [np.nan]])
+    found = patched(ensemble, find_ties(ensemble, "auto")).predict(np.tile(x, 5)[:, None])
+    np.testing.assert_array_equal(found, np.tile((cuts < x[:, None]).sum(axis=1), 5))
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_few_blends_among_leaves_that_are_looked_up(width):
+    """Small trees and rare ties, which is the usual booster."""
+    options = {"categorical": False, "gaps": False, "precision": "float64", "n_trees": 21}
+    ensemble, zones, X = random_case(
+        2, max_leaves=64, n_levels=90, width=width, **options, n_rows=600
+    )
+    X[::2] += 0.1
+    model = patched(ensemble, zones)
+    one_by_one = np.vstack([model.predict(row[None]) for row in X])
+    np.testing.assert_array_equal(model.predict(X), one_by_one)
+    assert 0 < (one_by_one != patched(ensemble, zones, "left").predict(X)).any(axis=1).mean() < 0.9
+
+
+def random_rivals(rng, trees, n_levels):
+    counts = (
+        rng.integers(0, 4, trees.n_nodes) * trees.is_numeric * (rng.random(trees.n_nodes) < 0.3)
+    )
+    low = rng.integers(-n_levels, n_levels, counts.sum()) / 2
+    high = low + rng.choice([0.5, 1, n_levels / 4, 1e-12, np.inf], len(low))
+    is_one_sided = rng.random(len(low)) < 0.1
+    return Rivals(
+        np.array([0, 2, 3], np.int32),
+        np.array([2.0**-24, 2.0**-50, 2.0**-24]),
+        np.append(0, counts.cumsum()),
+        rng.random(trees.n_nodes) < 0.5,
+        rng.integers(0, 3, len(low), np.int32),
+        *(
+            np.where(is_one_sided, np.nan, end)
+            for end in (low, np.fmax(high, np.nextafter(low, 1e9)))
+        ),
+        rng.random(len(low)) < 0.5,
+        rng.integers(-1, 2, len(low), np.int8),
+    )
+
+
+@given(case=cases, seed=st.integers(0, 2**32))
+def test_rivals_vote_as_in_the_twin(case, seed):
+    ensemble, zones, X = case
+    rng, trees = np.random.default_rng(seed), ensemble.trees
+    rivals = random_rivals(rng, trees, 3 if seed % 2 else 12)
+    # Splits that few rows reach are not swept in the same way as busy ones.
+    trees = replace(trees, count=np.exp(-20 * rng.random(trees.n_nodes)))
+    patch = Patch(replace(ensemble, trees=trees), zones, "branches", "auto", 1, rivals=rivals)
+    model = build(patch, Source(), None)
+    found = model.predict(np.tile(X, (8, 1)))
+    expected = twin.sums(trees, zones, X[:25], "branches", N_OUTPUTS, rivals)
+    np.testing.assert_allclose(found[:25], expected, rtol=0, atol=1e-12)
+    np.testing.assert_array_equal(
+        np.vstack([model.predict(row[None]) for row in X]), found[-len(X) :]
+    )
