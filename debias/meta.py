@@ -13,6 +13,7 @@ from debias.composites import FitsAndPatches, weight_parameter
 from debias.errors import DataError
 from debias.inputs import as_frame, batches_of
 from debias.nodes import Array
+from debias.patched.contributions import Contributions
 from debias.patched.estimators import offered_if
 from debias.patched.training import GapSearch
 from debias.wrapping import WrapOptions, patch_ties
@@ -68,7 +69,17 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
     def predict(self, X: Any, **params: Any) -> Array:
         return self._call("predict", X, params)
 
+    def contributions(self, X: Any, **params: Any) -> Contributions:
+        """The SHAP values of `patched_`, as in `PatchedModel.contributions`."""
+        self._check_rows(X)
+        return self.patched_.contributions(X, **params)
+
     def _call(self, method: str, X: Any, params: dict[str, Any]) -> Array:
+        self._check_rows(X)
+        result: Array = getattr(self.patched_, method)(X, **params)
+        return result
+
+    def _check_rows(self, X: Any) -> None:
         check_is_fitted(self, "patched_")
         shape: tuple[int, ...] = getattr(X, "shape", ())
         n_features = getattr(self, "n_features_in_", None)
@@ -78,8 +89,6 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
                 f"X has {shape[1]} features, but {type(self).__name__} is expecting {n_features} "
                 "features as input. Pass the training columns, in their order."
             )
-        result: Array = getattr(self.patched_, method)(X, **params)
-        return result
 
     def _more_tags(self) -> dict[str, Any]:
         return get_old_tags(self.estimator)

@@ -13,6 +13,7 @@ from debias.patched import PatchedModel
 from debias.patched.offsets import OffsetColumns
 from debias.scoring import cluster
 from debias.scoring.batch import Scorer
+from debias.scoring.reasons import Explaining
 from debias.wrapping import WrapOptions
 from debias.zones import Method, Thresholds
 
@@ -38,6 +39,8 @@ def score(
     with_original: bool = False,
     offset: str | Sequence[str] | None = None,
     exposure: str | None = None,
+    contributions: bool = False,
+    reasons: int | None = None,
 ) -> DataFrame:
     """A lazy frame with one row for each row of `frame`, and the columns of `debias score`.
 
@@ -52,6 +55,10 @@ def score(
     offset, exposure : str
         The column of each row's starting margin (a list, for several outputs), or of a number
         whose logarithm that is.
+    contributions : bool
+        Add each feature's SHAP value, and their base.
+    reasons : int
+        Add this many features that raised the score most, with their amounts.
 
     Returns
     -------
@@ -64,7 +71,8 @@ def score(
     [0.5]
     """
     kept = cluster.kept_columns(_columns(frame), keep)
-    scorer = Scorer(patched, kept, with_original, 1, OffsetColumns.of(offset, exposure))
+    explaining = Explaining(contributions, reasons)
+    scorer = Scorer(patched, kept, with_original, 1, OffsetColumns.of(offset, exposure), explaining)
     offsets = cluster.kept_columns(frame.columns, scorer.offsets.names, "offset or exposure")
     features = cluster.feature_columns(scorer.model, frame.columns, kept + offsets)
     needed = list(dict.fromkeys([*kept, *features, *offsets]))

@@ -5,7 +5,9 @@ from docstrings import check_docstring
 
 import debias
 
-METHODS = [debias.PatchedModel.predict, debias.PatchedModel.save, debias.PatchedModel.explain]
+METHODS = [
+    getattr(debias.PatchedModel, name) for name in ("predict", "save", "explain", "contributions")
+]
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ def read_tree(member: Any, value: Array, tables: dict[int, tuple[Label, ...]]) -
             member.splitter, Placement.UNKNOWN
         ),
         count=nodes["n_node_samples"],
+        cover=nodes["weighted_n_node_samples"],
         categories=_categories(nodes, tables) if "split_kind" in nodes.dtype.names else {},
     )
 

@@ -184,6 +184,15 @@ def _parse(model: Any, n_iterations: int | None) -> Ensemble:
     )
 
 
+def _covers(field: Any, is_leaf: Array) -> Array | None:
+    """treelite keeps hessians and weighted counts in one field, and plain counts in another."""
+    for name in ("sum_hess", "data_count"):
+        is_present = field(f"{name}_present")
+        if len(is_present) == len(is_leaf) and is_present[is_leaf].all():
+            return np.array(field(name), np.float64)
+    return None
+
+
 def _read_tree(field: Any, width: int, output: int) -> RawTree:
     kind, operator = field("node_type"), field("cmp")
     is_numeric, is_leaf = kind == NUMERIC, kind == LEAF
@@ -217,6 +226,7 @@ def _read_tree(field: Any, width: int, output: int) -> RawTree:
         placement=Placement.UNKNOWN,
         equal_goes_left=np.isin(operator, (LESS_EQUAL, GREATER)),
         centre=np.where(from_lightgbm & (threshold != 0), stepped, threshold),
+        cover=_covers(field, is_leaf),
         output=output,
         categories={node: codes[starts[node] : ends[node]] for node in categorical},
     )

@@ -22,6 +22,7 @@ from debias.composites.members import (
     split_steps,
     unread_models,
 )
+from debias.composites.origins import trace_origins
 from debias.composites.outputs import no_rows, predictions_of, targets_of
 from debias.composites.stand_ins import from_storable, to_storable
 from debias.composites.units import trace_features
@@ -31,9 +32,8 @@ from debias.inputs import Columns, count_rows
 from debias.nodes import Array
 from debias.patched import Part, Patched, Predictions, Targets
 from debias.patched.estimators import AlreadyFitted, offered_if
-from debias.patched.interface import ScoringTrees
 from debias.patched.offsets import starting_margins
-from debias.patched.parts import Step
+from debias.patched.parts import ScoringTrees, Step
 from debias.zones import Method
 
 
@@ -84,6 +84,11 @@ def _parts_of(estimator: Any) -> list[Part]:
         for member in members
         for part in _parts_of(member.model)
     ]
+
+
+def _behind_steps(final: FinalTrees, steps: list[Any], trees: Patched) -> FinalTrees:
+    origins = partial(trace_origins, steps, trees)
+    return replace(final, traced=trace_features(steps, trees), origins=origins)
 
 
 def _read_for(trees: Patched, steps: list[Any], X: Any) -> Any:
@@ -198,7 +203,7 @@ class PatchedComposite(Patched, AlreadyFitted):
     def final_trees(self) -> FinalTrees | None:
         if not (self._last and (final := self._last.final_trees)):
             return None
-        return replace(final, traced=trace_features(self._steps, self._last))
+        return _behind_steps(final, self._steps, self._last)
 
     @cached_property
     def scoring_trees(self) -> tuple[ScoringTrees, ...]:
@@ -208,9 +213,14 @@ class PatchedComposite(Patched, AlreadyFitted):
         for steps, member in scoring_members(self._rest):
             if not ((trees := _as_patched(member)) and (final := trees.final_trees)):
                 return ()
-            final = replace(final, traced=trace_features(self._steps + steps, trees))
+            final = _behind_steps(final, self._steps + steps, trees)
             found[id(trees)] = ScoringTrees(final, partial(_read_for, trees, steps))
         return tuple(found.values())
+
+    @cached_property
+    def wrappers(self) -> tuple[str, ...]:
+        rests = (split_steps(model)[1] for model in predictors_within(self._rest))
+        return tuple(dict.fromkeys(type(rest).__name__ for rest in rests if members_of(rest)))
 
     @cached_property
     def unexamined(self) -> tuple[str, ...]:

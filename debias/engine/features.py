@@ -2,11 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from debias.engine.predictor import Predictor
 from debias.nodes import Array
+
+
+class UserColumn(NamedTuple):
+    position: int  # among the columns of training
+    name: str
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,8 @@ class FinalTrees:
 
     predictor: Predictor
     traced: Sequence[Feature] = ()  # through the steps before them
+    # Finds the one column that each feature came from, if any. None where there are no steps.
+    origins: Callable[[], Sequence[UserColumn | None]] | None = None
 
     def feature(self, index: int) -> Feature:
         if self.traced:

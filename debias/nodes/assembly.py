@@ -36,6 +36,7 @@ class RawTree:
     missing_rule: Array | MissingRule = MissingRule.NAN
     centre: Array | None = None  # by default, the threshold
     count: Array | float = np.nan
+    cover: Array | None = None  # by default, the count
     output: int = 0
     weight: float = 1.0
     categories: Mapping[int, Array] = field(default_factory=dict)  # node: codes that go left
@@ -88,6 +89,7 @@ def assemble(raw_trees: Sequence[RawTree]) -> Trees:
         count=joined("count", np.float64)[order],
         value=value,
         is_categorical=is_categorical,
+        leaf_cover=_leaf_covers(raw_trees, sizes, order[is_leaf]),
         **_category_lists(categories),
         **_linear_terms(
             _by_new_node([tree.linear for tree in raw_trees], offsets, sizes, renumbered)
@@ -103,6 +105,13 @@ def _join(parts: Sequence[Array | float], sizes: Array, name: str, dtype: type) 
         joined[start : start + size] = part
         start += size
     return joined
+
+
+def _leaf_covers(raw_trees: Sequence[RawTree], sizes: Array, leaves: Array) -> Array:
+    if all(tree.cover is None or np.array_equal(tree.cover, tree.count) for tree in raw_trees):
+        return np.empty(0)
+    covers = [tree.count if tree.cover is None else tree.cover for tree in raw_trees]
+    return np.asarray(_join(covers, sizes, "cover", np.float64)[leaves])
 
 
 def _join_values(raw_trees: Sequence[RawTree]) -> Array:

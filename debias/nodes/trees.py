@@ -87,6 +87,10 @@ class Trees:
     value: Array = column(np.float64, ndim=2)  # (nodes, leaf width), zero at splits
     is_categorical: Array = column(np.bool_)
 
+    # One entry a leaf: the training weight by which the source's SHAP values average it. Empty
+    # where `count` is that weight, and NaN where a file did not keep it.
+    leaf_cover: Array = column(np.float64)
+
     # (node, code) pairs in order: these codes go left, and any other number goes right.
     category_node: Array = column(np.int32)
     category_code: Array = column(np.int32)
@@ -160,9 +164,10 @@ class Trees:
             "its per-tree arrays differ in length",
         )
         for declared in fields(self):
-            if not declared.name.startswith(("tree_", "category_", "linear_")):
+            if not declared.name.startswith(("tree_", "leaf_", "category_", "linear_")):
                 length = len(getattr(self, declared.name))
                 require(length == self.n_nodes, f"'{declared.name}' lacks an entry for each node")
+        require(len(self.leaf_cover) in (0, self.is_leaf.sum()), "a leaf lacks its cover")
         require(self.leaf_width > 0, "its leaves hold no value")
 
     def _check_shape(self) -> None:

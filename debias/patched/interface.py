@@ -4,17 +4,20 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from debias.engine.explanation import Explanation, as_one_row, explain
 from debias.engine.features import FinalTrees
 from debias.errors import DebiasError, UnsupportedModelError, warn
 from debias.files import check_replaceable
-from debias.inputs import Columns, Rows
+from debias.inputs import Columns, count_rows
 from debias.nodes import Array
 from debias.patched import storage
-from debias.patched.parts import Part
+from debias.patched.contributions import Contributions, Explainer
+from debias.patched.offsets import starting_margins
+from debias.patched.parts import Part, ScoringTrees
 from debias.patched.targets import Predictions, Targets
 from debias.text import count
 from debias.zones import Method
@@ -104,6 +107,30 @@ class PatchedModel(ABC):
         [0.5, 0.5]
         """
 
+    @abstractmethod
+    def contributions(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Contributions:
+        """Exact path-dependent SHAP values of the patched model, in the units of the source's own.
+
+        Behind a calibrator they explain the trees' score, with a warning. A model that is no sum
+        of constant leaves is refused.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+        offset, exposure : array
+            As in `predict`. They become part of the base values.
+
+        Returns
+        -------
+        Contributions
+            Read its `values`, `base_values` and `feature_names`, or plot its `to_shap()`.
+
+        Examples
+        --------
+        >>> debias.wrap(tree).contributions([[69], [70], [71]]).values.ravel()
+        array([-0.5,  0. ,  0.5])
+        """
+
     if TYPE_CHECKING:  # whether they exist depends on the source
 
         @property
@@ -116,13 +143,6 @@ class PatchedModel(ABC):
         def predict_log_proba(self, X: Any) -> Array: ...
         def decision_function(self, X: Any) -> Array: ...
         def score(self, X: Any, y: Any, sample_weight: Any = None) -> float: ...
-
-
-class ScoringTrees(NamedTuple):
-    """Trees whose scores, perhaps calibrated or averaged with others, are the model's."""
-
-    final: FinalTrees
-    read: Callable[[Any], Rows]  # from what `Patched.prepare` gave
 
 
 class Patched(PatchedModel):
@@ -155,6 +175,16 @@ class Patched(PatchedModel):
     def scoring_trees(self) -> tuple[ScoringTrees, ...]:
         """The final trees, or those behind a calibrator or a threshold; none for other models."""
         return (ScoringTrees(self.final_trees, lambda rows: rows),) if self.final_trees else ()
+
+    @property
+    def wrappers(self) -> tuple[str, ...]:
+        """The names of what changes or combines the trees' scores, the outermost first."""
+        return ()
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        """Built on first use, which refuses a model that has no exact contributions."""
+        return Explainer(self)
 
     @property
     @abstractmethod
@@ -221,6 +251,13 @@ class Patched(PatchedModel):
                 "It covers a tree model, or a Pipeline that ends in one. Wrap that part by itself."
             )
         return explain(self.final_trees, self.prepare(as_one_row(row)))
+
+    def contributions(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Contributions:
+        explainer, margins = self.explainer, starting_margins(self, offset, exposure)
+        explainer.warn_of_wrappers()
+        is_empty = self.composite is not None and count_rows(X) == 0
+        rows = explainer.no_rows() if is_empty else explainer.read(self.prepare(X, margins))
+        return explainer.contributions(X, rows, self.parts[0].n_jobs)
 
 
 def require_patched(model: Any, call: str = "debias.wrap(model)") -> Patched:

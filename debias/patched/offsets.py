@@ -8,7 +8,7 @@ import numpy as np
 from debias.errors import DataError, DebiasError
 from debias.inputs.frames import to_numbers
 from debias.nodes import Array
-from debias.patched.interface import Patched
+from debias.patched.parts import HoldsTrees
 
 
 class OffsetColumns(NamedTuple):
@@ -25,15 +25,15 @@ class OffsetColumns(NamedTuple):
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.offset, *filter(None, [self.exposure])]))
 
-    def check(self, model: Patched) -> None:
+    def check(self, model: HoldsTrees) -> None:
         _check_model(model, len(self.offset), has_exposure=bool(self.exposure))
 
-    def margins(self, model: Patched, columns: Mapping[str, Any]) -> Array | None:
+    def margins(self, model: HoldsTrees, columns: Mapping[str, Any]) -> Array | None:
         offset = np.column_stack([columns[name] for name in self.offset]) if self.offset else None
         return starting_margins(model, offset, columns[self.exposure] if self.exposure else None)
 
 
-def _check_model(model: Patched, n_offsets: int, *, has_exposure: bool) -> None:
+def _check_model(model: HoldsTrees, n_offsets: int, *, has_exposure: bool) -> None:
     """Refuse what the model cannot have been trained with."""
     if not (n_offsets or has_exposure):
         return
@@ -61,7 +61,7 @@ def _check_model(model: Patched, n_offsets: int, *, has_exposure: bool) -> None:
         )
 
 
-def starting_margins(model: Patched, offset: Any, exposure: Any) -> Array | None:
+def starting_margins(model: HoldsTrees, offset: Any, exposure: Any) -> Array | None:
     """The offset plus the exposure's logarithm, as (rows, outputs). None without either."""
     if offset is None and exposure is None:
         return None

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
-from debias.inputs import batches_of
+from debias.engine.features import FinalTrees
+from debias.inputs import Columns, Rows, batches_of
 from debias.nodes import Source
+from debias.patched.targets import Targets
 from debias.zones import Patch
 
 
@@ -47,6 +49,30 @@ class Part(NamedTuple):
         return self._replace(
             route=steps + self.route, is_out_of_fold=self.is_out_of_fold or is_out_of_fold
         )
+
+
+class ScoringTrees(NamedTuple):
+    """Trees whose scores, perhaps calibrated or averaged with others, are the model's."""
+
+    final: FinalTrees
+    read: Callable[[Any], Rows]  # from what `Patched.prepare` gave
+
+
+class HoldsTrees(Protocol):
+    """`Patched`, for the modules that it is itself built on."""
+
+    @property
+    def columns(self) -> Columns: ...
+    @property
+    def targets(self) -> Targets: ...
+    @property
+    def parts(self) -> tuple[Part, ...]: ...
+    @property
+    def final_trees(self) -> FinalTrees | None: ...
+    @property
+    def scoring_trees(self) -> tuple[ScoringTrees, ...]: ...
+    @property
+    def wrappers(self) -> tuple[str, ...]: ...
 
 
 def deliver(parts: Sequence[Part], X: Any, depth: int = 0) -> Iterator[tuple[Part, Any]]:

@@ -35,6 +35,7 @@ _ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
         "evidence": {"is_confirmed": None, "n_unreached": 0},
     },
 }
+_COVERS = "trees/leaf_cover"  # since version 2
 _HEADER, _COMPOSITE = "debias.json", "composite.skops"
 _FACTS = {
     "inputs": Inputs,
@@ -71,6 +72,8 @@ def to_payload(patch: Patch) -> tuple[dict[str, Any], dict[str, Array]]:
 def from_payload(header: dict[str, Any], arrays: dict[str, Array]) -> Patch:
     with parsing("patched model"):
         header = _migrate(header)
+        if header["version"] == 1:
+            arrays = arrays | {_COVERS: _covers_of_version_1(header, arrays)}
         classes = tuple(_read_classes(**stored) for stored in header["outputs"]["classes"])
         facts = {name: _read_facts(cls, header[name], classes) for name, cls in _FACTS.items()}
         trees, zones = (
@@ -93,6 +96,14 @@ def _migrate(header: dict[str, Any]) -> dict[str, Any]:
         added = _ADDED_FACTS[version].items()
         header = header | {name: header.get(name, {}) | facts for name, facts in added}
     return header
+
+
+def _covers_of_version_1(header: dict[str, Any], arrays: dict[str, Array]) -> Array:
+    """Its counts are the covers, except in scikit-learn's exact trees, which may have weights."""
+    are_lost = (
+        header["origin"]["library"] == "scikit-learn" and header["training"]["node_midpoints"]
+    )
+    return np.full(np.count_nonzero(arrays["trees/left"] < 0) if are_lost else 0, np.nan)
 
 
 def _check_version(header: dict[str, Any]) -> None:
@@ -209,6 +220,8 @@ def read(path: Path, content: bytes | None = None) -> Patch | bytes:
             for part, cls in _ARRAYS.items():
                 for declared in fields(cls):
                     name, dtype = f"{part}/{declared.name}", declared.metadata["dtype"]
+                    if name == _COVERS and header["version"] == 1:
+                        continue
                     values = np.frombuffer(archive.read(name), dtype.newbyteorder("<"))
                     shape = header["shapes"][name]
                     require(

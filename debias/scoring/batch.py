@@ -12,11 +12,12 @@ from debias.errors import DataError, DebiasError
 from debias.patched import Patched, PatchedModel, Predictions, require_patched
 from debias.patched.offsets import OffsetColumns
 from debias.patched.targets import CHANGED
+from debias.scoring.reasons import Explaining, ReasonColumns
 from debias.tables import TableBatch
 
 # Averaging two equal leaves can move a sum by a rounding error, which is no change.
 _ROUNDING = 1e-12
-_NO_OFFSETS = OffsetColumns()
+_NO_OFFSETS, _NO_EXPLAINING = OffsetColumns(), Explaining()
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,9 @@ class Scorer:
         with_original: bool,
         n_jobs: int | None,
         offsets: OffsetColumns = _NO_OFFSETS,
+        explaining: Explaining = _NO_EXPLAINING,
     ) -> None:
-        self._arguments = (model, keep, with_original, n_jobs, offsets)
+        self._arguments = (model, keep, with_original, n_jobs, offsets, explaining)
         self.model = require_patched(model).map_parts(
             lambda part: part._replace(n_jobs=n_jobs or part.n_jobs)
         )
@@ -67,7 +69,9 @@ class Scorer:
         fields = [pa.field(n, c.type) for n, c in zip(targets.names, self._classes, strict=False)]
         fields += [pa.field(name, self._score_type) for name in self._score_names]
         originals = [field.with_name(f"original_{field.name}") for field in fields]
-        self.schema = pa.schema(fields + originals if with_original else fields)
+        fields += originals if with_original else []
+        self._reasons = ReasonColumns(self.model, explaining) if explaining.is_wanted else None
+        self.schema = pa.schema(fields + (self._reasons.fields if self._reasons else []))
         if clashes := [name for name in keep if name in self.schema.names]:
             raise DebiasError(
                 f"The kept column {clashes[0]!r} has the name of an output column. "
@@ -107,7 +111,11 @@ class Scorer:
         else:
             patched = original = self.model.evaluate(prepared)
         arrays = self._to_arrow(patched)
-        return arrays + self._to_arrow(original) if self._with_original else arrays, tally
+        if self._with_original:
+            arrays += self._to_arrow(original)
+        if self._reasons:
+            arrays += self._reasons.columns(prepared, patched.labels)
+        return arrays, tally
 
     def _both_passes(self, original: Patched, prepared: Any) -> tuple[Predictions, Predictions]:
         if not self._passes_overlap:

@@ -171,7 +171,8 @@ def _is_intact(folder: Path, entry: dict[str, Any]) -> bool:
 
 def _first_difference(now: Any, before: Any) -> str:
     if isinstance(now, dict) and isinstance(before, dict):
-        names = [f"--{key.replace('_', '-')}" for key in now if now[key] != before.get(key)]
+        changed = [key for key in now | before if now.get(key) != before.get(key)]
+        names = [f"--{key.replace('_', '-')}" for key in changed]
     elif isinstance(now, list) and isinstance(before, list):
         names = [item["file"] for item in now + before if (item in now) != (item in before)]
     else:

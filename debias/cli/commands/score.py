@@ -40,6 +40,15 @@ class OutputFlags:
     with_original: Annotated[
         bool, typer.Option("--with-original", help="Add the unpatched scores, as original_<name>.")
     ] = False
+    contributions: Annotated[
+        bool, typer.Option("--contributions", help="Add each feature's SHAP value, and their base.")
+    ] = False
+    reasons: Annotated[
+        int | None,
+        typer.Option(
+            metavar="K", help="Add the K features that raised the score most, with their amounts."
+        ),
+    ] = None
     format: Annotated[
         Literal["csv", "tsv", "parquet"] | None,
         typer.Option(help="For standard output (csv by default) and folders (as the input)."),
@@ -74,6 +83,7 @@ def score(
     from debias.scoring.engines import dask_engine, local_engine
     from debias.scoring.folder import PartsFolder
     from debias.scoring.parts import describe_files, plan_parts, score_parts
+    from debias.scoring.reasons import Explaining
     from debias.tables import Request, TableReader, list_files
 
     options, train = data_flags.to_options(), flags.train or []
@@ -93,7 +103,8 @@ def score(
         file = on_exit.enter_context(at_hand(model))
         patched = open_patched(file, flags, data_flags)
         n_jobs, offsets = 1 if scheduler else flags.n_jobs, offset_flags.to_columns()
-        scorer = Scorer(patched, keep, out.with_original, n_jobs, offsets)
+        explaining = Explaining(out.contributions, out.reasons)
+        scorer = Scorer(patched, keep, out.with_original, n_jobs, offsets, explaining)
         request = Request.of(patched.columns, keep, offsets.names)
         engine = on_exit.enter_context(
             dask_engine(scorer, scheduler) if scheduler else local_engine(scorer)
@@ -151,4 +162,5 @@ def _deciding_options(
     given = asdict(out) | asdict(flags) | asdict(data_flags) | {"format": destination.format}
     free = {"output", "overwrite", "resume", "train", "n_jobs", "allow_pickle", "check_train"}
     free |= {"trust"} if flags.train_target else {"trust", "train_target"}
+    free |= {name for name in ("contributions", "reasons") if not given[name]}
     return {name: value for name, value in given.items() if name not in free}

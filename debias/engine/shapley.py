@@ -1,0 +1,91 @@
+"""The SHAP values of one patch, in the units of its source's margins."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from debias.engine.predictor import Predictor, count_threads
+from debias.errors import DataError
+from debias.inputs import Rows
+from debias.kernel.contributions import add_contributions
+from debias.kernel.descent import add_up_covers, list_rules, plan_descent
+from debias.kernel.doubles import ROWS
+from debias.nodes import Array, Trees
+
+# A tree's tables are read once for a block, whose rows and totals should stay in the cache.
+_BLOCK_ROWS, _BLOCK_CELLS = 512, 2**17
+
+
+def node_covers(trees: Trees) -> Array:
+    """Summed from the leaves, so that shares add up to 1 however the source rounded its own."""
+    covers = trees.count.copy()
+    if len(trees.leaf_cover):
+        covers[trees.is_leaf] = trees.leaf_cover
+    add_up_covers(trees.left, covers)
+    return covers
+
+
+class TreeShapley:
+    """Holds no state that a call changes, so threads can share one."""
+
+    def __init__(self, predictor: Predictor, places: Array) -> None:
+        """`places` holds, for each feature, the column of the result that it is added to."""
+        patch = predictor.patch
+        trees, self._outputs = patch.ensemble.trees, patch.ensemble.outputs
+        self._divisor = 1.0 if self._outputs.margin_is_undivided else self._outputs.divisor
+        self.features = np.unique(trees.feature[~trees.is_leaf])
+        self.columns = predictor.reader.column_of(self.features).astype(np.intp)
+        self._places = places[self.features].astype(np.intp)
+        covers = node_covers(trees)
+        self._expected = _expected_leaves(trees, covers, self._outputs.n_outputs)
+        self._descent = plan_descent(trees, covers, self.features)
+        self._passes = [list_rules(trees, routing, self._descent) for routing in patch.passes]
+
+    def base_values(self, rows: Rows) -> Array:
+        """(rows, outputs): the margin of a row of which no feature is known."""
+        shape = rows.n_rows, self._outputs.n_outputs
+        start = np.broadcast_to(self._outputs.base, shape)
+        if rows.base_margin is not None:
+            start = np.asarray(rows.base_margin, self._outputs.precision)
+            if start.shape not in (shape, (shape[0] * shape[1],)):
+                raise DataError(
+                    f"The starting margins have shape {start.shape}, not {shape}. "
+                    "Pass one for each row and output."
+                )
+        return np.asarray((start.reshape(shape) + self._expected) / self._divisor)
+
+    def add(self, rows: Rows, first: int, values: Array, weight: float, n_jobs: int | None) -> None:
+        """Add to `values`, which is (rows, places, outputs) and begins at the row `first`."""
+        scale = weight / self._divisor / len(self._passes)
+        n_threads = count_threads(n_jobs)
+        fitting = _BLOCK_CELLS // max(rows.width, len(self.features) * values.shape[2])
+        size = ROWS * max(1, -(-min(_BLOCK_ROWS, fitting, len(values) // n_threads) // ROWS))
+
+        def add_block(start: int) -> None:
+            own = values[start : start + size]
+            block = rows.block(slice(first + start, first + start + len(own)))
+            for rules in self._passes:
+                add_contributions(
+                    self._descent, rules, block, self.columns, self._places, scale, own
+                )
+
+        starts = range(0, len(values), size)
+        if n_threads == 1 or len(starts) <= 1:
+            for start in starts:
+                add_block(start)
+            return
+        with ThreadPoolExecutor(n_threads) as pool:
+            list(pool.map(add_block, starts))
+
+
+def _expected_leaves(trees: Trees, covers: Array, n_outputs: int) -> Array:
+    leaves = np.flatnonzero(trees.is_leaf)
+    tree = trees.tree_of[leaves]
+    root = trees.tree_start[tree]
+    # A tree that is one leaf needs no cover, and may have none.
+    share = np.divide(covers[leaves], covers[root], out=np.ones(len(leaves)), where=leaves != root)
+    expected = np.zeros(n_outputs)
+    for column in range(trees.leaf_width):
+        weighted = share * trees.value[leaves, column]
+        expected += np.bincount(trees.tree_output[tree] + column, weighted, n_outputs)
+    return expected

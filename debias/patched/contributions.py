@@ -1,0 +1,230 @@
+"""SHAP values of a whole patched model: which models have them, and under which names."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from debias.engine.features import FinalTrees, UserColumn
+from debias.engine.shapley import TreeShapley, node_covers
+from debias.errors import UnsupportedModelError, missing_package, warn
+from debias.inputs import Rows
+from debias.nodes import Array, Ensemble, Outputs
+from debias.patched.parts import HoldsTrees
+from debias.patched.shown import shown_values
+from debias.patched.targets import Targets
+
+
+@dataclass(frozen=True, eq=False)
+class Contributions:
+    """SHAP values. In each row, `base_values` plus the sum of `values` is the explained score.
+
+    Attributes
+    ----------
+    values : ndarray
+        (rows, features), or (rows, features, outputs) if the trees have several.
+    base_values : ndarray
+        (rows,) or (rows, outputs). The score that is expected when no feature is known.
+    feature_names : list of str
+    explains : str
+        Which score that is, in words.
+
+    Examples
+    --------
+    >>> found = debias.wrap(tree).contributions([[80]])
+    >>> found.explains, found.feature_names, found.base_values, found.values
+    ('the prediction', ['column 0'], array([0.5]), array([[0.5]]))
+    """
+
+    values: Array
+    base_values: Array
+    feature_names: list[str]
+    explains: str
+    _shown: Array = field(repr=False)
+    _output_names: list[str] | None = field(repr=False)
+
+    def to_shap(self) -> Any:
+        """The same for shap's plots, with each row's feature values. It needs the package shap.
+
+        Returns
+        -------
+        shap.Explanation
+
+        Examples
+        --------
+        >>> debias.wrap(tree).contributions([[80]]).to_shap()[0].data
+        array([80.])
+        """
+        try:
+            import shap
+        except ImportError as error:
+            raise missing_package("shap", "to_shap") from error
+        return shap.Explanation(
+            self.values,
+            self.base_values,
+            self._shown,
+            feature_names=self.feature_names,
+            output_names=self._output_names,
+        )
+
+
+def check_explainable(model: HoldsTrees) -> None:
+    """Every refusal: what is no sum of constant leaves, and what lacks its covers."""
+
+    def refusal(fault: str) -> UnsupportedModelError:
+        method = "predict_proba" if hasattr(model, "predict_proba") else "predict"
+        return UnsupportedModelError(
+            f"Exact contributions need a sum of constant leaves, and {fault}. Estimate them with "
+            f"shap's model-agnostic explainer: shap.Explainer(patched.{method}, X_background)(X)."
+        )
+
+    for part in model.parts:
+        ensemble = part.patch.ensemble
+        if part.source.start_model is not None:
+            raise refusal(f"{ensemble.origin} starts from the predictions of its init model")
+        if ensemble.outputs.combine != "sum":
+            raise refusal(f"{ensemble.origin} takes a weighted median of its trees")
+        if len(ensemble.trees.linear_node):
+            raise refusal(f"{ensemble.origin} has linear leaves")
+    wrappers = " around ".join(model.wrappers)
+    if not model.scoring_trees:
+        raise refusal(f"{wrappers} combines the predictions of its members")
+    ensembles = [trees.final.predictor.patch.ensemble for trees in model.scoring_trees]
+    for ensemble in ensembles:
+        seen = [len(labels) for labels in Targets.of(ensemble.outputs).classes]
+        if seen and seen != [len(labels) for labels in model.targets.classes]:
+            raise refusal(f"{wrappers} has a member that did not see every class")
+        _check_covers(ensemble)
+
+
+def _check_covers(ensemble: Ensemble) -> None:
+    trees = ensemble.trees
+    covers = node_covers(trees)
+    need = "Contributions need covers, the training weight that reached each leaf"
+    if np.isnan(trees.leaf_cover).any():
+        raise UnsupportedModelError(
+            f"{need}, and this {ensemble.origin} was saved in format version 1, which kept only "
+            "unweighted row counts. Wrap the source model again, and save that."
+        )
+    in_split_tree = ~trees.is_leaf[trees.tree_start[:-1]][trees.tree_of]
+    is_sound = np.isfinite(covers) & np.where(trees.is_leaf, covers >= 0, covers > 0)
+    if len(faulty := np.flatnonzero(in_split_tree & ~is_sound)):
+        cover = covers[faulty[0]]
+        found = "stores none" if np.isnan(cover) else f"has a node whose cover is {cover:g}"
+        raise UnsupportedModelError(
+            f"{need}, and tree {trees.tree_of[faulty[0]]} of this {ensemble.origin} {found}. Wrap "
+            "the model as its own library trained it, or estimate them with "
+            "shap.Explainer(patched.predict, X_background)(X)."
+        )
+
+
+class Explainer:
+    """Behind a calibrator with several folds, it explains the mean of their trees' scores."""
+
+    def __init__(self, model: HoldsTrees) -> None:
+        check_explainable(model)
+        self._members = members = model.scoring_trees
+        self._columns = model.columns
+        self._wrappers = model.wrappers
+        self.outputs = members[0].final.predictor.patch.ensemble.outputs
+        self.explains = _name_score(self.outputs)
+        if self._wrappers:
+            mean = f", averaged over {len(members)} folds" if len(members) > 1 else ""
+            self.explains += f" of the trees inside {self._wrappers[0]}{mean}"
+
+        keys = [_keys(member.final) for member in members]
+        distinct = dict.fromkeys(key for own in keys for key in own)
+        traced = sorted(key for key in distinct if isinstance(key, UserColumn))
+        self._keys = [*traced, *(key for key in distinct if isinstance(key, str))]
+        self.feature_names = _numbered_apart(
+            [key if isinstance(key, str) else key.name for key in self._keys]
+        )
+        place_of = {key: place for place, key in enumerate(self._keys)}
+        self._places = [np.array([place_of[key] for key in own]) for own in keys]
+        self._trees = [
+            TreeShapley(member.final.predictor, places)
+            for member, places in zip(members, self._places, strict=True)
+        ]
+
+    def warn_of_wrappers(self) -> None:
+        if self._wrappers:
+            warn(
+                f"The contributions add up to {self.explains}, and not to what "
+                f"{self._wrappers[0]} makes of that."
+            )
+
+    def read(self, prepared: Any) -> list[Rows]:
+        """Each member's rows, from what `Patched.prepare` gave."""
+        return [member.read(prepared) for member in self._members]
+
+    def base_values(self, rows: Sequence[Rows]) -> Array:
+        """(rows, outputs)."""
+        found = [trees.base_values(own) for trees, own in zip(self._trees, rows, strict=True)]
+        return np.asarray(sum(found) / len(found))
+
+    def values(self, rows: Sequence[Rows], span: range, n_jobs: int | None) -> Array:
+        """(rows of the span, features, outputs)."""
+        values = np.zeros((len(span), len(self._keys), self.outputs.n_outputs))
+        for trees, own in zip(self._trees, rows, strict=True):
+            trees.add(own, span.start, values, 1 / len(rows), n_jobs)
+        return values
+
+    def contributions(self, X: Any, rows: Sequence[Rows], n_jobs: int | None) -> Contributions:
+        values = self.values(rows, range(rows[0].n_rows), n_jobs)
+        base_values, shown = self.base_values(rows), self._shown(X, rows)
+        output_names = None
+        if self.outputs.n_outputs == 1:
+            values, base_values = values[:, :, 0], base_values[:, 0]
+        else:
+            output_names = [name.partition("_")[2] for name in Targets.of(self.outputs).score_names]
+        names = list(self.feature_names)
+        return Contributions(values, base_values, names, self.explains, shown, output_names)
+
+    def no_rows(self) -> list[Rows]:
+        """For an empty table, which scikit-learn's own steps refuse."""
+        return [member.final.predictor.reader.read([]) for member in self._members]
+
+    def _shown(self, X: Any, rows: Sequence[Rows]) -> Array:
+        """The value of each feature: the user's own, or else the one that the trees read."""
+        shown = np.full((rows[0].n_rows, len(self._keys)), np.nan)
+        traced = [key for key in self._keys if isinstance(key, UserColumn)]
+        given = shown_values(X, self._columns, traced) if len(shown) else None
+        is_bare = self._members[0].final.origins is None
+        trees = self._trees[0]
+        places = self._places[0][trees.features]
+        is_read = places >= (0 if is_bare and given is None else len(traced))
+        for span in rows[0].spans(len(shown)) if len(rows) == 1 and is_read.any() else ():
+            shown[span, places[is_read]] = rows[0].block(span)[:, trees.columns[is_read]]
+        if given is not None:
+            shown = shown.astype(given.dtype, copy=False)
+            shown[:, : len(traced)] = given
+        return shown
+
+
+def _keys(final: FinalTrees) -> list[UserColumn | str]:
+    """For each feature of the trees, the user's column that it came from, or else its own name."""
+    names = [final.feature(i).name for i in range(final.predictor.reader.inputs.n_features)]
+    if final.origins is None:
+        return [UserColumn(*column) for column in enumerate(names)]
+    pairs = zip(final.origins(), _numbered_apart(names), strict=True)
+    return [origin or name for origin, name in pairs]
+
+
+def _numbered_apart(names: list[str]) -> list[str]:
+    """Two steps can give their columns the same name."""
+    taken, seen, distinct = set(names), Counter[str](), []
+    for name in names:
+        seen[name] += 1
+        while seen[name] > 1 and f"{name} #{seen[name]}" in taken:
+            seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+    return distinct
+
+
+def _name_score(outputs: Outputs) -> str:
+    is_summed = outputs.margin_is_undivided and outputs.divisor != 1
+    if outputs.link == "identity" and not is_summed:
+        return "the probability" if outputs.classes else "the prediction"
+    return "the margin"

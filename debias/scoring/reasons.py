@@ -1,0 +1,112 @@
+"""The output columns that explain a score: every feature's contribution, or the largest few."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from debias.errors import DebiasError
+from debias.nodes import Array
+from debias.patched import Patched, Targets
+from debias.text import count
+
+_SPAN_CELLS = 2**21
+# A feature without any effect can be left with a rounding error, which is no reason.
+_ROUNDING = 1e-12
+
+
+class Explaining(NamedTuple):
+    """What is asked for."""
+
+    contributions: bool = False
+    reasons: int | None = None
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.contributions or self.reasons is not None
+
+
+class ReasonColumns:
+    def __init__(self, model: Patched, wanted: Explaining) -> None:
+        self._explainer = explainer = model.explainer
+        self._n_jobs, self._has_all = model.parts[0].n_jobs, wanted.contributions
+        names = explainer.feature_names
+        self._n_reasons = _check_reasons(wanted.reasons, len(names))
+        self._names = pa.array(names, pa.string())
+        self._targets = targets = Targets.of(explainer.outputs)
+        explainer.warn_of_wrappers()
+
+        self.fields: list[pa.Field] = []
+        for score in targets.narrow_names if self._has_all else ():
+            output = f"_{score.partition('_')[2]}" if len(targets.narrow_names) > 1 else ""
+            own = [f"base_value{output}", *(f"contribution{output}_{name}" for name in names)]
+            self.fields += [pa.field(name, pa.float64()) for name in own]
+        for target in targets.names:
+            for rank in range(1, self._n_reasons + 1):
+                name = f"reason{target.removeprefix('prediction')}_{rank}"
+                self.fields += [
+                    pa.field(name, pa.string()),
+                    pa.field(f"{name}_amount", pa.float64()),
+                ]
+        for name, n_uses in Counter(field.name for field in self.fields).most_common(1):
+            if n_uses > 1:
+                raise DebiasError(
+                    f"Two pairs of a class and a feature would both be written as {name!r}. "
+                    "Rename one of them and fit again, or ask only for reasons."
+                )
+
+    def columns(self, prepared: Any, labels: Array) -> list[pa.ChunkedArray]:
+        """A span of rows at a time, since a few reasons may be picked from very many features."""
+        explainer = self._explainer
+        rows = explainer.read(prepared)
+        base_values = self._telling(explainer.base_values(rows))
+        size = max(1, _SPAN_CELLS // (len(self._names) * explainer.outputs.n_outputs))
+        chunks = []
+        for start in range(0, len(base_values), size):
+            span = range(start, min(start + size, len(base_values)))
+            values = self._telling(explainer.values(rows, span, self._n_jobs))
+            own = slice(span.start, span.stop)
+            chunks.append(self._span_columns(values, base_values[own], labels[own]))
+        return [pa.chunked_array(column) for column in zip(*chunks, strict=True)]
+
+    def _telling(self, by_output: Array) -> Array:
+        """Two classes have one score: the second's, or under a softmax their difference."""
+        outputs = self._explainer.outputs
+        if outputs.link == "softmax" and outputs.n_outputs == 2:
+            return np.diff(by_output)
+        kept = self._targets.narrow(np.arange(outputs.n_outputs)[None])[0]
+        return by_output[..., kept.astype(np.intp)]
+
+    def _span_columns(self, values: Array, base_values: Array, labels: Array) -> list[pa.Array]:
+        columns = []
+        for output in range(values.shape[2]) if self._has_all else ():
+            columns += map(pa.array, [base_values[:, output], *values[:, :, output].T])
+        every_row = np.arange(len(values))
+        for target, span in enumerate(self._targets.spans if self._n_reasons else ()):
+            # Among three or more classes, the score is that of the predicted one.
+            outputs = span.start + (labels[:, target] if span.stop - span.start > 1 else 0)
+            columns += self._largest(values[every_row, :, outputs])
+        return columns
+
+    def _largest(self, values: Array) -> list[pa.Array]:
+        order = np.argsort(-values, axis=1, kind="stable")[:, : self._n_reasons]
+        noise = _ROUNDING * abs(values).max(axis=1)
+        columns = []
+        for feature, amount in zip(order.T, np.take_along_axis(values, order, 1).T, strict=True):
+            is_none = amount <= noise
+            columns += [self._names.take(pa.array(feature, mask=is_none))]
+            columns += [pa.array(amount, mask=is_none)]
+        return columns
+
+
+def _check_reasons(n_reasons: Any, n_features: int) -> int:
+    if n_reasons is None:
+        return 0
+    is_whole = isinstance(n_reasons, int | np.integer) and not isinstance(n_reasons, bool)
+    if not (is_whole and 1 <= n_reasons <= n_features):
+        raise DebiasError(
+            f"reasons is {n_reasons!r}, and the model has {count(n_features, 'feature')}. "
+            f"Pass a whole number from 1 to {n_features}."
+        )
+    return int(n_reasons)
