@@ -105,6 +105,11 @@ def branches_of(transformer: Any) -> Iterator[tuple[str, Any, list[int]]]:
     return ((name, step, positions[name]) for name, step, _ in transformer.transformers_)
 
 
+def package_of_transform(step: Any) -> str:
+    """Who wrote a step's `transform`. In a subclass it may do anything."""
+    return str(getattr(step.transform, "__module__", "")).partition(".")[0]
+
+
 def split_steps(model: Any) -> tuple[list[Any], Any]:
     """The steps that all rows pass first, and the rest of the model, which takes their result."""
     if replaced_method(model, "imblearn"):  # a subclass may do anything with its rows

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from sklearn import compose, feature_selection, impute, pipeline, preprocessing
 
-from debias.composites.members import branches_of, steps_of
+from debias.composites.members import branches_of, package_of_transform, steps_of
 from debias.engine.features import UserColumn
 
 _Origin: TypeAlias = UserColumn | None
@@ -42,9 +42,11 @@ _MARK = "\ue000"  # of private use, so in no label
 def trace_origins(steps: Sequence[Any], trees: Any) -> list[_Origin]:
     """For each feature that the trees get from these steps."""
     first = next((step for step in steps if hasattr(step, "transform")), trees)
-    numbered = [f"column {index}" for index in range(getattr(first, "n_features_in_", 0))]
-    names = getattr(first, "feature_names_in_", numbered)
-    given: _Origins = [UserColumn(position, str(name)) for position, name in enumerate(names)]
+    names = getattr(first, "feature_names_in_", [None] * getattr(first, "n_features_in_", 0))
+    given: _Origins = [
+        UserColumn(position, name if isinstance(name, str) else None)
+        for position, name in enumerate(names)
+    ]
     return _listed(reduce(_through, steps, given), trees.n_features_in_)
 
 
@@ -59,7 +61,7 @@ def _through(origins: _Origins, step: Any) -> _Origins:
         return origins
     if len(set(origins)) == 1:
         return origins[0]
-    package = _package_of_transform(step)
+    package = package_of_transform(step)
     if not origins or getattr(step, "n_features_in_", len(origins)) != len(origins):
         return None
     if package == "category_encoders":
@@ -74,11 +76,6 @@ def _through(origins: _Origins, step: Any) -> _Origins:
     if isinstance(step, pipeline.FeatureUnion):
         return _united(origins, step)
     return _by_names(origins, step) if isinstance(step, _TELLING_NAMES) else None
-
-
-def _package_of_transform(step: Any) -> str:
-    """Who wrote it. In a subclass it may do anything."""
-    return str(getattr(step.transform, "__module__", "")).partition(".")[0]
 
 
 def _side_by_side(origins: list[_Origin], transformer: Any) -> list[_Origin]:

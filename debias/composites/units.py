@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn import compose, feature_selection, impute, preprocessing
 
-from debias.composites.members import branches_of, steps_of
+from debias.composites.members import branches_of, package_of_transform, steps_of
 from debias.engine.features import Feature
 from debias.errors import ignoring
 from debias.nodes import Array
@@ -50,6 +50,8 @@ def _through(columns: _Flow, step: Any) -> _Flow:
         return columns
     features = columns.listed(step)
     inverses: list[Any] = []
+    if package_of_transform(step) != "sklearn":
+        return _by_own_names(step, features)
     if isinstance(step, scalers):
         inverses = [partial(_unscale, step, index) for index in range(len(features))]
     elif isinstance(step, preprocessing.FunctionTransformer):
@@ -63,14 +65,16 @@ def _through(columns: _Flow, step: Any) -> _Flow:
     if inverses:
         pairs = zip(features, inverses, strict=True)
         return replace(columns, features=[Feature(f.name, (i, *f.inverses)) for f, i in pairs])
+    return _by_own_names(step, features, isinstance(step, impute.SimpleImputer | impute.KNNImputer))
 
+
+def _by_own_names(step: Any, features: list[Feature], is_imputer: bool = False) -> _Flow:
     suffix = f" (after {type(step).__name__})"
     try:
         given = list(getattr(step, "feature_names_in_", [feature.name for feature in features]))
         names = step.get_feature_names_out(given)
     except (AttributeError, TypeError, ValueError):
         return _Flow(None, suffix)
-    is_imputer = isinstance(step, impute.SimpleImputer | impute.KNNImputer)
     kept = dict(zip(given, features, strict=False)) if is_imputer else {}
     return _Flow([kept.get(name, Feature(f"{name}{suffix}")) for name in names], suffix)
 

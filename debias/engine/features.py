@@ -12,7 +12,11 @@ from debias.nodes import Array
 
 class UserColumn(NamedTuple):
     position: int  # among the columns of training
-    name: str
+    label: str | None  # its name, if training gave it one
+
+    @property
+    def name(self) -> str:
+        return f"column {self.position}" if self.label is None else self.label
 
 
 @dataclass(frozen=True)

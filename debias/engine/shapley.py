@@ -14,6 +14,7 @@ from debias.nodes import Array, Trees
 
 # A tree's tables are read once for a block, whose rows and totals should stay in the cache.
 _BLOCK_ROWS, _BLOCK_CELLS = 512, 2**17
+_ROUNDING = 2.0**-46  # of the leaves' size
 
 
 def node_covers(trees: Trees) -> Array:
@@ -38,6 +39,7 @@ class TreeShapley:
         self._places = places[self.features].astype(np.intp)
         covers = node_covers(trees)
         self._expected = _expected_leaves(trees, covers, self._outputs.n_outputs)
+        self.rounding = _ROUNDING * _largest_sums(trees, self._outputs.n_outputs) / self._divisor
         self._descent = plan_descent(trees, covers, self.features)
         self._passes = [list_rules(trees, routing, self._descent) for routing in patch.passes]
 
@@ -84,8 +86,14 @@ def _expected_leaves(trees: Trees, covers: Array, n_outputs: int) -> Array:
     root = trees.tree_start[tree]
     # A tree that is one leaf needs no cover, and may have none.
     share = np.divide(covers[leaves], covers[root], out=np.ones(len(leaves)), where=leaves != root)
-    expected = np.zeros(n_outputs)
-    for column in range(trees.leaf_width):
-        weighted = share * trees.value[leaves, column]
-        expected += np.bincount(trees.tree_output[tree] + column, weighted, n_outputs)
-    return expected
+    return _sum_by_output(trees.tree_output[tree], share[:, None] * trees.value[leaves], n_outputs)
+
+
+def _largest_sums(trees: Trees, n_outputs: int) -> Array:
+    largest = np.maximum.reduceat(abs(trees.value), trees.tree_start[:-1])
+    return _sum_by_output(trees.tree_output, largest, n_outputs)
+
+
+def _sum_by_output(first_output: Array, values: Array, n_outputs: int) -> Array:
+    outputs = first_output[:, None] + np.arange(values.shape[1])
+    return np.bincount(outputs.ravel(), values.ravel(), n_outputs)

@@ -68,7 +68,7 @@ def plan_descent(trees: Trees, covers: Array, features: Array) -> Descent:
     needed = np.where(needed > MAX_POINTS, -(-needed // MAX_POINTS) * MAX_POINTS, needed)
     orders = np.unique(np.append(needed[needed > 0], 1))
     first_point = (np.cumsum(orders) - orders)[np.searchsorted(orders, needed)]
-    points, weights = np.hstack([_gauss_legendre(order) for order in orders.tolist()])
+    points, weights = np.ascontiguousarray(np.hstack(list(map(_gauss_legendre, orders.tolist()))))
     first = (trees.tree_start - np.arange(trees.n_trees + 1)) // 2
     trips = [
         (first[tree], first[tree + 1], output, first_point[tree] + done, min(n, MAX_POINTS))

@@ -13,7 +13,7 @@ from debias.errors import UnsupportedModelError, missing_package, warn
 from debias.inputs import Rows
 from debias.nodes import Array, Ensemble, Outputs
 from debias.patched.parts import HoldsTrees
-from debias.patched.shown import shown_values
+from debias.patched.shown import copy_cells
 from debias.patched.targets import Targets
 
 
@@ -136,8 +136,12 @@ class Explainer:
 
         keys = [_keys(member.final) for member in members]
         distinct = dict.fromkeys(key for own in keys for key in own)
-        traced = sorted(key for key in distinct if isinstance(key, UserColumn))
-        self._keys = [*traced, *(key for key in distinct if isinstance(key, str))]
+        traced = [key for key in distinct if isinstance(key, UserColumn)]
+        traced.sort(key=lambda column: column.position)
+        self._keys: list[UserColumn | str] = [
+            *traced,
+            *(key for key in distinct if isinstance(key, str)),
+        ]
         self.feature_names = _numbered_apart(
             [key if isinstance(key, str) else key.name for key in self._keys]
         )
@@ -147,6 +151,11 @@ class Explainer:
             TreeShapley(member.final.predictor, places)
             for member, places in zip(members, self._places, strict=True)
         ]
+
+    @property
+    def rounding(self) -> Array:
+        """For each output, a contribution so small that it may be a rounding error alone."""
+        return np.asarray(np.max([trees.rounding for trees in self._trees], axis=0))
 
     def warn_of_wrappers(self) -> None:
         if self._wrappers:
@@ -188,26 +197,26 @@ class Explainer:
 
     def _shown(self, X: Any, rows: Sequence[Rows]) -> Array:
         """The value of each feature: the user's own, or else the one that the trees read."""
-        shown = np.full((rows[0].n_rows, len(self._keys)), np.nan)
         traced = [key for key in self._keys if isinstance(key, UserColumn)]
-        given = shown_values(X, self._columns, traced) if len(shown) else None
-        is_bare = self._members[0].final.origins is None
+        shape, n_known = (rows[0].n_rows, len(self._keys)), len(traced)
+        if (shown := copy_cells(X, self._columns, traced, shape[1]) if shape[0] else None) is None:
+            shown = np.full(shape, np.nan)
+            n_known = 0 if self._members[0].final.origins is None else n_known
         trees = self._trees[0]
         places = self._places[0][trees.features]
-        is_read = places >= (0 if is_bare and given is None else len(traced))
-        for span in rows[0].spans(len(shown)) if len(rows) == 1 and is_read.any() else ():
-            shown[span, places[is_read]] = rows[0].block(span)[:, trees.columns[is_read]]
-        if given is not None:
-            shown = shown.astype(given.dtype, copy=False)
-            shown[:, : len(traced)] = given
+        if len(rows) == 1 and (is_read := places >= n_known).any():
+            for span in rows[0].spans(len(shown)):
+                shown[span, places[is_read]] = rows[0].block(span)[:, trees.columns[is_read]]
         return shown
 
 
 def _keys(final: FinalTrees) -> list[UserColumn | str]:
     """For each feature of the trees, the user's column that it came from, or else its own name."""
-    names = [final.feature(i).name for i in range(final.predictor.reader.inputs.n_features)]
+    inputs = final.predictor.reader.inputs
     if final.origins is None:
-        return [UserColumn(*column) for column in enumerate(names)]
+        labels: Sequence[str | None] = inputs.names or [None] * inputs.n_features
+        return [UserColumn(*column) for column in enumerate(labels)]
+    names = [final.feature(index).name for index in range(inputs.n_features)]
     pairs = zip(final.origins(), _numbered_apart(names), strict=True)
     return [origin or name for origin, name in pairs]
 

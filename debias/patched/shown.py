@@ -8,30 +8,43 @@ import numpy as np
 from debias.engine.features import UserColumn
 from debias.inputs import Columns, as_frame
 from debias.inputs.batches import is_sparse, to_array
-from debias.inputs.frames import series_to_numbers, to_objects
+from debias.inputs.frames import Frame, series_to_numbers, to_objects
+from debias.inputs.names import match_names
 from debias.nodes import Array
 
+_CELLS_AT_ONCE = 2**15
 
-def shown_values(X: Any, columns: Columns, wanted: Sequence[UserColumn]) -> Array | None:
-    """As floats, or as objects if some are labels. None where X is no plain table."""
-    if not wanted:
-        return None
-    positions = [column.position for column in wanted]
+
+def copy_cells(X: Any, columns: Columns, wanted: Sequence[UserColumn], width: int) -> Array | None:
+    """A table that begins with the wanted columns, of objects if some hold labels.
+
+    Its other columns are NaN. None where X is no plain table.
+    """
     if (frame := as_frame(X)) is not None:
-        if columns.is_named:
-            located = dict(zip(columns.names, columns.locate(frame.columns), strict=True))
-            positions = [located[column.name] for column in wanted]
-        series = [frame.get_column(frame.columns[position]) for position in positions]
-        return np.column_stack(
-            [
-                series_to_numbers(s) if s.dtype.is_numeric() else to_objects(s, np.nan)
-                for s in series
-            ]
-        ).astype(np.float64 if all(s.dtype.is_numeric() for s in series) else object, copy=False)
-    if is_sparse(X):
-        table = X.tocsr()[:, positions].toarray()
-    elif isinstance(X, np.ndarray | list | tuple):
-        table = to_array(X)[:, positions]
-    else:
+        series = [frame.get_column(frame.columns[at]) for at in _locate(frame, columns, wanted)]
+        are_numbers = [cells.dtype.is_numeric() for cells in series]
+        shown = np.full((len(frame), width), np.nan, np.float64 if all(are_numbers) else object)
+        for place, (cells, is_number) in enumerate(zip(series, are_numbers, strict=True)):
+            shown[:, place] = series_to_numbers(cells) if is_number else to_objects(cells, np.nan)
+        return shown
+    if not (is_sparse(X) or isinstance(X, np.ndarray | list | tuple)):
         return None
-    return np.asarray(table, np.float64 if table.dtype.kind in "fiub" else object)
+    table, positions = X.tocsr() if is_sparse(X) else to_array(X), [c.position for c in wanted]
+    if table.ndim != 2:
+        return None
+    shown = np.full(
+        (table.shape[0], width), np.nan, float if table.dtype.kind in "fiub" else object
+    )
+    size = max(1, _CELLS_AT_ONCE // width)
+    for start in range(0, len(shown), size):
+        part: Any = table[start : start + size][:, positions]
+        shown[start : start + size, : len(wanted)] = part.toarray() if is_sparse(part) else part
+    return shown
+
+
+def _locate(frame: Frame, columns: Columns, wanted: Sequence[UserColumn]) -> list[int]:
+    names = [column.label for column in wanted if column.label is not None]
+    found = match_names(names, list(map(str, frame.columns)), "the frame", **columns.name_rules)
+    if len(found) < len(wanted):  # the model or the frame has no names
+        return [column.position for column in wanted]
+    return [found[name] for name in names]

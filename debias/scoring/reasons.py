@@ -12,8 +12,6 @@ from debias.patched import Patched, Targets
 from debias.text import count
 
 _SPAN_CELLS = 2**21
-# A feature without any effect can be left with a rounding error, which is no reason.
-_ROUNDING = 1e-12
 
 
 class Explaining(NamedTuple):
@@ -35,6 +33,9 @@ class ReasonColumns:
         self._n_reasons = _check_reasons(wanted.reasons, len(names))
         self._names = pa.array(names, pa.string())
         self._targets = targets = Targets.of(explainer.outputs)
+        every_output = np.arange(explainer.outputs.n_outputs)
+        self._kept = targets.narrow(every_output[None])[0].astype(np.intp)
+        self._rounding = explainer.rounding[self._kept]
         explainer.warn_of_wrappers()
 
         self.fields: list[pa.Field] = []
@@ -75,26 +76,24 @@ class ReasonColumns:
         outputs = self._explainer.outputs
         if outputs.link == "softmax" and outputs.n_outputs == 2:
             return np.diff(by_output)
-        kept = self._targets.narrow(np.arange(outputs.n_outputs)[None])[0]
-        return by_output[..., kept.astype(np.intp)]
+        return by_output[..., self._kept]
 
     def _span_columns(self, values: Array, base_values: Array, labels: Array) -> list[pa.Array]:
-        columns = []
+        columns: list[pa.Array] = []
         for output in range(values.shape[2]) if self._has_all else ():
             columns += map(pa.array, [base_values[:, output], *values[:, :, output].T])
         every_row = np.arange(len(values))
         for target, span in enumerate(self._targets.spans if self._n_reasons else ()):
             # Among three or more classes, the score is that of the predicted one.
             outputs = span.start + (labels[:, target] if span.stop - span.start > 1 else 0)
-            columns += self._largest(values[every_row, :, outputs])
+            columns += self._largest(values[every_row, :, outputs], self._rounding[outputs])
         return columns
 
-    def _largest(self, values: Array) -> list[pa.Array]:
+    def _largest(self, values: Array, rounding: Array) -> list[pa.Array]:
         order = np.argsort(-values, axis=1, kind="stable")[:, : self._n_reasons]
-        noise = _ROUNDING * abs(values).max(axis=1)
         columns = []
         for feature, amount in zip(order.T, np.take_along_axis(values, order, 1).T, strict=True):
-            is_none = amount <= noise
+            is_none = amount <= rounding  # what a feature without any effect can be left with
             columns += [self._names.take(pa.array(feature, mask=is_none))]
             columns += [pa.array(amount, mask=is_none)]
         return columns

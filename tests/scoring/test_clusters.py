@@ -158,6 +158,19 @@ def test_a_classifier_with_nulls_and_text(kind, engine):
     assert (scores.proba_high != scores.original_proba_high).any()
 
 
+def test_contributions_and_reasons(engine):
+    patched = shop.patched("pipeline")
+    lazy = engine.api.score(patched, engine.spread(ROWS), keep="id", contributions=True, reasons=1)
+    scores, values = (
+        engine.gather(lazy).sort_values("id"),
+        patched.contributions(ROWS).values[..., 1],
+    )
+    np.testing.assert_array_equal(scores[[f"contribution_{name}" for name in FEATURES]], values)
+    largest = np.where(values.max(axis=1) > 0, np.array(FEATURES)[values.argmax(axis=1)], "")
+    assert list(scores.reason_1.fillna("")) == list(largest)
+    assert "" in largest
+
+
 def test_a_model_without_names(engine):
     patched = shop.patched("unnamed")
     lazy = engine.api.score(patched, engine.spread(ROWS[["id", *NUMERIC]]), keep="id")
@@ -225,6 +238,14 @@ def test_the_command_on_a_scheduler(ending, cli, client, monkeypatch, parts, tmp
     local = cli(*parts, "-o", f"local{ending}")
     remote = cli(*parts, "-o", f"remote{ending}", "--scheduler", client.scheduler.address)
     assert (remote.code, remote.err.splitlines()[-1]) == (0, local.err.splitlines()[-1])
+    assert same_output(tmp_path / f"local{ending}", tmp_path / f"remote{ending}")
+
+
+@pytest.mark.parametrize("ending", [".csv", ""])
+def test_reasons_on_a_scheduler(ending, cli, client, parts, tmp_path):
+    command = (*parts, "--contributions", "--reasons", 2, "-o")
+    assert cli(*command, f"local{ending}").code == 0
+    assert cli(*command, f"remote{ending}", "--scheduler", client.scheduler.address).code == 0
     assert same_output(tmp_path / f"local{ending}", tmp_path / f"remote{ending}")
 
 
