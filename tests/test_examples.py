@@ -38,6 +38,10 @@ def test_loan_tree(run):
     assert (found["left"], found["right"], found["branches"]) == ("0.00", "1.00", "0.50")
 
 
+def test_reasons(run):
+    assert re.findall(r"first reason (\w+)", run("reasons")) == ["income", "debt"]
+
+
 def test_boundaries(run):
     differences = re.findall(r"([\d.]+) as fitted, ([\d.]+) patched", run("boundaries"))
     assert len(differences) == 5

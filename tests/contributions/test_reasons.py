@@ -102,7 +102,9 @@ def test_a_rounding_error_is_no_reason(score):
     for n_low in range(1, 10):
         X = pd.DataFrame({"income": [0.0] * n_low + [10.0] * (10 - n_low)})
         patched = debias.wrap(DecisionTreeRegressor().fit(X, X.income * 0.07 + 0.1), X)
-        scores = shop.parse(score(patched, X[:2] * 0 + [[10 - n_low], [10]], "--reasons", 1).out)
+        scores = shop.parse(
+            score(patched, pd.DataFrame({"income": [10 - n_low, 10]}), "--reasons", 1).out
+        )
         assert list(scores.reason_1.notna()) == [False, True]
 
 
