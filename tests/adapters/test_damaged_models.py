@@ -39,7 +39,7 @@ def files(tmp_path_factory):
 
 
 def mutate(content, rng):
-    at = int(rng.integers(len(content)))
+    at = int(rng.integers(len(content) or 1))  # an array may be empty
     numbers = list(NUMBER.finditer(content.partition(b"parameters:")[0]))
     match rng.integers(5):
         case 0:
@@ -78,6 +78,7 @@ def test_mutated_files(files, form, tmp_path):
             assert len(patched.predict(X)) == len(X)
             assert len(debias.wrap(patched, X, check_train=False).predict(X[:1])) == 1
             n_valid += 1
+            assert len(patched.contributions(X).values) == len(X)
     assert 0 < n_valid < 500
 
 
