@@ -1,15 +1,17 @@
 """Checks that every adapter needs."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError
-from debias.nodes import ZERO_BAND, Array
+from debias.nodes import ZERO_BAND, Array, Ensemble
 
+BREAKS_INTERACTIONS = "they would bring in features that its interaction constraints keep apart"
 _MAX_DECIMALS = 6
 _PREDICTION_METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 
@@ -135,3 +137,15 @@ def is_fitted_wrapper(model: Any, wrapper: type, booster: type, a_library: str) 
 
         raise UnfittedModelError(name)
     return True
+
+
+def with_constraints(
+    ensemble: Ensemble, never_rivals: Iterable[int], *, limits_interactions: bool = False
+) -> Ensemble:
+    """Record more features that must not stand in for others."""
+    training = ensemble.training
+    never = sorted({*(training.never_rivals or ()), *map(int, never_rivals)})
+    refusal = BREAKS_INTERACTIONS if limits_interactions else training.rivals_refusal
+    return replace(
+        ensemble, training=replace(training, never_rivals=tuple(never), rivals_refusal=refusal)
+    )

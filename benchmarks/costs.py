@@ -7,6 +7,7 @@ import tempfile
 import time
 import tracemalloc
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -50,9 +51,10 @@ def costs_of(name):
     tenth = debias.wrap(model, n_iterations=model.n_estimators // 10)
     threaded = debias.wrap(patched, n_jobs=2)
 
-    read, gaps, source = best_of(
+    read, gaps, rivals, source = best_of(
         lambda: debias.wrap(model),
         lambda: debias.wrap(patched, X_train),
+        lambda: debias.wrap(patched, X_train, rivals=True),
         lambda: model.predict(X_train),
     )
     base, more_rows, fewer_trees, two_threads = best_of(
@@ -64,12 +66,25 @@ def costs_of(name):
     return {
         "Reading the model": f"{read:.2f} s",
         "Finding gaps, in the source's predictions of the same rows": f"{gaps / source:.1f}",
+        "Finding gaps and rivals, as a multiple of that": f"{rivals / gaps:.1f}",
         "Time for 10 times the rows": f"{more_rows / base:.1f}",
         "Time for 10 times the trees": f"{base / fewer_trees:.1f}",
         "Speed on two threads, 500,000 rows": f"{more_rows / two_threads:.2f}",
         "Working memory, 50,000 rows": f"{working_memory(patched, few):.1f} MB",
         "Working memory, 500,000 rows": f"{working_memory(patched, X):.1f} MB",
     }
+
+
+def growth_of_rivals():
+    """The time to find them with four times the rows, and with four times the features."""
+    model, X, _ = workloads.prepare("xgboost", 1)
+    wide = np.hstack([X, *(workloads.make_rows(len(X), seed)[0] for seed in (2, 3, 4))])
+    wide_model = workloads.fit_xgboost(wide, workloads.make_rows(len(X), 0)[1])
+    cases = [(model, X), (model, np.tile(X, (4, 1))), (wide_model, wide)]
+    base, *larger = best_of(
+        *(partial(debias.wrap, debias.wrap(fitted), rows, rivals=True) for fitted, rows in cases)
+    )
+    return np.array(larger) / base
 
 
 def start_up():
@@ -93,7 +108,12 @@ def main():
     print("|---" + "|--:" * len(costs) + "|")
     for row in costs["forest"]:
         print(f"| {row} |", " | ".join(column[row] for column in costs.values()), "|")
-    print("\nA new process: {:.1f} s with nothing compiled, {:.1f} s after.".format(*start_up()))
+    print(
+        "\nRivals: {:.1f} for 4 times the rows, {:.1f} for the features.".format(
+            *growth_of_rivals()
+        )
+    )
+    print("A new process: {:.1f} s with nothing compiled, {:.1f} s after.".format(*start_up()))
 
 
 if __name__ == "__main__":

@@ -94,8 +94,9 @@ class Engines(ExitStack):
         checks = [(patched_model(debias.wrap(model, method="native")), X[:N_CHECKED_ROWS])]
         if X_train is not None:
             local["debias, gaps"] = patched_model(debias.wrap(model, X_train))
+            local["debias, rivals"] = patched_model(debias.wrap(model, X_train, rivals=True))
             if not getattr(model, "bootstrap", False):  # where a tree's unseen rows do move
-                checks.append((local["debias, gaps"], X_train))
+                checks += [(local[name], X_train) for name in ("debias, gaps", "debias, rivals")]
         assert not any(share_wrong(ours(rows, 1), native(rows, 1)) for ours, rows in checks)
         for name, predict in local.items():
             # Batches take other kernels than single rows, and must agree with them.

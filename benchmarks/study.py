@@ -1,7 +1,8 @@
 """What the correction does to accuracy, by cross-validation on a folder of tables.
 
-Tables are reg_*.csv and clf_*.csv, with a column `target`. Each part writes one CSV of results to
-OUTPUT, and `study_report.py` turns those into the tables and the plot of docs/evidence.md.
+Tables are reg_*.csv and clf_*.csv, with a column `target`; `order` also reads ../frames/ames.csv.
+Each part writes one CSV of results to OUTPUT, and `study_report.py` turns those into the tables and
+the plot of docs/evidence.md and docs/paper.md.
 """
 
 import argparse
@@ -17,9 +18,9 @@ from rich.console import Console
 from rich.progress import track
 from scipy import stats
 from sklearn import ensemble, tree
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.metrics import r2_score, roc_auc_score
-from sklearn.model_selection import RepeatedKFold, RepeatedStratifiedKFold
+from sklearn.model_selection import RepeatedKFold, RepeatedStratifiedKFold, train_test_split
 from xgboost import XGBClassifier, XGBRegressor
 
 import debias
@@ -38,10 +39,19 @@ MODELS = {  # regressor, classifier, parameters
     "tree": (tree.DecisionTreeRegressor, tree.DecisionTreeClassifier, {"min_samples_leaf": 2}),
     "forest": (ensemble.RandomForestRegressor, ensemble.RandomForestClassifier, {}),
 }
+ORDER_MODELS = {
+    "XGBoost": XGBRegressor(n_jobs=1),
+    "GradientBoosting": ensemble.GradientBoostingRegressor(),
+    "LightGBM": LGBMRegressor(n_jobs=1, verbose=-1),
+    "tree": tree.DecisionTreeRegressor(),
+    "forest": ensemble.RandomForestRegressor(),
+}
 
 
 def read(path):
     table = pd.read_csv(path)
+    if path.stem == "ames":
+        table = pd.get_dummies(table.rename(columns={"Sale_Price": "target"}))
     return table.drop(columns="target").to_numpy(float), table["target"].to_numpy()
 
 
@@ -126,21 +136,45 @@ def paper_case(path, name, setting, repeats):
 
 
 def gaps_case(path, name, repeats):
-    """Gaps against native. For a classifier, squared error is the Brier score."""
+    """Gaps, and rivals, against native. For a classifier, squared error is the Brier score."""
     X, y = read(path)
     model = MODELS[name][path.stem.startswith("clf_")](**MODELS[name][2])
     errors, gains = [], []
     for fitted, X_train, X_test, y_test in folds(model, X, y, repeats):
-        native, patched = predict(fitted, X_test), predict(debias.wrap(fitted, X_train), X_test)
-        errors.append([np.square(predicted - y_test).sum() for predicted in (native, patched)])
-        gains.append(score(model, y_test, patched) - score(model, y_test, native))
-    before, after = np.sum(errors, axis=0)
+        predictions = [predict(version, X_test) for version in three_versions(fitted, X_train)]
+        errors.append([np.square(predicted - y_test).sum() for predicted in predictions])
+        gains.append(score(model, y_test, predictions[1]) - score(model, y_test, predictions[0]))
+    before, with_gaps, with_rivals = np.sum(errors, axis=0)
     return {
         "table": path.stem,
         "model": name,
-        "error_change": (after - before) / before if before else 0.0,
+        "error_change": (with_gaps - before) / before if before else 0.0,
+        "rivals_change": (with_rivals - before) / before if before else 0.0,
         **with_interval("score_change", gains),
     }
+
+
+def three_versions(fitted, X_train):
+    """As fitted, with gaps, and with rivals."""
+    with_rivals = debias.wrap(fitted, X_train, rivals=True)
+    return fitted, debias.wrap(with_rivals, rivals=False), with_rivals
+
+
+def order_case(path, name, _):
+    """The share of unseen rows on which a fit differs from one on reversed columns."""
+    X, y = read(path)
+    X_train, X_test, y_train, _ = train_test_split(X, y, train_size=0.7, random_state=0)
+    predictions = []
+    for seed, step in enumerate((1, -1)):
+        # A forest keeps its seed, which draws its samples.
+        model = clone(ORDER_MODELS[name]).set_params(random_state=seed * (name != "forest"))
+        rows = X_train[:, ::step]
+        versions = three_versions(model.fit(rows, y_train), rows)
+        predictions.append([version.predict(X_test[:, ::step]) for version in versions])
+    first, second = np.array(predictions)
+    shares = (abs(first - second) > 1e-5 * abs(first).max()).mean(axis=1)
+    versions = dict(zip(("fitted", "gaps", "rivals"), shares, strict=True))
+    return {"table": path.stem, "model": name} | versions
 
 
 def make_loans(n_rows, rng):
@@ -175,6 +209,9 @@ def list_cases(part, folder, paper):
     paths = sorted([*folder.glob("reg_*.csv"), *folder.glob("clf_*.csv")])
     if part == "gaps":
         return gaps_case, [(path, name) for path in paths for name in MODELS]
+    if part == "order":
+        cases = [(path, name) for path in sorted(folder.glob("reg_*.csv")) for name in ORDER_MODELS]
+        return order_case, [*cases, (folder.parent / "frames" / "ames.csv", "XGBoost")]
     if part == "sizes":
         sizes = (500, 2_000, 5_000, 20_000, 100_000)
         return size_case, [(n, name) for n in sizes for name in ("XGBoost", "LightGBM", "tree")]
@@ -190,7 +227,7 @@ def run_quietly(case, *arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=("paper", "gaps", "sizes"))
+    parser.add_argument("part", choices=("paper", "gaps", "order", "sizes"))
     parser.add_argument("tables", type=Path)
     parser.add_argument("output", type=Path)
     parser.add_argument("--paper", type=Path, help="its figures; by default TABLES/../paper.csv")

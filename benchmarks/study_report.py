@@ -15,21 +15,53 @@ def print_table(header, rows):
 
 
 def report_gaps(gaps):
-    for prefix, error, score in (("reg_", "squared error", "r²"), ("clf_", "Brier score", "AUC")):
+    def summary(changes):
+        counts = " / ".join(str((sign * changes > 1e-6).sum()) for sign in (-1, 1))
+        return [counts, *(f"{change:+.2%}" for change in changes.quantile([0.5, 1]))]
+
+    for prefix, score in (("reg_", "r²"), ("clf_", "AUC")):
         by_model = gaps[gaps["table"].str.startswith(prefix)].groupby("model", sort=False)
         print_table(
-            ["Model", "Better", "Worse", f"Median {error}", f"Worst {error}"]
-            + [f"{which} {score}" for which in ("Median", "Worst")],
+            [
+                *("Model", "Gaps: better / worse", "Median", "Worst"),
+                *("Rivals: better / worse", "Median", "Worst"),
+                f"Gaps: median and worst {score}",
+            ],
             (
                 [
                     model,
-                    *(str((sign * rows["error_change"] > 1e-6).sum()) for sign in (-1, 1)),
-                    *(f"{change:+.2%}" for change in rows["error_change"].quantile([0.5, 1])),
-                    *(f"{change:+.4f}" for change in rows["score_change"].quantile([0.5, 0])),
+                    *summary(rows["error_change"]),
+                    *summary(rows["rivals_change"]),
+                    ", ".join(f"{c:+.4f}" for c in rows["score_change"].quantile([0.5, 0])),
                 ]
                 for model, rows in by_model
             ),
         )
+
+
+def report_order(order):
+    def differing(rows):
+        return ", ".join(f"{r.table[4:]} ({r.rivals:.1%})" for r in rows.itertuples() if r.rivals)
+
+    is_ames = order["table"] == "ames"
+    print_table(
+        [
+            "Model",
+            "As fitted",
+            "With gaps",
+            "With rivals",
+            "Still different, on this share of rows",
+        ],
+        (
+            [
+                model,
+                *(str((rows[version] == 0).sum()) for version in ("fitted", "gaps", "rivals")),
+                differing(rows),
+            ]
+            for model, rows in order[~is_ames].groupby("model", sort=False)
+        ),
+    )
+    print("\nShares of rows that differ on ames:", order[is_ames].to_dict("records"))
 
 
 def report_sizes(sizes):
@@ -111,9 +143,9 @@ def main():
     parser.add_argument("paper", type=Path, help="the paper's figures")
     parser.add_argument("plot", type=Path)
     arguments = parser.parse_args()
-    gaps, sizes, ours = (
-        pd.read_csv(arguments.results / f"{part}.csv") for part in ("gaps", "sizes", "paper")
-    )
+    parts = ("gaps", "order", "sizes", "paper")
+    gaps, order, sizes, ours = (pd.read_csv(arguments.results / f"{part}.csv") for part in parts)
+    report_order(order)
     report_gaps(gaps)
     report_sizes(sizes)
     published = pd.read_csv(arguments.paper)

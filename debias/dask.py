@@ -13,6 +13,7 @@ from debias.errors import DataError
 from debias.inputs import Column
 from debias.inputs.labels import is_missing
 from debias.patched import Patched, PatchedModel
+from debias.patched.candidates import RivalsOption
 from debias.patched.offsets import OffsetColumns
 from debias.scoring import cluster
 from debias.scoring.batch import Scorer
@@ -101,12 +102,13 @@ def wrap(
     check_train: bool = True,
     allow_pickle: bool = False,
     trusted: Sequence[str | type] = (),
+    rivals: RivalsOption = None,
 ) -> PatchedModel:
     """As `debias.wrap`, with training rows that stay on the workers. It computes at once.
 
     Parameters
     ----------
-    model, X_train, method, thresholds, n_iterations, check_train, allow_pickle, trusted
+    model, X_train, method, thresholds, n_iterations, check_train, allow_pickle, trusted, rivals
         As in `debias.wrap`, except that `X_train` is a Dask DataFrame.
 
     Returns
@@ -120,7 +122,7 @@ def wrap(
     array([0.75])
     """
     options = WrapOptions(
-        method, thresholds, n_iterations, None, check_train, allow_pickle, trusted
+        method, thresholds, n_iterations, None, check_train, allow_pickle, trusted, rivals
     )
     search = cluster.start_search(model, options)
     features = cluster.feature_columns(search.model, _columns(X_train))

@@ -13,6 +13,7 @@ from debias.composites import FitsAndPatches, weight_parameter
 from debias.errors import DataError
 from debias.inputs import as_frame, batches_of
 from debias.nodes import Array
+from debias.patched.candidates import RivalsOption
 from debias.patched.contributions import Contributions
 from debias.patched.estimators import offered_if
 from debias.patched.training import GapSearch
@@ -28,6 +29,7 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
     n_features_in_: int
     feature_names_in_: Array
     score: Callable[..., float]
+    rivals: RivalsOption = False  # for those that were pickled without it
 
     def __init__(
         self,
@@ -35,12 +37,14 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
         *,
         method: Method = "branches",
         gaps: bool = True,
+        rivals: RivalsOption = False,
         thresholds: Thresholds = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.estimator = estimator
         self.method = method
         self.gaps = gaps
+        self.rivals = rivals
         self.thresholds = thresholds
         self.n_jobs = n_jobs
 
@@ -49,7 +53,7 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
         if sample_weight is not None:
             fit_params["sample_weight"] = sample_weight
         self.estimator_ = clone(self.estimator).fit(X, y, **fit_params)
-        options = WrapOptions(self.method, self.thresholds, n_jobs=self.n_jobs)
+        options = WrapOptions(self.method, self.thresholds, n_jobs=self.n_jobs, rivals=self.rivals)
         patched = patch_ties(self.estimator_, options, gaps_follow=self.gaps)
         if self.gaps:
             weights = np.asarray(fit_params.get(weight_parameter(self.estimator_), sample_weight))
@@ -111,7 +115,7 @@ class DebiasedRegressor(RegressorMixin, Debiased):  # type: ignore[misc]
     estimator : estimator or Pipeline
     gaps : bool
         False corrects ties alone.
-    method, thresholds, n_jobs
+    method, rivals, thresholds, n_jobs
         As in `debias.wrap`.
 
     Attributes
@@ -131,7 +135,7 @@ class DebiasedClassifier(ClassifierMixin, Debiased):  # type: ignore[misc]
 
     Parameters
     ----------
-    estimator, method, gaps, thresholds, n_jobs
+    estimator, method, gaps, rivals, thresholds, n_jobs
         As in `DebiasedRegressor`, whose attributes it has too.
 
     Examples

@@ -10,6 +10,7 @@ import pyarrow as pa
 from debias.engine.gaps import GapSummary
 from debias.errors import DataError, missing_package
 from debias.patched import PatchedModel
+from debias.patched.candidates import RivalsOption
 from debias.patched.offsets import OffsetColumns
 from debias.scoring import cluster
 from debias.scoring.batch import Scorer
@@ -107,12 +108,13 @@ def wrap(
     check_train: bool = True,
     allow_pickle: bool = False,
     trusted: Sequence[str | type] = (),
+    rivals: RivalsOption = None,
 ) -> PatchedModel:
     """As `debias.wrap`, with training rows that stay on the executors. It runs a job at once.
 
     Parameters
     ----------
-    model, X_train, method, thresholds, n_iterations, check_train, allow_pickle, trusted
+    model, X_train, method, thresholds, n_iterations, check_train, allow_pickle, trusted, rivals
         As in `debias.wrap`, except that `X_train` is a Spark DataFrame.
 
     Returns
@@ -126,7 +128,7 @@ def wrap(
     array([0.75])
     """
     options = WrapOptions(
-        method, thresholds, n_iterations, None, check_train, allow_pickle, trusted
+        method, thresholds, n_iterations, None, check_train, allow_pickle, trusted, rivals
     )
     search = cluster.start_search(model, options)
     features = cluster.feature_columns(search.model, _columns(X_train))

@@ -24,6 +24,7 @@ from debias.errors import (
 from debias.inputs import batches_of
 from debias.nodes import Ensemble, Source
 from debias.patched import Part, Patched, PatchedModel, build, storage
+from debias.patched.candidates import RivalsOption, want_rivals
 from debias.patched.training import GapSearch
 from debias.patched.training_targets import TrainingTargets
 from debias.zones import METHODS, THRESHOLDS, Evidence, Method, Patch, Thresholds, find_ties
@@ -34,6 +35,7 @@ def wrap(
     X_train: Any = None,
     *,
     y_train: Any = None,
+    rivals: RivalsOption = None,
     method: Method | None = None,
     thresholds: Thresholds = "auto",
     n_iterations: int | None = None,
@@ -55,6 +57,9 @@ def wrap(
     y_train : array or str
         Their targets, or the name of that column. Only a Pipeline with a resampler or a target
         encoder needs them, to find the rows that its trees saw.
+    rivals : bool, or list of names or positions
+        Also average over the features that part a node's rows as its split does, so that the order
+        of the columns stops mattering. A list says which may stand in. It needs `X_train`.
     method : {"branches", "operators", "alternate", "left", "right", "native"}
         What happens inside a zone. The default is "branches".
     thresholds : {"auto", "midpoint", "observed"}
@@ -82,7 +87,7 @@ def wrap(
     array([0.5 , 0.75])
     """
     options = WrapOptions(
-        method, thresholds, n_iterations, n_jobs, check_train, allow_pickle, trusted
+        method, thresholds, n_iterations, n_jobs, check_train, allow_pickle, trusted, rivals
     )
     return patch_model(model, X_train, options, TrainingTargets(y_train))
 
@@ -136,6 +141,7 @@ class WrapOptions:
     check_train: bool = True
     allow_pickle: bool = False
     trusted: Sequence[str | type] = ()
+    rivals: RivalsOption = None
     is_as_logged: bool = False  # an MLflow folder gives what MLflow would load from it
     exports_keep_method: bool = False  # for an audit, which judges an export by what it promises
 
@@ -171,6 +177,7 @@ def patch_ties(model: Any, options: WrapOptions, *, gaps_follow: bool) -> Patche
         from debias.composites import refusal
 
         raise refusal(model)
+    patched = want_rivals(patched, options.rivals, gaps_follow=gaps_follow)
     if patcher.notice:
         warn(patcher.notice, UnsettledSplitsWarning)
     if patched.unexamined:
@@ -272,6 +279,6 @@ class _TiePatcher:
         source = replace(
             part.source,
             path=self.path or part.source.path,
-            came_patched=(part.patch.method, part.patch.n_training_rows),
+            came_patched=part.patch.correction_kind,
         )
         return part._replace(patch=patch, source=source, n_jobs=options.n_jobs or part.n_jobs)

@@ -99,7 +99,7 @@ def parse(text: str, *, name: str, n_iterations: int | None, best: int | None = 
             require(blocks[index].startswith(f"{index}\n"), f"tree {index} is missing")
             trees.append(_read_tree(fields, index % n_outputs))
         is_forest = "average_output" in header
-        training = read_training(trees, tree_fields, settings, is_forest and used > 1)
+        training = read_training(trees, tree_fields, header, settings, is_forest and used > 1)
         correction = Correction()
         if EXPORT_MARK in settings:
             record = next((key for key in settings if key.startswith(RECORD)), "")

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from debias.adapters.reading import lie_between_decimals
+from debias.adapters.reading import BREAKS_INTERACTIONS, lie_between_decimals
 from debias.nodes import Array, Placement, RawTree, Training
 from debias.nodes.assembly import by_feature
 
@@ -23,7 +23,11 @@ _BENDING = ("path_smooth", "max_delta_step", "monotone_constraints", "use_quanti
 
 
 def read_training(
-    trees: Sequence[RawTree], blocks: Sequence[Fields], settings: Fields, is_forest: bool
+    trees: Sequence[RawTree],
+    blocks: Sequence[Fields],
+    header: Fields,
+    settings: Fields,
+    is_forest: bool,
 ) -> Training:
     """Takes the midpoint away from every threshold that a fitted row could lie on."""
     is_spread = int(settings.get("num_machines", 1)) > 1 and settings["tree_learner"] != "feature"
@@ -58,6 +62,8 @@ def read_training(
         count_slack=slack,
         n_counted_trees=_count_even_trees(blocks) if is_spread else None,
         n_rows=n_rows if np.isfinite(n_rows) else None,
+        never_rivals=_never_rivals(header, settings),
+        rivals_refusal=_rivals_refusal(settings),
     )
 
 
@@ -134,4 +140,21 @@ def _gaps_refusal(settings: Fields) -> str:
     method = settings.get("monotone_constraints_method")
     if is_monotone and method == "advanced":
         return f"gaps would break the monotone constraints of LightGBM's '{method}' method"
+    return ""
+
+
+def _never_rivals(header: Fields, settings: Fields) -> tuple[int, ...]:
+    """A numeric feature's info is its range. One that could not be split at all has none."""
+    infos = header.get("feature_infos", "").split()
+    signs = header.get("monotone_constraints") or settings.get("monotone_constraints", "")
+    monotone = {i for i, sign in enumerate(signs.replace(",", " ").split()) if int(sign)}
+    return tuple(sorted(monotone.union(i for i, info in enumerate(infos) if info[0] != "[")))
+
+
+def _rivals_refusal(settings: Fields) -> str:
+    if settings.get("interaction_constraints"):
+        return BREAKS_INTERACTIONS
+    method = settings.get("monotone_constraints_method", "basic")
+    if settings.get("monotone_constraints", "").strip("0,") and method != "basic":
+        return f"they would break the monotone constraints of LightGBM's '{method}' method"
     return ""

@@ -9,7 +9,7 @@ import sklearn
 from sklearn import ensemble, tree
 from sklearn.base import is_classifier
 
-from debias.adapters.reading import iterations_to_use, parsing, prediction_methods
+from debias.adapters.reading import iterations_to_use, parsing, prediction_methods, with_constraints
 from debias.adapters.sklearn import boosting
 from debias.adapters.sklearn.trees import (
     FEATURE_THRESHOLD,
@@ -65,6 +65,26 @@ def is_tree_model(model: Any) -> bool:
 
 
 def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
+    found, source = _read(model, n_iterations)
+    is_categorical: Any = getattr(model, "is_categorical_", None)
+    never = [*_monotone_features(model), *np.flatnonzero(is_categorical)]
+    has_limits = getattr(model, "interaction_cst", None) is not None
+    return with_constraints(found, never, limits_interactions=has_limits), source
+
+
+def _monotone_features(model: Any) -> list[int]:
+    if isinstance(model, _BAGGING):
+        members = zip(model.estimators_, model.estimators_features_, strict=True)
+        return [columns[i] for member, columns in members for i in _monotone_features(member)]
+    if isinstance(model, _ADABOOST):
+        return _monotone_features(model.estimators_[0])
+    signs: Any = getattr(model, "monotonic_cst", None)
+    if isinstance(signs, dict):
+        signs = [signs.get(name, 0) for name in model.feature_names_in_]
+    return list(np.flatnonzero(signs))
+
+
+def _read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
     name = type(model).__name__
     if isinstance(model, _REFUSED):
         raise UnsupportedModelError(

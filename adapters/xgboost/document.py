@@ -132,6 +132,7 @@ def parse(
                 rounded_midpoints=True,
                 doubt=doubt,
                 n_rows=count_rows(nodes, learner["objective"], outputs),
+                never_rivals=tuple(i for i, t in enumerate(details["feature_types"]) if t == "c"),
             ),
             Origin("XGBoost", name, ".".join(map(str, version)), objective, used, stored, details),
             correction,

@@ -29,10 +29,7 @@ def advise(
     thresholds = _thresholds(summary, limits)
     exceeded = [t for t in thresholds if t["observed"] > t["threshold"]]
     basis = "your limits" if thresholds[0]["source"] == "limit" else "the default thresholds"
-    is_shipped = all(
-        part.source.came_patched == (part.patch.method, part.patch.n_training_rows)
-        for part in model.parts
-    )
+    is_shipped = all(part.source.came_patched == part.patch.correction_kind for part in model.parts)
 
     def advice(action: str, sentence: str, command: str | None = None) -> Json:
         return {
@@ -104,6 +101,6 @@ def _serving(model: Patched) -> str:
     if _extension(model) != ".debias":
         return f"The export has method {model.method!r}, and loads in the stock library."
     sentence = f"The file has method {model.method!r}, and debias.load serves it."
-    if model.method == "branches" and model.composite is None:
+    if model.method == "branches" and model.composite is None and not model.has_rivals:
         sentence += " To serve without debias, audit method 'operators', which can be exported."
     return sentence

@@ -14,6 +14,7 @@ from debias.auditing.run import Plan, progress_bar, run_audit
 from debias.auditing.verdict import Limits
 from debias.errors import DebiasError
 from debias.inputs import count_rows
+from debias.patched.candidates import RivalsOption, read_option
 from debias.patched.cutoffs import read_cutoffs
 from debias.patched.training_targets import TrainingTargets
 from debias.wrapping import WrapOptions, patch_model
@@ -27,6 +28,7 @@ def audit(
     X_train: Any = None,
     *,
     y_train: Any = None,
+    rivals: RivalsOption = None,
     cutoffs: float | Sequence[float] | None = None,
     groups: Any = None,
     keep: Any = None,
@@ -80,7 +82,7 @@ def audit(
         For the bootstrap and the estimate.
     progress : bool
         Show a progress bar, if standard error is a terminal.
-    method, thresholds, n_iterations, n_jobs, check_train, allow_pickle, trusted
+    rivals, method, thresholds, n_iterations, n_jobs, check_train, allow_pickle, trusted
         As in `debias.wrap`.
 
     Returns
@@ -103,7 +105,7 @@ def audit(
         "n_iterations": n_iterations,
     }
     wrapping |= {"n_jobs": n_jobs, "check_train": check_train, "allow_pickle": allow_pickle}
-    wrapping["trusted"] = type_names(trusted) or ()
+    wrapping |= {"trusted": type_names(trusted) or (), "rivals": read_option(rivals)}
     targets = TrainingTargets(y_train)
     if y_train is None and isinstance(y, str):
         targets = TrainingTargets(y, may_be_absent=True)

@@ -24,6 +24,7 @@ from debias.auditing.tallies.estimate import Estimate
 from debias.auditing.tallies.groups import Groups, wilson_interval
 from debias.auditing.tallies.parity import Parity
 from debias.auditing.tallies.performance import Performance
+from debias.auditing.tallies.rivals import RivalEffects, with_gaps_alone
 from debias.auditing.tallies.training import TrainingRows
 from debias.auditing.verdict import Limits, relative_change, verdict
 from debias.errors import DataError, DebiasError
@@ -92,8 +93,11 @@ def progress_bar(n_rows: int | None, *, is_shown: bool) -> progress.Progress:
 
 class _Tallies:
     def __init__(self, model: Patched, first: Batch, plan: Plan) -> None:
-        self.model, self.plan, targets, final = model, plan, model.targets, model.final_trees
-        self.comparer = TreeComparer(model, final) if final else OuterComparer(model)
+        self.model, self.plan, targets = model, plan, model.targets
+        gaps = with_gaps_alone(model)
+        final = gaps.final_trees
+        self.comparer = TreeComparer(gaps, final) if final else OuterComparer(gaps)
+        self.rivals = RivalEffects(model, plan.cutoffs)
         self.parity = Parity(model)
         self.effects = Effects(targets)
         self.decisions = Decisions(targets, plan.cutoffs)
@@ -109,7 +113,7 @@ class _Tallies:
         start = self.effects.n_rows
         try:
             prepared = batch.prepared_by(self.model)
-            rows = self.comparer.compare(prepared)
+            rows = self.rivals.complete(self.comparer.compare(prepared), prepared)
         except DataError as error:
             if start:
                 raise DataError(f"In the batch that starts at row {start:,}: {error}") from error
@@ -157,6 +161,7 @@ class _Tallies:
             "causes": combine_causes(members, is_outer=model.final_trees is None)
             if members
             else not_run(_OUT_OF_REACH),
+            "rivals": self.rivals.result(),
             "groups": [groups.result() for groups in self.groups.values()],
             "performance": self.performance.result(
                 lambda resamples: bar.track(resamples, description="Resampling")

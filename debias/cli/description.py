@@ -23,6 +23,11 @@ def describe(model: Patched) -> Iterator[str]:
         if index or model.composite is not None:
             yield ""
         yield from _describe_patch(part.patch)
+        rivals, trees = part.patch.rivals, part.patch.ensemble.trees
+        if rivals and (brought_in := rivals.brought_in(trees).tolist()):
+            names = ", ".join(f.name for f in map(model.features_of(part).feature, brought_in))
+            yield ""
+            yield from textwrap.wrap(f"Features that only rivals bring in: {names}.", 100)
     if model.unexamined:
         yield ""
         yield from textwrap.wrap(describe_unexamined(model), 100)
@@ -69,6 +74,8 @@ def _facts(patch: Patch) -> Iterator[tuple[str, str]]:
         yield "Zones", "no split can tie, because the thresholds are random"
     else:
         yield "Zones", f"{n_zones} can tie"
+    if rivals := patch.rivals:
+        yield "Rivals", f"{len(rivals.candidate):,}, at {count(len(rivals.nodes), 'split')}"
     yield "Method", patch.method
     if ensemble.correction.method:
         yield "Exported", f"by debias, with method {ensemble.correction.method}"

@@ -42,6 +42,19 @@ class ModelFlags:
             "encoder. One for each output.",
         ),
     ] = None
+    rivals: Annotated[
+        bool | None,
+        typer.Option(
+            "--rivals/--no-rivals",
+            help="Also average over the features that part a node's rows as its split does, so "
+            "that the order of the columns stops mattering. It needs --train.",
+            show_default=False,
+        ),
+    ] = None
+    rival: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="As --rivals, but only these may stand in. Repeatable."),
+    ] = None
     method: Annotated[
         Literal["branches", "operators", "alternate", "left", "right", "native"] | None,
         typer.Option(help="What happens inside a zone. Default: branches; for exports, operators."),
@@ -122,12 +135,15 @@ def _open(
 
     if flags.train_target and not flags.train:
         raise DebiasError("--train-target names a column of --train. Add --train DATA.")
+    if flags.rival and flags.rivals is False:
+        raise DebiasError("--rival and --no-rivals contradict each other. Leave one out.")
     announce_compiling(
         lambda: say("Compiling for this machine. It takes a few seconds, and the result is cached.")
     )
-    others = ("train", "train_target", "trust")
+    others = ("train", "train_target", "trust", "rivals", "rival")
     options = WrapOptions(
         **{name: value for name, value in vars(flags).items() if name not in others},
+        rivals=flags.rival or flags.rivals,
         trusted=flags.trust or (),
         is_as_logged=bool(model.uri),
         exports_keep_method=audit_target is not None,

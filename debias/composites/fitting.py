@@ -35,10 +35,10 @@ def transform(X: Any, step: Any) -> Any:
 def pipeline_step(step: Any) -> Step:
     forward = partial(transform, step=step)
     if not (difference := _difference(step)):
-        return Step(forward)
+        return Step(forward, estimator=step)
     if difference.kind == "drawn":
-        return Step(forward, partial(take_rows, step.sample_indices_), difference)
-    return Step(forward, partial(_replay, step, difference.step), difference)
+        return Step(forward, partial(take_rows, step.sample_indices_), difference, step)
+    return Step(forward, partial(_replay, step, difference.step), difference, step)
 
 
 def take_rows(rows: Any, X: Any, y: Any) -> tuple[Any, Any]:

@@ -30,7 +30,7 @@ from debias.engine.features import FinalTrees
 from debias.errors import DataError, DebiasError, UnsupportedModelError
 from debias.inputs import Columns, count_rows
 from debias.nodes import Array
-from debias.patched import Part, Patched, Predictions, Targets
+from debias.patched import Part, Patched, Predictions, Targets, build
 from debias.patched.estimators import AlreadyFitted, offered_if
 from debias.patched.offsets import starting_margins
 from debias.patched.parts import ScoringTrees, Step
@@ -226,6 +226,11 @@ class PatchedComposite(Patched, AlreadyFitted):
     def unexamined(self) -> tuple[str, ...]:
         names = [type(model).__name__ for model in unread_models(self.estimator_)]
         return tuple(dict.fromkeys(names + [n for trees in self._trees for n in trees.unexamined]))
+
+    def features_of(self, part: Part) -> FinalTrees:
+        steps = [step.estimator for step in part.route if step.estimator is not None]
+        trees = build(part.patch, part.source, None)
+        return _behind_steps(FinalTrees(trees.predictor), steps, trees)
 
     def map_parts(self, change: Callable[[Part], Part]) -> Self:
         copies = {id(trees): trees.map_parts(change) for trees in self._trees}

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import combinations, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import calibration, compose, ensemble, multiclass, multioutput
@@ -19,6 +19,15 @@ _FITTED_BEFORE = (
 )
 
 
+class ColumnSample(NamedTuple):
+    """Bagging's choice of columns for one member, as a step."""
+
+    positions: Any
+
+    def transform(self, X: Any) -> Any:
+        return compat.as_matrix(X)[:, self.positions]
+
+
 def shares_of(model: Any) -> Callable[[int], Step]:
     """For a member's position, the step from the model's rows to that member's."""
     if isinstance(model, compat.FrozenEstimator) or _is_prefit(model):
@@ -26,8 +35,9 @@ def shares_of(model: Any) -> Callable[[int], Step]:
     if isinstance(model, ensemble.BaggingClassifier | ensemble.BaggingRegressor):
         samples = cache(lambda: model.estimators_samples_)  # which draws all of them again
         return lambda index: Step(
-            partial(_take_columns, model.estimators_features_[index]),
+            ColumnSample(model.estimators_features_[index]).transform,
             partial(_bag, model, samples, index),
+            estimator=ColumnSample(model.estimators_features_[index]),
         )
     return lambda index: Step(as_fitted=partial(_share, model, index))
 
@@ -36,12 +46,8 @@ def _is_prefit(model: Any) -> bool:
     return isinstance(cv := getattr(model, "cv", None), str) and cv == "prefit"
 
 
-def _take_columns(columns: Any, X: Any) -> Any:
-    return compat.as_matrix(X)[:, columns]
-
-
 def _bag(model: Any, samples: Callable[[], Any], index: int, X: Any, y: Any) -> tuple[Any, Any]:
-    columns = _take_columns(model.estimators_features_[index], X)
+    columns = ColumnSample(model.estimators_features_[index]).transform(X)
     return take_rows(samples()[index], columns, _positions(model, y))
 
 

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,29 @@ from debias.engine.features import FinalTrees
 from debias.engine.predictor import Predictor
 from debias.errors import DataError
 from debias.inputs import Rows, as_frame
-from debias.nodes import Array
+from debias.kernel.votes import list_votes
+from debias.nodes import ZERO_BAND, Array, MissingRule
 from debias.text import printable
 from debias.zones import ZoneKind
+from debias.zones.rivals import ABSTAINS
 
 _TREES_IN_TEXT = 10
+
+
+@dataclass(frozen=True)
+class Vote:
+    """What a split's own feature, or one of its rivals, says of a row."""
+
+    feature: str
+    value: float | None  # None if it is missing
+    right: float | None  # its weight for the right branch; None if it abstains
+
+    def __str__(self) -> str:
+        found = "is missing" if self.value is None else f"= {self.value:.15g}"
+        if self.right is None:
+            return f"{self.feature} {found}: abstains"
+        vote = {0.0: "left", 1.0: "right"}.get(self.right, f"{self.right:.3g} right")
+        return f"{self.feature} {found}: {vote}"
 
 
 @dataclass(frozen=True)
@@ -30,8 +48,15 @@ class Turn:
     side: str
     zone: str | None = None  # "tie", "gap" or "one_sided", if the row meets it
     gap: tuple[float, float] | None = None
+    votes: tuple[Vote, ...] = ()  # where rivals have a say: the split's own, and then theirs
+
+    @classmethod
+    def from_dict(cls, turn: dict[str, Any]) -> "Turn":
+        return replace(cls(**turn), votes=tuple(Vote(**vote) for vote in turn.get("votes", ())))
 
     def __str__(self) -> str:
+        if self.votes:
+            return f"{self.side}, by the votes ({'; '.join(map(str, self.votes))})"
         found = "is missing" if self.value is None else f"= {self.value:.15g}"
         where = "" if self.threshold is None else f", split at {self.threshold:.15g}"
         if self.gap:
@@ -160,11 +185,61 @@ class _RowWalk:
             for node, weight in zip(visits.node.tolist(), visits.weight.tolist(), strict=True):
                 if trees.is_leaf[node]:
                     weights[int(trees.tree_of[node])][node] += weight / len(kernels)
-                else:
+                elif self._is_in_zone(node) or self._is_contested(node):
                     self.met.add(node)
+        forked = set(trees.tree_of[list(self.met)].tolist())
         originals = self.predictor.native.kernels[0].ends(self.block)[:, 0]
         for tree, weight_of in sorted(weights.items()):
-            yield self._fork(tree, weight_of, int(originals[tree]))
+            if tree in forked:
+                yield self._fork(tree, weight_of, int(originals[tree]))
+
+    def _value(self, feature: int) -> float:
+        return float(self.block[0, self.predictor.reader.column_of(np.array(feature))])
+
+    def _is_missing(self, split: int) -> bool:
+        is_zero_missing = self.trees.missing_rule[split] == MissingRule.NAN_AND_ZERO
+        return not abs(self._value(self.trees.feature[split])) > (
+            ZERO_BAND if is_zero_missing else -1
+        )
+
+    def _sides(self, split: int) -> tuple[float, float]:
+        """The weight of the right branch in the source, and by the split's zone."""
+        x, zones = self._value(self.trees.feature[split]), self.zones
+        if self._is_missing(split):
+            return (0.0, 0.0) if self.trees.missing_goes_left[split] else (1.0, 1.0)
+        source, low, high = float(not x <= self.trees.native_cut[split]), zones.low, zones.high
+        if x <= zones.left_up_to[split] or not x <= zones.right_above[split]:
+            return source, float(not x <= zones.left_up_to[split])
+        is_gap = zones.kind[split] == ZoneKind.GAP
+        return source, float((x - low[split]) / (high[split] - low[split])) if is_gap else 0.5
+
+    def _is_in_zone(self, split: int) -> bool:
+        """Visits report no other splits, except those with rivals."""
+        return not self._votes(split) or len(set(self._sides(split))) > 1
+
+    def _is_contested(self, split: int) -> bool:
+        return any(vote.right not in (None, self._sides(split)[0]) for vote in self._votes(split))
+
+    def _votes(self, split: int) -> tuple[Vote, ...]:
+        rivals, voters = self.predictor.patch.voting_rivals, self.predictor.voters
+        if not (rivals and voters) or rivals.first[split] == rivals.first[split + 1]:
+            return ()
+        features = rivals.candidates[rivals.candidate[slice(*rivals.first[split : split + 2])]]
+        list_votes(voters, self.block, split, shares := np.empty(len(features)))
+        abstains = self._is_missing(split) and not rivals.saw_missing[split]
+        own = self.trees.feature[split], ABSTAINS if abstains else self._sides(split)[1]
+        return tuple(
+            Vote(
+                self.final.feature(feature).name,
+                self._shown(feature, self._value(feature)),
+                None if share == ABSTAINS else float(share),
+            )
+            for feature, share in [own, *zip(features, shares, strict=True)]
+        )
+
+    def _shown(self, feature: int, value: float) -> float | None:
+        # JSON has no infinity.
+        return None if np.isnan(value) else float(np.nan_to_num(self.final.show(feature, value)))
 
     def _fork(self, tree: int, weight_of: dict[int, float], original: int) -> Fork:
         lineages = {leaf: self._lineage(leaf) for leaf in {*weight_of, original}}
@@ -201,20 +276,20 @@ class _RowWalk:
     def _turn(self, child: int) -> Turn:
         trees, zones, split = self.trees, self.zones, int(self.trees.parent[child])
         feature = int(trees.feature[split])
-        value = self.block[0, self.predictor.reader.column_of(trees.feature[split])]
-        kind = ZoneKind(zones.kind[split]) if split in self.met else None
+        is_met = split in self.met
+        kind = ZoneKind(zones.kind[split]) if is_met and self._is_in_zone(split) else None
         threshold = trees.threshold[split] if np.isnan(trees.centre[split]) else trees.centre[split]
         has_threshold = trees.is_numeric[split] and np.isfinite(threshold)
 
         def show(number: float) -> float:
-            # JSON has no infinity.
-            return float(np.nan_to_num(self.final.show(feature, number)))
+            return self._shown(feature, number) or 0.0
 
         return Turn(
             self.final.feature(feature).name,
-            None if np.isnan(value) else show(value),
+            self._shown(feature, self._value(feature)),
             show(threshold) if has_threshold else None,
             "left" if child == trees.left[split] else "right",
             kind.name.lower() if kind else None,
             (show(zones.low[split]), show(zones.high[split])) if kind == ZoneKind.GAP else None,
+            self._votes(split) if is_met else (),
         )

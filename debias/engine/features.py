@@ -61,5 +61,13 @@ class FinalTrees:
         names = self.predictor.reader.inputs.names
         return Feature(names[index] if names else f"column {index}")
 
+    def user_columns(self) -> Sequence[UserColumn | None]:
+        """For each feature, the one column that it came from, if any."""
+        if self.origins:
+            return self.origins()
+        inputs = self.predictor.reader.inputs
+        labels: Sequence[str | None] = inputs.names or [None] * inputs.n_features
+        return [UserColumn(*column) for column in enumerate(labels)]
+
     def show(self, index: int, value: float, slack: float = 0.0) -> float:
         return self.feature(index).show(value, self.predictor.reader.inputs.precision, slack)

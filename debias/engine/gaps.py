@@ -94,7 +94,7 @@ class GapFinder:
         for block in self._reader.blocks(X, self._native.visit_rows):
             self._update(block)
             if self.sketch:
-                self.sketch.add(block)
+                self.sketch.add(self._reader.without_also(block))
 
     def _update(self, rows: Array) -> None:
         leaves = self._native.ends(rows)

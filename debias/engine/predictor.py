@@ -13,7 +13,7 @@ from debias.inputs import Reader, Rows
 from debias.kernel import Kernel, small_steps
 from debias.kernel.instructions import BLOCK_ROWS
 from debias.kernel.linear import LinearTerms, linear_values
-from debias.kernel.votes import voters_of
+from debias.kernel.votes import Voters, voters_of
 from debias.nodes import Array
 from debias.zones import Method, Patch, Zones
 
@@ -64,12 +64,15 @@ class Predictor:
         """The same passes, whose visits report every zone that a row meets."""
         return self._lay_out(self.patch.zones)
 
+    @cached_property
+    def voters(self) -> Voters | None:
+        rivals = self.patch.voting_rivals
+        return voters_of(self.trees, rivals, self.reader.column_of) if rivals else None
+
     def _lay_out(self, watched: Zones | None) -> tuple[Kernel, ...]:
         columns, is_float32 = self.reader.column_of(self.trees.feature), self.reader.is_float32
-        rivals = self.patch.voting_rivals
-        voters = voters_of(self.trees, rivals, self.reader.column_of) if rivals else None
         return tuple(
-            Kernel(self.trees, columns, routing, watched, voters, rows_are_float32=is_float32)
+            Kernel(self.trees, columns, routing, watched, self.voters, rows_are_float32=is_float32)
             for routing in self.patch.passes
         )
 

@@ -1,11 +1,15 @@
 """The part of the pass over the training rows that finds rivals."""
 
+from collections import Counter
+from collections.abc import Iterable
+from itertools import pairwise
+
 import numpy as np
 
 from debias.errors import DebiasError
 from debias.inputs import Reader
 from debias.kernel.ranges import Found, Ranges, Splits, list_rivals, widen
-from debias.nodes import ZERO_BAND, Array, Ensemble
+from debias.nodes import ZERO_BAND, Array, Ensemble, Trees
 from debias.zones import Rivals
 from debias.zones.gaps import rounding_of
 from debias.zones.rivals import zero_is_missing
@@ -15,7 +19,7 @@ _BYTES_A_RIVAL = 22
 _LEAVES_FOR_ROUNDING = 2000
 
 
-def check_memory(wanted: list[tuple[Ensemble, Rivals, bool]]) -> None:
+def check_memory(wanted: Iterable[tuple[Ensemble, Rivals, bool]]) -> None:
     """For each tree model: its rivals to find, and whether its trees have bootstrap samples."""
     n_bytes = 0
     for ensemble, rivals, has_samples in wanted:
@@ -88,3 +92,16 @@ def merged(first: Ranges, second: Ranges) -> Ranges:
     return Ranges(
         np.maximum(first.extremes, second.extremes), first.saw_missing | second.saw_missing
     )
+
+
+def count_pairs(trees: Trees, rivals: Rivals) -> Counter[tuple[int, int]]:
+    """For each (feature, rival), the splits on the first at which the second stands in."""
+    pairs, n_candidates = Counter[tuple[int, int]](), len(rivals.candidates)
+    for root, stop in pairwise(trees.tree_start.tolist()):  # a forest's may not fit twice
+        first = rivals.first[root : stop + 1]
+        own = np.repeat(trees.feature[root:stop].astype(np.int64), np.diff(first))
+        keys = own * n_candidates + rivals.candidate[first[0] : first[-1]]
+        keys, counts = np.unique(keys, return_counts=True)
+        features = (keys // n_candidates).tolist(), rivals.candidates[keys % n_candidates].tolist()
+        pairs.update(dict(zip(zip(*features, strict=True), counts.tolist(), strict=True)))
+    return pairs

@@ -116,6 +116,11 @@ def export(
 def _only_part(patched: PatchedModel) -> Part:
     """The one tree model that a file can hold."""
     model = require_patched(patched, "debias.wrap(model, X_train, method='operators')")
+    if model.has_rivals:
+        raise UnsupportedModelError(
+            "The model has rivals, and no runtime has a split that looks at several features. Save "
+            "it as a .debias file, or log it with debias.mlflow; or export it with rivals=False."
+        )
     if model.composite is not None:
         name = type(model.composite).__name__
         remedy = "Wrap and export each tree model inside it, and serve the rest yourself."
@@ -126,7 +131,9 @@ def _only_part(patched: PatchedModel) -> Part:
             )
         elif name.endswith("SearchCV"):
             remedy = "Wrap and export its best_estimator_."
-        raise UnsupportedModelError(f"An export holds one tree model, not a {name}. {remedy}")
+        raise UnsupportedModelError(
+            f"An export holds one tree model, not a {name}. {remedy} Or save it as .debias."
+        )
     if (start_model := model.parts[0].source.start_model) is not None:
         raise UnsupportedModelError(
             f"The model starts from another estimator (init={type(start_model).__name__}), and an "

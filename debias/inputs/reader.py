@@ -43,9 +43,12 @@ class Reader:
         self.inputs = inputs = ensemble.inputs
         self.is_float32 = inputs.precision == "float32"
         self._features: Array | None = None
+        self._own_columns: Array | None = None
         if inputs.n_features > _WIDE and not all_columns:
             self._features = np.union1d(trees.feature, np.maximum(trees.linear_feature, 0))
-            self._features = self._features if also is None else np.union1d(self._features, also)
+            if also is not None:
+                own, self._features = self._features, np.union1d(self._features, also)
+                self._own_columns = self.column_of(own)
         self.width = inputs.n_features if self._features is None else len(self._features)
         self._categorical = np.unique(trees.feature[trees.is_categorical]).tolist()
         truncated = self._categorical if inputs.codes_round_toward_zero else []
@@ -87,6 +90,10 @@ class Reader:
     def column_of(self, features: Array) -> Array:
         """Where these features, which the trees use, lie in a block."""
         return features if self._features is None else np.searchsorted(self._features, features)
+
+    def without_also(self, block: Array) -> Array:
+        """The block that a reader with no further features would give."""
+        return block if self._own_columns is None else block.take(self._own_columns, axis=1)
 
     def locate(self, found: Sequence[Any]) -> list[int]:
         """The position of each feature among the columns of a frame."""

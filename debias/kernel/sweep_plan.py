@@ -120,7 +120,7 @@ def plan_sweep(trees: Trees, layout: Layout, ranks: Ranks, derived: Derived) -> 
     leaves = np.flatnonzero(trees.is_leaf)
     leaves = leaves[np.argsort(facts["first_leaf"][trees.tree_of[leaves]] + number[leaves])]
     plane, right_child = _terms_of_planes(trees, facts, number)
-    all_sizes = np.bincount(plane, minlength=n_derived + facts["n_planes"].sum())
+    all_sizes = np.bincount(plane, minlength=n_derived + int(facts["n_planes"].sum()))
     all_sizes[:n_derived] = sizes
     nothing = np.zeros(1, TREE)  # its one leaf holds -0.0, whose addition changes no bit
     nothing["first_leaf"] = len(leaves)

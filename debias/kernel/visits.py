@@ -66,16 +66,14 @@ def first_stays_by_sweep(
         n_rows = uint64(len(rows))
         rank_rows(layout, rows, block.ranking)
         may_stay = make_conditions(layout.lanes, sweep, block, n_rows)
-        for tree in sweep.groups.flat:
-            if tree == len(ends):  # which only fills a group
-                continue
+        for index in range(len(ends)):
+            tree = np.uint32(index)
             sweep_tree(sweep, tree, block, uint64(0), n_rows, may_stay)
             first_leaf = uint64(sweep.trees[tree]["first_leaf"])
             for row in range(n_rows):
                 ends[tree, first_row + row] = sweep.leaf_nodes[first_leaf + block.numbers[row]]
-            for stay in range(
-                list_stays(layout, sweep, tree, block, stays.node, stays.row, uint64(0))
-            ):
+            n_stays = list_stays(layout, sweep, tree, block, stays.node, stays.row, uint64(0))
+            for stay in range(n_stays):
                 ends[tree, first_row + stays.row[stay]] = stays.node[stay]
 
 

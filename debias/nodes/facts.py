@@ -126,6 +126,9 @@ class Training:
     count_slack: float = 0.0  # the share of a tree's rows that its counts may put in another leaf
     n_counted_trees: int | None = None  # if only the first trees have counts, not estimates
     n_rows: float | None = None  # that were fitted, where the first tree's counts are no plain sum
+    # Categorical features, and those with a monotone constraint. None if that was not recorded.
+    never_rivals: tuple[int, ...] | None = ()
+    rivals_refusal: str = ""  # why rivals would break a guarantee of this model
 
 
 @dataclass(frozen=True)
@@ -209,7 +212,7 @@ class Source:
     model: Any = None
     # What scikit-learn's metadata routing sends to each method.
     requests: dict[str, dict[str, Any]] = field(default_factory=dict)
-    # The method and the number of training rows that it had, if it was patched when it came.
-    came_patched: tuple[str, int] | None = None
+    # Its patch's `correction_kind`, if it was patched when it came.
+    came_patched: tuple[str, int, bool] | None = None
     # The `RowSketch` of the rows that gave the gaps.
     training_rows: Any = None

@@ -82,6 +82,8 @@ def check_explainable(model: HoldsTrees) -> None:
 
     for part in model.parts:
         ensemble = part.patch.ensemble
+        if part.patch.voting_rivals:
+            raise refusal("splits on one feature each, but this model has rivals")
         if part.source.start_model is not None:
             raise refusal(f"{ensemble.origin} starts from the predictions of its init model")
         if ensemble.outputs.combine != "sum":
@@ -213,11 +215,8 @@ class Explainer:
 def _keys(final: FinalTrees) -> list[UserColumn | str]:
     """For each feature of the trees, the user's column that it came from, or else its own name."""
     inputs = final.predictor.reader.inputs
-    if final.origins is None:
-        labels: Sequence[str | None] = inputs.names or [None] * inputs.n_features
-        return [UserColumn(*column) for column in enumerate(labels)]
     names = [final.feature(index).name for index in range(inputs.n_features)]
-    pairs = zip(final.origins(), _numbered_apart(names), strict=True)
+    pairs = zip(final.user_columns(), _numbered_apart(names), strict=True)
     return [origin or name for origin, name in pairs]
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from debias.engine.explanation import Explanation, as_one_row, explain
 from debias.engine.features import FinalTrees
+from debias.engine.predictor import Predictor
 from debias.errors import DebiasError, UnsupportedModelError, warn
 from debias.files import check_replaceable
 from debias.inputs import Columns, count_rows
@@ -219,6 +220,15 @@ class Patched(PatchedModel):
         """Whether some step gave its trees other rows in `fit` than it gives now, or may have."""
         return any(part.differences for part in self.parts)
 
+    @property
+    def has_rivals(self) -> bool:
+        """Whether they were asked for."""
+        return any(part.patch.rivals for part in self.parts)
+
+    def features_of(self, part: Part) -> FinalTrees:
+        """The names of a part's features, and the columns that they came from."""
+        return FinalTrees(Predictor(part.patch))
+
     def with_method(self, method: Method) -> Self:
         return self.map_parts(lambda part: part._replace(patch=replace(part.patch, method=method)))
 
@@ -226,6 +236,7 @@ class Patched(PatchedModel):
         patches = [part.patch for part in self.parts]
         n_trees = sum(patch.ensemble.trees.n_trees for patch in patches)
         zones = " and ".join(sorted({"gaps" if p.n_training_rows else "ties" for p in patches}))
+        zones += ", rivals" if self.has_rivals else ""
         return f"Patched({name}, {count(n_trees, 'tree')}, zones={zones}, method={self.method!r})"
 
     def save(self, path: str | os.PathLike[str]) -> None:

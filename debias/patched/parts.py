@@ -29,6 +29,7 @@ class Step:
     # What `fit` did to the rows and targets, if that was more than `forward`.
     as_fitted: Callable[[Any, Any], tuple[Any, Any]] | None = None
     difference: Difference | None = None
+    estimator: Any = None  # which makes new columns, for whoever traces their names
     hint: str = ""  # for a user whose training rows are refused behind this step
 
 

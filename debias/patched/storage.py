@@ -22,7 +22,7 @@ from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError
 from debias.files import whole_file
 from debias.nodes import Array, Correction, Ensemble, Inputs, Origin, Outputs, Training, Trees
 from debias.nodes.trees import require
-from debias.zones import Evidence, Patch, Zones
+from debias.zones import Evidence, Patch, Rivals, Zones
 
 FORMAT_VERSION = 2
 # The facts that each version added, with what they are for a model that was stored before it.
@@ -30,7 +30,13 @@ _ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
     2: {
         "inputs": {"labels_are_lost": False, "integer_frames_are_float32": False},
         "outputs": {"start_clip": 2.0**-52, "start_is_centred": True, "variance_power": None},
-        "training": {"count_slack": 0.0, "n_counted_trees": None, "n_rows": None},
+        "training": {
+            "count_slack": 0.0,
+            "n_counted_trees": None,
+            "n_rows": None,
+            "never_rivals": None,
+            "rivals_refusal": "",
+        },
         "correction": {"method": "", "n_unjudged": 0, "twin_sides": []},
         "evidence": {"is_confirmed": None, "n_unreached": 0},
     },
@@ -44,7 +50,6 @@ _FACTS = {
     "origin": Origin,
     "correction": Correction,
 }
-_ARRAYS = {"trees": Trees, "zones": Zones}
 _MAX_LABEL_BYTES = 2**28
 
 
@@ -61,7 +66,9 @@ def to_payload(patch: Patch) -> tuple[dict[str, Any], dict[str, Array]]:
         {"dtype": labels.dtype.str, "labels": labels.tolist()}
         for labels in patch.ensemble.outputs.classes
     ]
-    parts = {"trees": patch.ensemble.trees, "zones": patch.zones}
+    parts: dict[str, Any] = {"trees": patch.ensemble.trees, "zones": patch.zones}
+    if patch.rivals:
+        header["has_rivals"], parts["rivals"] = True, patch.rivals
     return header, {
         f"{part}/{name}": array
         for part, arrays in parts.items()
@@ -76,9 +83,9 @@ def from_payload(header: dict[str, Any], arrays: dict[str, Array]) -> Patch:
             arrays = arrays | {_COVERS: _covers_of_version_1(header, arrays)}
         classes = tuple(_read_classes(**stored) for stored in header["outputs"]["classes"])
         facts = {name: _read_facts(cls, header[name], classes) for name, cls in _FACTS.items()}
-        trees, zones = (
+        trees, zones, *rivals = (
             cls(**{declared.name: arrays[f"{part}/{declared.name}"] for declared in fields(cls)})
-            for part, cls in _ARRAYS.items()
+            for part, cls in _arrays_of(header).items()
         )
         return Patch(
             Ensemble(trees, **facts),
@@ -87,7 +94,12 @@ def from_payload(header: dict[str, Any], arrays: dict[str, Array]) -> Patch:
             header["thresholds"],
             int(header["n_training_rows"]),
             _read_facts(Evidence, header["evidence"], classes),
+            *rivals,
         )
+
+
+def _arrays_of(header: dict[str, Any]) -> dict[str, Any]:
+    return {"trees": Trees, "zones": Zones} | ({"rivals": Rivals} if "has_rivals" in header else {})
 
 
 def _migrate(header: dict[str, Any]) -> dict[str, Any]:
@@ -217,7 +229,7 @@ def read(path: Path, content: bytes | None = None) -> Patch | bytes:
             if "composite" in header:
                 return archive.read(_COMPOSITE)
             arrays = {}
-            for part, cls in _ARRAYS.items():
+            for part, cls in _arrays_of(header).items():
                 for declared in fields(cls):
                     name, dtype = f"{part}/{declared.name}", declared.metadata["dtype"]
                     if name == _COVERS and header["version"] == 1:

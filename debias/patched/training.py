@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from debias.engine.gaps import GapFinder, GapSummary
+from debias.engine.rivals import check_memory
 from debias.engine.sketch import RowSketch
 from debias.errors import DataError, warn
 from debias.inputs import count_rows
@@ -38,6 +39,12 @@ class GapSearch:
         """
         self.model = model
         self._parts = [part for part in model.parts if not part.is_out_of_fold]
+        self._to_replay = [part for part in self._parts if replays and part.differences]
+        check_memory(
+            (patch.ensemble, patch.rivals, rows_are_in_order and source.tree_rows is not None)
+            for patch, source, *_ in self._parts + self._to_replay
+            if patch.rivals
+        )
         self._finders = {
             part.patch: _finder(part, _counting_draws(part), rows_are_in_order, weights)
             for part in self._parts
@@ -45,7 +52,6 @@ class GapSearch:
         if rows_are_in_order and self._parts:
             self._finders[self._parts[0].patch].sketch = RowSketch()
         self._weights = weights
-        self._to_replay = [part for part in self._parts if replays and part.differences]
         self._held: list[Any] = []
         self._replayed: dict[Patch, GapFinder | ReplayError] = {}
 
@@ -140,7 +146,7 @@ class GapSearch:
                     warn(unconfirmed)
                 return patch
         if part.patch.n_training_rows:
-            warn(f"{doubt} The trees keep the gaps that they had.")
+            warn(f"{doubt} The trees keep the gaps that they had, and get no new rivals.")
             return part.patch
         raise refusal(part, reason)
 
@@ -150,7 +156,8 @@ def _finder(
 ) -> GapFinder:
     patch = part.patch
     ties = find_ties(patch.ensemble, patch.thresholds) if patch.n_training_rows else patch.zones
-    return GapFinder(ensemble, ties, part.source.tree_rows if rows_are_in_order else None, weights)
+    samples = part.source.tree_rows if rows_are_in_order else None
+    return GapFinder(ensemble, ties, samples, weights, patch.rivals)
 
 
 def _counting_draws(part: Part) -> Ensemble:
@@ -172,7 +179,10 @@ def _with_gaps(
     gaps, evidence = finder.finish(check=check, keeps_every_row=keeps_every_row)
     if are_fitted_rows:
         evidence = Evidence(is_confirmed=True)
-    return replace(part.patch, zones=gaps, n_training_rows=finder.n_rows, evidence=evidence)
+    rivals = finder.find_rivals(keeps_every_row=keeps_every_row)
+    return replace(
+        part.patch, zones=gaps, n_training_rows=finder.n_rows, evidence=evidence, rivals=rivals
+    )
 
 
 @contextmanager

@@ -31,6 +31,7 @@ class Patch:
     n_training_rows: int  # the rows that gaps were found from; 0 for ties alone
     evidence: Evidence = Evidence()
     rivals: Rivals | None = None  # None unless they were asked for
+    mutes_rivals: bool = False  # while an audit scores the gaps alone; never stored
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
@@ -44,7 +45,11 @@ class Patch:
     def voting_rivals(self) -> Rivals | None:
         """None unless some have a say."""
         has_some = self.rivals and len(self.rivals.candidate) and self.method == "branches"
-        return self.rivals if has_some else None
+        return self.rivals if has_some and not self.mutes_rivals else None
+
+    @property
+    def correction_kind(self) -> tuple[str, int, bool]:
+        return self.method, self.n_training_rows, self.rivals is not None
 
     @property
     def passes(self) -> tuple[Routing, ...]:

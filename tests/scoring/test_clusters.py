@@ -196,6 +196,14 @@ def test_gaps_from_spread_rows_equal_those_from_rows_in_no_order(kind, engine):
     assert (zoo.scores(spread, ROWS) != zoo.scores(shop.patched(kind), ROWS)).any()
 
 
+def test_rivals_from_spread_rows_equal_the_local_ones(engine):
+    train = shop.training_rows()[0]
+    spread = engine.api.wrap(shop.model(), engine.spread(train), rivals=True)
+    local = debias.wrap(pickle.loads(pickle.dumps(shop.patched())), train, rivals=True)
+    np.testing.assert_array_equal(zoo.scores(spread, ROWS), zoo.scores(local, ROWS))
+    assert len(spread.parts[0].patch.rivals.candidate)
+
+
 def test_mistakes_show_on_the_driver(engine):
     with pytest.raises(debias.DataError, match="'age' is missing"):
         engine.api.score(shop.patched(), engine.spread(ROWS.drop(columns="age")))

@@ -8,8 +8,8 @@ from typing import Any
 
 from debias.auditing.batches import Batch
 from debias.auditing.comparison import Json, not_run
+from debias.engine.predictor import Predictor
 from debias.engine.sketch import Lookup, RowSketch
-from debias.inputs import Reader
 from debias.patched import Patched
 from debias.patched.parts import deliver
 
@@ -22,7 +22,7 @@ class TrainingRows:
         self._parts = [part for part in model.parts if not part.is_out_of_fold] or [*model.parts]
         self._first, self._is_prepared = self._parts[0], model.final_trees is not None
         self._sketch: RowSketch | None = self._first.source.training_rows
-        self._reader, self._total = Reader(self._first.patch.ensemble), Lookup(0, 0, 0)
+        self._reader, self._total = Predictor(self._first.patch).reader, Lookup(0, 0, 0)
 
     def add(self, batch: Batch, prepared: Any) -> None:
         if self._sketch is None:
@@ -34,7 +34,8 @@ class TrainingRows:
         )
         for _, rows in found:
             for block in self._reader.blocks(rows):
-                counts = zip(self._total, self._sketch.look_up(block), strict=True)
+                lookup = self._sketch.look_up(self._reader.without_also(block))
+                counts = zip(self._total, lookup, strict=True)
                 self._total = Lookup(*map(sum, counts))
 
     def result(self, n_audited: int) -> Json:

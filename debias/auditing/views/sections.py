@@ -3,7 +3,12 @@
 from collections.abc import Callable, Iterator
 
 from debias.auditing.comparison import Json
-from debias.auditing.views import sections_effect, sections_evidence, sections_trust
+from debias.auditing.views import (
+    sections_effect,
+    sections_evidence,
+    sections_rivals,
+    sections_trust,
+)
 from debias.auditing.views.blocks import Block, Document, Section, Status, Table, Text
 from debias.text import count, number, percent, whole
 
@@ -44,6 +49,7 @@ def _sections(report: Json) -> list[Section]:
         "Exposure and effect": sections_effect.effects,
         "Decisions": sections_effect.decisions,
         "Causes": sections_effect.causes,
+        "Rivals": sections_rivals.rivals,
         "Groups": sections_effect.groups,
         "Accuracy": sections_evidence.accuracy,
         "One row, worked through": sections_evidence.worked_row,
@@ -81,6 +87,8 @@ def _scope(report: Json) -> str:
     basis = "Without the training rows only ties are audited, not the wider gaps around them."
     if n_rows := identity["training_rows"]:
         basis = f"Zones are whole gaps, found from {count(n_rows, 'training row')}."
+        has_rivals = report["rivals"]["status"] == "run"
+        basis += " Rivals vote too." if has_rivals else " Rivals were not looked at."
     if report["parity"]["status"] == "not run":
         basis += " Parity with the source library was not checked."
     return (
@@ -165,7 +173,9 @@ def _caveats(report: Json) -> Iterator[Block]:
         "The better-scoring operator is no safer choice. Which of all-left and all-right is "
         "lucky changes with the training rows."
     )
-    yield Text("Existing SHAP values describe the unpatched model.")
+    yield Text(
+        "Existing SHAP values describe the unpatched model. debias can compute the patched ones."
+    )
     yield Text(
         "The figures hold for rows like these. A tree never changes on a row that it was fitted "
         "on, so an audit of training rows understates the effect."

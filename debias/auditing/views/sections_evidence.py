@@ -89,7 +89,7 @@ def worked_row(report: Json) -> Iterator[Block]:
     if (outer := worked["outer"]) and outer["members"] > 1:
         yield Text(f"It is in member {outer['member']} of {outer['members']}, which changes most.")
     if fork["path"]:
-        steps = [[str(Turn(**turn))] for turn in fork["path"]]
+        steps = [[str(Turn.from_dict(turn))] for turn in fork["path"]]
         yield Table(["From the root to the zone"], steps, "l")
     yield from _leaves(fork["leaves"], column)
 
@@ -120,7 +120,7 @@ def worked_row(report: Json) -> Iterator[Block]:
 def _leaves(leaves: list[Json], column: int) -> Iterator[Block]:
     rows = [
         [
-            "; ".join(str(Turn(**turn)) for turn in leaf["turns"])
+            "; ".join(str(Turn.from_dict(turn)) for turn in leaf["turns"])
             + (" (the source's choice)" if leaf["is_original"] else ""),
             numbers([leaf["value"][column]]),
             numbers([leaf["weight"]]),

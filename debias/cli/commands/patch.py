@@ -73,7 +73,7 @@ def patch(
                 say("--cutoff is for exports. A .debias file decides as the patched model does.")
             lines = _save(patched, output, batches)
         else:
-            if flags.method is None and patched.method == "branches":
+            if flags.method is None and patched.method == "branches" and not patched.has_rivals:
                 say(
                     "Using --method operators, because 'branches' has no compact form in a runtime."
                 )

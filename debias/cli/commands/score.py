@@ -161,6 +161,10 @@ def _deciding_options(
     """The options that decide what is written. The others may change when a run is resumed."""
     given = asdict(out) | asdict(flags) | asdict(data_flags) | {"format": destination.format}
     free = {"output", "overwrite", "resume", "train", "n_jobs", "allow_pickle", "check_train"}
-    free |= {"trust"} if flags.train_target else {"trust", "train_target"}
+    # Later options count only if given, so that a folder from before them can be resumed.
+    free |= {
+        "trust",
+        *(name for name in ("train_target", "rivals", "rival") if given[name] is None),
+    }
     free |= {name for name in ("contributions", "reasons") if not given[name]}
     return {name: value for name, value in given.items() if name not in free}

@@ -1,0 +1,120 @@
+"""The option `rivals`: which features may stand in for others, in each tree model."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from debias.errors import DebiasError, UnsupportedModelError
+from debias.inputs.names import fold
+from debias.nodes import Array, Ensemble
+from debias.patched.interface import Patched
+from debias.patched.parts import Part
+from debias.text import listed
+from debias.zones import Patch, Rivals
+
+# None leaves a patched model's as they are, and gives any other model none.
+RivalsOption: TypeAlias = bool | Sequence[str | int] | None
+
+
+def read_option(rivals: Any) -> bool | list[str | int] | None:
+    if rivals is None or isinstance(rivals, bool | np.bool_):
+        return None if rivals is None else bool(rivals)
+    is_many = isinstance(rivals, Iterable) and not isinstance(rivals, str)
+    named = [
+        x.item() if isinstance(x, np.generic) else x for x in (rivals if is_many else [rivals])
+    ]
+    if not all(type(name) in (str, int) for name in named) or type(rivals) is int:
+        raise DebiasError(
+            f"rivals is {rivals!r}. Pass True, or a list of the names or positions of the features "
+            "that may stand in."
+        )
+    return named
+
+
+def want_rivals(model: Patched, option: RivalsOption, *, gaps_follow: bool) -> Patched:
+    """The model with the rivals that the coming pass is to find."""
+    rivals = read_option(option)
+    if rivals is False:
+        return _with(model, {}) if model.has_rivals else model
+    if (rivals is not None and model.method != "branches") or (
+        model.has_rivals and model.method not in ("branches", "native")
+    ):
+        raise DebiasError(
+            f"Rivals need method='branches', and the method is {model.method!r}. Use that, or go "
+            "without rivals: rivals=False (--no-rivals)."
+        )
+    if rivals is None or (rivals is True and model.has_rivals and not gaps_follow):
+        return model
+    if not gaps_follow:
+        raise DebiasError(
+            "Rivals are found from the training rows. Pass those as X_train (--train); a "
+            "meta-estimator needs gaps=True."
+        )
+
+    parts = [part for part in model.parts if not part.is_out_of_fold]
+    named = {} if rivals is True else _named_features(model, parts, rivals)
+    return _with(
+        model,
+        {p.patch: Rivals.to_find(_candidates(p.patch.ensemble, named.get(p.patch))) for p in parts},
+    )
+
+
+def _with(model: Patched, rivals: dict[Patch, Rivals]) -> Patched:
+    return model.map_parts(
+        lambda part: part._replace(patch=replace(part.patch, rivals=rivals.get(part.patch)))
+    )
+
+
+def _candidates(ensemble: Ensemble, named: Array | None) -> Array:
+    trees, inputs, training = ensemble.trees, ensemble.inputs, ensemble.training
+    if training.rivals_refusal:
+        raise UnsupportedModelError(
+            f"This {ensemble.origin} cannot have rivals: {training.rivals_refusal}. Omit them."
+        )
+    if named is None and training.never_rivals is None:
+        raise UnsupportedModelError(
+            "A model in format version 1 does not record its constraints, which rivals must keep. "
+            "Wrap its source again, or name the features that may stand in."
+        )
+    never = [
+        *trees.feature[trees.is_categorical],
+        *(inputs.labelled_features or ()),
+        *(training.never_rivals or ()),
+    ]
+    return np.setdiff1d(np.arange(inputs.n_features) if named is None else named, never)
+
+
+def _named_features(
+    model: Patched, parts: list[Part], named: list[str | int]
+) -> dict[Patch, Array]:
+    """A feature goes by its own name, or by the name or position of the column it came from."""
+    spellings = {}
+    for part in parts:
+        features = model.features_of(part)
+        spellings[part.patch] = [
+            {features.feature(index).name, *((column.name, column.position) if column else ())}
+            for index, column in enumerate(features.user_columns())
+        ]
+    known = {name for own in spellings.values() for names in own for name in names}
+    # A name in another spelling counts only where it can mean nothing else.
+    by_fold: dict[str, list[str]] = {}
+    for name in (name for name in known if isinstance(name, str)):
+        by_fold.setdefault(fold(name), []).append(name)
+
+    def resolved(name: str | int) -> str | int:
+        similar = by_fold.get(fold(name), []) if isinstance(name, str) else []
+        if name in known or name in model.columns.unused or len(similar) == 1:
+            return similar[0] if len(similar) == 1 else name
+        names = sorted(name for name in known if isinstance(name, str))
+        raise DebiasError(
+            f"rivals names {name!r}, which debias cannot trace to a feature of the trees. "
+            f"Choose among {listed(names)}."
+        )
+
+    wanted = set(map(resolved, named))
+    return {
+        patch: np.flatnonzero([not wanted.isdisjoint(names) for names in own])
+        for patch, own in spellings.items()
+    }
