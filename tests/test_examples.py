@@ -28,9 +28,13 @@ def run(monkeypatch, capsys, tmp_path):
 
 @since(xgboost="2.0")
 def test_quickstart(run):
-    before, after = map(int, re.findall(r"(\d+) differ", run("quickstart")))
-    assert before > 20
-    assert after == 0
+    counts = list(map(int, re.findall(r"(\d+) differ", run("quickstart"))))
+    assert min(counts[::2]) > 20
+    assert counts[1::2] == [0, 0]
+
+
+def test_rivals(run):
+    assert "differ by 0\n" in run("rivals")
 
 
 def test_loan_tree(run):

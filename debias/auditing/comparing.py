@@ -65,7 +65,7 @@ class TreeComparer:
             return block, [], is_tied
         shifts, passes = np.zeros(sums[2:].shape), []
         for kernel in self._predictor.reporting_kernels:
-            visits = kernel.visits(block)
+            visits = kernel.visits(block, with_ends=False)
             values = self._predictor.leaf_values(block, visits.row, visits.node)
             passes.append(attribute(visits, values, self._splits, block, shifts))
             self._subtract_source_leaves(block, passes[-1])

@@ -66,7 +66,6 @@ class Kernel:
         can_stay = (ranks.left_up_to != ranks.right_above) & trees.is_numeric
         only_halves = not (watched or voters) and np.isnan(routing.low[can_stay]).all()
         self._trees = trees
-        self._can_stay = bool(can_stay.any() or voters)
         self._layout = layout.Layout(
             lanes=lanes,
             cuts=cuts,
@@ -141,25 +140,26 @@ class Kernel:
 
     def ends(self, X: Array) -> Array:
         """`visits(X).ends`, without following any row past a zone."""
-        ends = np.empty((self._trees.n_trees, len(X)), np.uint32)
+        return self._first_stays(X, with_ends=True)[0].ends
+
+    def visits(self, X: Array, *, with_ends: bool = True) -> visits.Visits:
+        """`ends` takes most of the time, and can be left empty."""
+        found, n_stays = self._first_stays(X, with_ends=with_ends)
+        return visits.Visits(found.ends, *visits.continue_stays(self._layout, X, found, n_stays))
+
+    def _first_stays(self, X: Array, *, with_ends: bool) -> tuple[visits.FirstStays, int]:
+        tables, n_stays = self._layout, np.uint64(0)
+        found = visits.new_first_stays(self._trees.n_trees, len(X), with_ends=with_ends)
         if self._sweeps(len(X)):
             assert self._sweep
             memory = self._sweep_memory()
-            visits.first_stays_by_sweep(self._layout, self._sweep, memory, X, ends)
+            n_stays = visits.first_stays_by_sweep(tables, self._sweep, memory.block, X, found)
             self._spare_sweeps.append(memory)
         elif len(X):
-            visits.first_stays_by_walk(
-                self._layout, scores.walk_memory(self._layout, len(X)), X, ends
+            n_stays = visits.first_stays_by_walk(
+                tables, scores.walk_memory(tables, len(X)), X, found
             )
-        return ends
-
-    def visits(self, X: Array) -> visits.Visits:
-        ends = self.ends(X)
-        if not self._can_stay:
-            return visits.Visits(ends, *visits.NO_PATHS)
-        return visits.Visits(
-            ends, *visits.continue_stays(self._layout, X, ends, self._trees.is_leaf)
-        )
+        return found, int(n_stays)
 
 
 def _taken(spares: list[_Memory]) -> _Memory | None:

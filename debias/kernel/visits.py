@@ -9,8 +9,8 @@ from debias.kernel.compiling import leaf_kernel
 from debias.kernel.instructions import BLOCK_ROWS
 from debias.kernel.layout import Layout
 from debias.kernel.ranking import Ranking, new_ranking, rank_rows
-from debias.kernel.scores import SweepMemory, WalkMemory
-from debias.kernel.sweep import list_stays, make_conditions, sweep_tree
+from debias.kernel.scores import WalkMemory
+from debias.kernel.sweep import Block, list_stays, make_conditions, sweep_tree
 from debias.kernel.sweep_plan import Sweep
 from debias.kernel.walk import Paths, follow, new_paths, settle
 from debias.nodes import Array
@@ -44,50 +44,70 @@ class Visits(NamedTuple):
         )
 
 
+class FirstStays(NamedTuple):
+    """Where the next two kernels write. Each returns the number of rows that stayed on a split."""
+
+    ends: Array  # as in `Visits`; without trees if it is not wanted
+    node: Array  # of each such stay, with one row's in the order of the trees
+    row: Array
+
+
+def new_first_stays(n_trees: int, n_rows: int, *, with_ends: bool) -> FirstStays:
+    """Memory that is never written costs nothing."""
+    ends = np.empty((n_trees if with_ends else 0, n_rows), np.uint32)
+    return FirstStays(ends, *np.empty((2, n_trees * n_rows + 1), np.uint32))
+
+
 @leaf_kernel
-def first_stays_by_walk(layout: Layout, memory: WalkMemory, X: Array, ends: Array) -> None:
-    n_rows = uint64(len(X))
+def first_stays_by_walk(layout: Layout, memory: WalkMemory, X: Array, found: FirstStays) -> uint64:
+    n_rows, n_stays = uint64(len(X)), uint64(0)
     rank_rows(layout, X, memory.ranking)
-    for tree in range(uint64(len(ends))):
+    for tree in range(uint64(len(layout.outputs))):
         for row in range(n_rows):
             memory.node[row], memory.row[row] = layout.roots[tree], row
         settle(layout, memory.ranking.ranks, memory.node, memory.row, uint64(0), n_rows)
         for row in range(n_rows):
-            ends[tree, row] = memory.node[row]
+            found.node[n_stays], found.row[n_stays] = memory.node[row], row
+            n_stays += uint64(layout.nodes[memory.node[row]]["left"] != 0)
+        for row in range(n_rows if len(found.ends) else uint64(0)):
+            found.ends[tree, row] = memory.node[row]
+    return n_stays
 
 
 @leaf_kernel
 def first_stays_by_sweep(
-    layout: Layout, sweep: Sweep, memory: SweepMemory, X: Array, ends: Array
-) -> None:
-    block, stays = memory.block, memory.stays
+    layout: Layout, sweep: Sweep, block: Block, X: Array, found: FirstStays
+) -> uint64:
+    ends, n_stays = found.ends, uint64(0)
     for start in range(0, len(X), BLOCK_ROWS):
         rows, first_row = X[start : start + BLOCK_ROWS], uint64(start)
         n_rows = uint64(len(rows))
         rank_rows(layout, rows, block.ranking)
         may_stay = make_conditions(layout.lanes, sweep, block, n_rows)
-        for index in range(len(ends)):
-            tree = np.uint32(index)
+        for index in range(len(layout.outputs) if may_stay or len(ends) else 0):
+            tree, first_stay = np.uint32(index), n_stays
             sweep_tree(sweep, tree, block, uint64(0), n_rows, may_stay)
-            first_leaf = uint64(sweep.trees[tree]["first_leaf"])
-            for row in range(n_rows):
-                ends[tree, first_row + row] = sweep.leaf_nodes[first_leaf + block.numbers[row]]
-            n_stays = list_stays(layout, sweep, tree, block, stays.node, stays.row, uint64(0))
-            for stay in range(n_stays):
-                ends[tree, first_row + stays.row[stay]] = stays.node[stay]
+            n_stays = list_stays(layout, sweep, tree, block, found.node, found.row, n_stays)
+            for stay in range(first_stay, n_stays):
+                found.row[stay] += first_row
+            if len(ends):
+                first_leaf = uint64(sweep.trees[tree]["first_leaf"])
+                for row in range(n_rows):
+                    ends[tree, first_row + row] = sweep.leaf_nodes[first_leaf + block.numbers[row]]
+                for stay in range(first_stay, n_stays):
+                    ends[tree, found.row[stay]] = found.node[stay]
+    return n_stays
 
 
-def continue_stays(layout: Layout, X: Array, ends: Array, is_leaf: Array) -> Paths:
+def continue_stays(layout: Layout, X: Array, found: FirstStays, n_stays: int) -> Paths:
     """The entries of `Visits` for every row that stays on a split."""
-    pairs = np.flatnonzero(~is_leaf[ends])
-    ranking = new_ranking(layout, len(X))
-    paths, capacity, length = NO_PATHS, len(pairs), 0
-    while len(pairs) and not length:
+    ranking, first = new_ranking(layout, len(X)), slice(n_stays)
+    paths, capacity, length = NO_PATHS, n_stays, 0
+    while n_stays and not length:
         paths = new_paths(capacity := 6 * capacity)
-        first = slice(len(pairs))
-        paths.node[first], paths.row[first] = ends.ravel()[pairs], pairs % len(X)
+        paths.node[first], paths.row[first] = found.node[first], found.row[first]
         paths.weight[first], paths.parent[first], paths.went_right[first] = 1.0, -1, False
-        length = _follow_all(layout, X, ranking, paths, len(pairs))
+        length = int(_follow_all(layout, X, ranking, paths, n_stays))
     return Paths(*(entries[:length] for entries in paths))
 
 
