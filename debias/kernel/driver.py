@@ -11,6 +11,7 @@ from debias.kernel.agreement import Agreement, busy_splits
 from debias.kernel.compiling import compiled_for
 from debias.kernel.instructions import BLOCK_ROWS
 from debias.kernel.sweep_plan import Derived, Sweep, plan_sweep, suits
+from debias.kernel.visits import FirstStays
 from debias.kernel.votes import Voters
 from debias.nodes import Array, Trees
 from debias.zones import Routing, Zones
@@ -147,7 +148,7 @@ class Kernel:
         found, n_stays = self._first_stays(X, with_ends=with_ends)
         return visits.Visits(found.ends, *visits.continue_stays(self._layout, X, found, n_stays))
 
-    def _first_stays(self, X: Array, *, with_ends: bool) -> tuple[visits.FirstStays, int]:
+    def _first_stays(self, X: Array, *, with_ends: bool) -> tuple[FirstStays, int]:
         tables, n_stays = self._layout, np.uint64(0)
         found = visits.new_first_stays(self._trees.n_trees, len(X), with_ends=with_ends)
         if self._sweeps(len(X)):
