@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from debias.adapters import unpack_rows
@@ -77,7 +78,8 @@ class Reader:
 
     def _plain_values(self, X: Any) -> Array | None:
         """Of a pandas frame of one row that needs neither matching nor labels."""
-        if getattr(X, "shape", None) != self._row_shape or not hasattr(X, "iloc"):
+        # Not by its methods: a lazy frame has them too, and would compute its shape.
+        if not nw.dependencies.is_pandas_dataframe(X) or X.shape != self._row_shape:
             return None
         inputs = self.inputs
         if self._tables or self._categorical or inputs.integer_frames_are_float32:
