@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -230,10 +231,11 @@ def test_explain_shows_each_vote():
     patched = debias.wrap(DecisionTreeRegressor().fit(X, [0, 12]), X, rivals=True)
     explained = patched.explain({"age": 20, "born": 1980, "income": 15})
     (fork,) = explained.forks
-    votes = {vote.feature: vote.right for vote in fork.leaves[0].turns[0].votes}
+    left = fork.leaves[0]  # which is either row's, by the feature that the tree happened to take
+    votes = {vote.feature: abs(left.value[0] / 12 - vote.right) for vote in left.turns[0].votes}
     assert votes == {"age": 0, "born": 1, "income": 0.25}
     assert explained.patched == fork.patched == pytest.approx([5])
-    assert "income = 15: 0.25 right" in str(explained)
+    assert re.search(r"income = 15: 0\.[27]5 right", str(explained))
     assert not patched.explain({"age": 19, "born": 2001, "income": 5}).forks
 
 

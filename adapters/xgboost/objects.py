@@ -15,8 +15,6 @@ from debias.adapters.xgboost import document, legacy
 from debias.errors import InvalidModelError, UnsupportedModelError, missing_package, warn
 from debias.nodes import Ensemble, Outputs, Source
 
-_BASE_IS_A_LIST_SINCE = (3, 1)
-
 
 def read_file(content: bytes, n_iterations: int | None) -> tuple[Ensemble, Source]:
     content = content.removeprefix(codecs.BOM_UTF8)
@@ -44,18 +42,26 @@ def read_file(content: bytes, n_iterations: int | None) -> tuple[Ensemble, Sourc
     def load_booster() -> Any:
         import xgboost
 
-        saved, installed = decode(content), tuple(map(int, xgboost.__version__.split(".")[:2]))
-        if installed < _BASE_IS_A_LIST_SINCE <= tuple(saved["version"]):
+        saved = decode(content)
+        today = document.for_today(saved, ensemble.outputs)
+        is_as_saved = today is saved and decode is document.decode
+        booster = xgboost.Booster(
+            model_file=bytearray(content if is_as_saved else document.to_json(today))
+        )
+        # Since 3.1 it is a list, in place of which an older release takes its default.
+        if not np.allclose(*map(_base_score, (today, json.loads(booster.save_config())))):
             raise UnsupportedModelError(
                 f"The installed XGBoost, {xgboost.__version__}, misreads the base score of a file "
                 f"from {ensemble.origin.version}. Upgrade it to compare with it."
             )
-        today = document.for_today(saved, ensemble.outputs)
-        if today is saved and decode is document.decode:
-            return xgboost.Booster(model_file=bytearray(content))
-        return xgboost.Booster(model_file=bytearray(document.to_json(today)))
+        return booster
 
     return ensemble, Source(scores=scores_of(load_booster, ensemble))
+
+
+def _base_score(saved: Any) -> list[float]:
+    text = str(saved["learner"]["learner_model_param"]["base_score"])
+    return list(map(float, text.strip("[]").split(",")))
 
 
 def saved_wrapper(ensemble: Ensemble) -> dict[str, Any]:

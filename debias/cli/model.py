@@ -108,7 +108,7 @@ def at_hand(model: str) -> Iterator[ModelFile]:
         yield ModelFile(folder, model)
 
 
-class Opened(NamedTuple):
+class OpenedModel(NamedTuple):
     patched: "Patched"
     train_target: list[str]  # the columns that served as such
 
@@ -120,14 +120,14 @@ def open_patched(model: ModelFile, flags: ModelFlags, data_flags: DataFlags) -> 
 
 def open_for_audit(
     model: ModelFile, flags: ModelFlags, data_flags: DataFlags, target: list[str]
-) -> Opened:
+) -> OpenedModel:
     """Its `target` stands in for --train-target, where the training files have it."""
     return _open(model, flags, data_flags, target)
 
 
 def _open(
     model: ModelFile, flags: ModelFlags, data_flags: DataFlags, audit_target: list[str] | None
-) -> Opened:
+) -> OpenedModel:
     from debias.inputs import batches_of
     from debias.kernel.compiling import announce_compiling
     from debias.patched.training_targets import TrainingTargets
@@ -150,7 +150,7 @@ def _open(
     )
     patched = patch_ties(model.path, options, gaps_follow=bool(flags.train))
     if not flags.train:
-        return Opened(patched, [])
+        return OpenedModel(patched, [])
 
     y_train, needs_targets = TrainingTargets(), patched.needs_replay
     optional = (audit_target or []) if needs_targets and not flags.train_target else []
@@ -167,4 +167,4 @@ def _open(
             yield batch.features
 
     patched = add_gaps(patched, batches_of(features()), y_train, options)
-    return Opened(patched, names if y_train.are_at_hand else [])
+    return OpenedModel(patched, names if y_train.are_at_hand else [])

@@ -8,7 +8,7 @@ import numpy as np
 
 from debias.errors import DebiasError
 from debias.inputs import Reader
-from debias.kernel.ranges import Found, Ranges, Splits, list_rivals, widen
+from debias.kernel.ranges import Branching, Found, Ranges, list_rivals, widen
 from debias.nodes import ZERO_BAND, Array, Ensemble, Trees
 from debias.zones import Rivals
 from debias.zones.gaps import rounding_of
@@ -60,7 +60,7 @@ class RivalFinder:
         X = block.take(self._columns, axis=1).astype(self.ranges.extremes.dtype, copy=False)
         if self._zero_is_missing:
             X[abs(X) <= ZERO_BAND] = np.nan
-        widen(self.ranges, X, self._leaf_of[leaves], groups)
+        widen(*self.ranges, X, self._leaf_of[leaves], groups)
 
     def finish(self, *, only_sampled: bool) -> Rivals:
         trees, n_candidates = self._ensemble.trees, len(self._candidates)
@@ -69,14 +69,14 @@ class RivalFinder:
         order, own = np.argsort(self._features), np.full(trees.n_nodes, -1, np.int32)
         own_features = trees.feature[trees.is_numeric]
         own[trees.is_numeric] = order[np.searchsorted(self._features, own_features, sorter=order)]
-        splits = Splits(trees.tree_start, trees.left, own)
+        splits = Branching(trees.tree_start, trees.left, own)
         n_groups = 1 if only_sampled else len(self.ranges.extremes)
 
         def listed(room: int) -> Found:
             of_nodes = np.empty(trees.n_nodes + 1, np.int64), np.empty(trees.n_nodes, np.bool_)
             kinds = (np.int32, np.float64, np.float64, np.bool_, np.int8)
             found = Found(*of_nodes, *(np.empty(room, kind) for kind in kinds))
-            list_rivals(self.ranges, n_groups, splits, n_candidates, found)
+            list_rivals(*self.ranges, n_groups, splits, n_candidates, found)
             return found
 
         found = listed(room=int(listed(room=0).first[-1]))

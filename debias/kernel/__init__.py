@@ -1,4 +1,4 @@
-"""Compiled evaluation of the node arrays. It has two outputs: summed scores, and visits."""
+"""Compiled evaluation of the node arrays. `Kernel` has two outputs: summed scores, and visits."""
 
 from debias.kernel.driver import Kernel
 from debias.kernel.visits import Visits

@@ -16,22 +16,22 @@ from debias.zones.rivals import ABSTAINS
 _VOTERS_A_STAY = 2000  # whose conditions cost as much as if all rows stayed on one split
 
 
-class Agreement(NamedTuple):
+class BusySplits(NamedTuple):
     nodes: Array
     rivals: Array  # theirs, in order
 
 
-def busy_splits(trees: Trees, voters: Voters) -> Agreement:
+def busy_splits(trees: Trees, voters: Voters) -> BusySplits:
     weight = np.where(trees.is_leaf, np.nan_to_num(trees.count, nan=1.0), 0)
     for splits in reversed(trees.levels):
         weight[splits] = weight[trees.left[splits]] + weight[trees.left[splits] + 1]
     n_rivals, at_root = np.diff(voters.first), weight[trees.tree_start[trees.tree_of]]
     is_busy = (n_rivals > 0) & (weight * _VOTERS_A_STAY >= at_root * (n_rivals + 1))
-    return Agreement(np.flatnonzero(is_busy), np.flatnonzero(np.repeat(is_busy, n_rivals)))
+    return BusySplits(np.flatnonzero(is_busy), np.flatnonzero(np.repeat(is_busy, n_rivals)))
 
 
 def terms_of_agreement(
-    trees: Trees, voters: Voters, busy: Agreement, ranks: Ranks, first_mask: Array
+    trees: Trees, voters: Voters, busy: BusySplits, ranks: Ranks, first_mask: Array
 ) -> tuple[Array, Array]:
     """Four masks for each voter, whose XOR is the rows that it surely sends to one side.
 

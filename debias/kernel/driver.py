@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from debias.kernel import categories, layout, scores, visits
-from debias.kernel.agreement import Agreement, busy_splits
+from debias.kernel.agreement import BusySplits, busy_splits
 from debias.kernel.compiling import compiled_for
 from debias.kernel.instructions import BLOCK_ROWS
 from debias.kernel.sweep_plan import Derived, Sweep, plan_sweep, suits
@@ -48,7 +48,7 @@ class Kernel:
             stay_above = np.minimum(watched.left_up_to, trees.native_cut)
             stay_up_to = np.fmax(watched.right_above, trees.native_cut)
         asked = layout.Questions.of(trees, columns, stay_above, stay_up_to)
-        busy = Agreement(_NO_NODES, _NO_NODES)
+        busy = BusySplits(_NO_NODES, _NO_NODES)
         if voters and suits(trees):
             busy = busy_splits(trees, voters)
             asked = asked.with_rivals(voters, busy.rivals)

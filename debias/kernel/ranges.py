@@ -16,17 +16,21 @@ from debias.zones.rivals import ABSTAINS
 
 
 class Ranges(NamedTuple):
+    """Kernels take these one by one: as a tuple, Numba 0.59 confuses their two float types."""
+
     extremes: Array  # (groups, leaves, 2, columns)
     saw_missing: Array  # (groups, leaves, columns)
 
 
 @leaf_kernel
-def widen(ranges: Ranges, X: Array, leaves: Array, groups: Array) -> None:
+def widen(
+    leaf_extremes: Array, leaf_missing: Array, X: Array, leaves: Array, groups: Array
+) -> None:
     """Offer each row to its leaf in every tree. `leaves` are counted over all trees."""
     for tree in range(len(leaves)):
         for row in range(uint64(len(X))):
             group, leaf = groups[tree, row], leaves[tree, row]
-            extremes, saw_missing = ranges.extremes[group, leaf], ranges.saw_missing[group, leaf]
+            extremes, saw_missing = leaf_extremes[group, leaf], leaf_missing[group, leaf]
             for column in range(uint64(X.shape[1])):
                 x, largest, negated = X[row, column], extremes[0, column], extremes[1, column]
                 extremes[0, column] = x if x > largest else largest
@@ -34,7 +38,7 @@ def widen(ranges: Ranges, X: Array, leaves: Array, groups: Array) -> None:
                 saw_missing[column] |= x != x
 
 
-class Splits(NamedTuple):
+class Branching(NamedTuple):
     roots: Array
     left: Array
     own_column: Array  # -1 unless the split is numeric
@@ -54,11 +58,16 @@ class Found(NamedTuple):
 
 @kernel
 def list_rivals(
-    ranges: Ranges, n_groups: int, splits: Splits, n_candidates: int, found: Found
+    leaf_extremes: Array,
+    leaf_missing: Array,
+    n_groups: int,
+    splits: Branching,
+    n_candidates: int,
+    found: Found,
 ) -> None:
     """Fills in `first`, and the rivals if there is room. Candidates are the first columns."""
-    n_columns, largest_tree = ranges.saw_missing.shape[2], np.diff(splits.roots).max()
-    extremes = np.empty((largest_tree, 2, n_columns), ranges.extremes.dtype)
+    n_columns, largest_tree = leaf_missing.shape[2], np.diff(splits.roots).max()
+    extremes = np.empty((largest_tree, 2, n_columns), leaf_extremes.dtype)
     saw_missing = np.empty((largest_tree, n_columns), np.bool_)
     has_rows = np.empty(largest_tree, np.bool_)
     n_leaves = n_rivals = 0
@@ -70,8 +79,8 @@ def list_rivals(
             if left < 0:
                 leaf -= 1
                 # With one group, it is merged with itself.
-                a, b = ranges.extremes[0, leaf], ranges.extremes[n_groups - 1, leaf]
-                c, d = ranges.saw_missing[0, leaf], ranges.saw_missing[n_groups - 1, leaf]
+                a, b = leaf_extremes[0, leaf], leaf_extremes[n_groups - 1, leaf]
+                c, d = leaf_missing[0, leaf], leaf_missing[n_groups - 1, leaf]
             else:
                 a, b, c, d = (
                     extremes[left],

@@ -16,7 +16,7 @@ from debias.kernel.instructions import (
 from debias.kernel.layout import Layout
 from debias.kernel.leaf_sums import GroupSums, add_group, new_group_sums
 from debias.kernel.ranking import Ranking, new_ranking, rank_rows
-from debias.kernel.sweep import Block, list_stays, make_conditions, new_block, sweep_tree
+from debias.kernel.sweep import BlockMemory, list_stays, make_conditions, new_block, sweep_tree
 from debias.kernel.sweep_plan import TOGETHER, Sweep
 from debias.kernel.walk import ABREAST, settle
 from debias.nodes import Array
@@ -103,7 +103,7 @@ def _add_walked(
 
 
 class SweepMemory(NamedTuple):
-    block: Block
+    block: BlockMemory
     stays: Stays
     group_sums: GroupSums
 

@@ -39,7 +39,7 @@ from debias.nodes import Array
 _ONE, _WORDS, _BITS = uint64(1), uint64(WORDS), uint64(64)
 
 
-class Block(NamedTuple):
+class BlockMemory(NamedTuple):
     """Working memory for one block of rows."""
 
     ranking: Ranking
@@ -51,9 +51,9 @@ class Block(NamedTuple):
     numbers: Array  # of each row's leaf, for TOGETHER trees
 
 
-def new_block(layout: Layout, sweep: Sweep) -> Block:
+def new_block(layout: Layout, sweep: Sweep) -> BlockMemory:
     held = np.zeros(MAX_LEAVES, np.uint8)
-    return Block(
+    return BlockMemory(
         new_ranking(layout, BLOCK_ROWS),
         aligned(sweep.first_node_mask + layout.largest_tree * WORDS, np.uint64),
         aligned(int(layout.lanes["n_ranks"].max()) * WORDS, np.uint64),
@@ -65,7 +65,7 @@ def new_block(layout: Layout, sweep: Sweep) -> Block:
 
 
 @leaf_helper
-def make_conditions(lanes: Array, sweep: Sweep, block: Block, n_rows: uint64) -> bool:
+def make_conditions(lanes: Array, sweep: Sweep, block: BlockMemory, n_rows: uint64) -> bool:
     """From the block's ranks. Returns whether any row has a value inside any zone.
 
     The ranks beyond `n_rows` are an earlier block's, and reach no node.
@@ -124,7 +124,7 @@ def _four(terms: Array, masks: Array, four: Index) -> Any:
 
 @inlined
 def sweep_tree(
-    sweep: Sweep, tree: np.uint32, block: Block, slot: Index, n_rows: uint64, may_stay: bool
+    sweep: Sweep, tree: np.uint32, block: BlockMemory, slot: Index, n_rows: uint64, may_stay: bool
 ) -> None:
     """Write each row's leaf number to a slot of `numbers`. It is arbitrary if the row stays."""
     facts, masks, planes = sweep.trees[tree], block.masks, block.planes
@@ -168,7 +168,7 @@ def list_stays(
     layout: Layout,
     sweep: Sweep,
     tree: np.uint32,
-    block: Block,
+    block: BlockMemory,
     nodes: Array,
     rows: Array,
     n: uint64,

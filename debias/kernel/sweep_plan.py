@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from debias.kernel.agreement import Agreement, terms_of_agreement
+from debias.kernel.agreement import BusySplits, terms_of_agreement
 from debias.kernel.categories import Listing
 from debias.kernel.instructions import LOOKUP_LEAVES, WORDS
 from debias.kernel.layout import Layout, Ranks
@@ -66,7 +66,7 @@ class Derived(NamedTuple):
 
     listings: list[Listing]
     listing_of: Array  # each categorical split's
-    busy: Agreement
+    busy: BusySplits
 
 
 def plan_sweep(trees: Trees, layout: Layout, ranks: Ranks, derived: Derived) -> Sweep | None:

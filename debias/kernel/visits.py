@@ -10,7 +10,7 @@ from debias.kernel.instructions import BLOCK_ROWS
 from debias.kernel.layout import Layout
 from debias.kernel.ranking import Ranking, new_ranking, rank_rows
 from debias.kernel.scores import WalkMemory
-from debias.kernel.sweep import Block, list_stays, make_conditions, sweep_tree
+from debias.kernel.sweep import BlockMemory, list_stays, make_conditions, sweep_tree
 from debias.kernel.sweep_plan import Sweep
 from debias.kernel.walk import Paths, follow, new_paths, settle
 from debias.nodes import Array
@@ -76,7 +76,7 @@ def first_stays_by_walk(layout: Layout, memory: WalkMemory, X: Array, found: Fir
 
 @leaf_kernel
 def first_stays_by_sweep(
-    layout: Layout, sweep: Sweep, block: Block, X: Array, found: FirstStays
+    layout: Layout, sweep: Sweep, block: BlockMemory, X: Array, found: FirstStays
 ) -> uint64:
     ends, n_stays = found.ends, uint64(0)
     for start in range(0, len(X), BLOCK_ROWS):

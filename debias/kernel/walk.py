@@ -1,6 +1,6 @@
 """The walk: rows step down a tree until they stay, and fork where they stay on a split.
 
-Every result of this package comes from here, or from the sweep standing in for the first stretch.
+Every score and visit comes from here, or from the sweep standing in for the first stretch.
 """
 
 from typing import NamedTuple

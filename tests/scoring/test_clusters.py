@@ -17,6 +17,7 @@ import shop
 import zoo
 from docstrings import check_docstring
 from shop import FEATURES, NUMERIC, wait_until, write
+from sklearn.tree import DecisionTreeRegressor
 
 import debias
 from debias.tables import parquet
@@ -197,11 +198,11 @@ def test_gaps_from_spread_rows_equal_those_from_rows_in_no_order(kind, engine):
 
 
 def test_rivals_from_spread_rows_equal_the_local_ones(engine):
-    train = shop.training_rows()[0]
-    spread = engine.api.wrap(shop.model(), engine.spread(train), rivals=True)
-    local = debias.wrap(pickle.loads(pickle.dumps(shop.patched())), train, rivals=True)
-    np.testing.assert_array_equal(zoo.scores(spread, ROWS), zoo.scores(local, ROWS))
-    assert len(spread.parts[0].patch.rivals.candidate)
+    (train, y), (fresh, _) = zoo.make_table(0), zoo.make_table(0, fresh=True)
+    model = DecisionTreeRegressor(random_state=0).fit(train, y)
+    spread = engine.api.wrap(model, engine.spread(train), rivals=True).predict(fresh)
+    np.testing.assert_array_equal(spread, debias.wrap(model, train, rivals=True).predict(fresh))
+    assert (spread != debias.wrap(model, train).predict(fresh)).any()
 
 
 def test_mistakes_show_on_the_driver(engine):
