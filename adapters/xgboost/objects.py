@@ -49,7 +49,7 @@ def read_file(content: bytes, n_iterations: int | None) -> tuple[Ensemble, Sourc
             model_file=bytearray(content if is_as_saved else document.to_json(today))
         )
         # Since 3.1 it is a list, in place of which an older release takes its default.
-        if not np.allclose(*map(_base_score, (today, json.loads(booster.save_config())))):
+        if not np.allclose(_base_score(today), _base_score(json.loads(booster.save_config()))):
             raise UnsupportedModelError(
                 f"The installed XGBoost, {xgboost.__version__}, misreads the base score of a file "
                 f"from {ensemble.origin.version}. Upgrade it to compare with it."
