@@ -42,11 +42,13 @@ def install(environment):
     """The environment's Python, with this one's versions of the libraries that fit the models."""
     folder = HERE / ".peers" / environment
     names = [packages_distributions()[module][0] for module in ("sklearn", "xgboost", "lightgbm")]
-    pins = [f"{name}=={version(name)}" for name in names] if environment == "others" else []
+    pins = [f"{name}=={version(name)}" for name in names]
+    # That llvmlite has no wheel for Python 3.13, and lleaves reads only the model's text.
+    python, pins = ("3.11", []) if environment == "lleaves" else (sys.executable, pins)
     if not shutil.which("uv"):
         raise RuntimeError("uv, which installs the peers, is not on the PATH")
     for command in (
-        ["venv", "--allow-existing", "--python", sys.executable, folder],
+        ["venv", "--allow-existing", "--python", python, folder],
         ["pip", "install", "--python", folder, *ENVIRONMENTS[environment], *pins],
     ):
         if subprocess.run(["uv", "--quiet", *command], check=False).returncode:

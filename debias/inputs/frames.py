@@ -45,6 +45,10 @@ def lacks_float_type(columns: list[Series]) -> bool:
     return not has_floats or any(column.dtype == nw.Boolean for column in columns)
 
 
+def has_numpy_types(pandas_frame: Any) -> bool:
+    return all(isinstance(dtype, np.dtype) for dtype in pandas_frame.dtypes.tolist())
+
+
 def pandas_codes(series: Series) -> Array | None:
     """A pandas categorical's own codes, with -1 for missing; None for any other column."""
     is_pandas = series.implementation.is_pandas_like() and hasattr(series.to_native(), "cat")

@@ -82,8 +82,10 @@ class Reader:
         if not nw.dependencies.is_pandas_dataframe(X) or X.shape != self._row_shape:
             return None
         inputs = self.inputs
-        if self._tables or self._categorical or inputs.integer_frames_are_float32:
+        if self._tables or inputs.integer_frames_are_float32:
             return None
+        if self._categorical and (inputs.labels_are_lost or not frames.has_numpy_types(X)):
+            return None  # `to_numpy` would pass a column's labels off as its codes
         if inputs.names and tuple(X.columns.tolist()) != inputs.names:
             return None
         values: Array = X.to_numpy()

@@ -1,6 +1,7 @@
 """One row takes a shorter way through Python, and must come out with the same bits."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import zoo
 
@@ -27,6 +28,17 @@ def test_codes_and_a_missing_value_are_read_as_in_a_batch():
     for model in (lightgbm, xgboost):
         patched = debias.wrap(model, method="native")
         zoo.assert_close([patched.predict(row[None])[0] for row in rows], model.predict(rows))
+
+
+def test_a_frame_of_codes_is_read_and_one_of_labels_is_refused_as_in_a_batch():
+    X = np.random.default_rng(0).integers(0, 6, (300, 2))
+    model = zoo.FAMILIES["lightgbm"].make("regression")
+    model.fit(X.astype(float), X[:, 0] % 3, categorical_feature=[0])
+    patched, codes = debias.wrap(model, method="native"), pd.DataFrame(X[:6])
+    zoo.assert_close([patched.predict(codes[i : i + 1])[0] for i in range(6)], model.predict(X[:6]))
+    for n_rows in (1, 6):
+        with pytest.raises(debias.DataError, match="holds labels"):
+            patched.predict(codes.astype({0: "category"})[:n_rows])
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e39])

@@ -15,10 +15,14 @@ def rivals(report: Json) -> Iterator[Block]:
         if report["identity"]["training_rows"]:
             yield Text(found["reason"])
         return
+    splits = count(report["summary"]["splits"], "numeric split")
+    if not found["splits"]:
+        yield Text(f"In {splits}, no other feature parts the training rows in the same way.")
+        return
     yield Text(
-        f"At {found['splits']:,} of {count(report['summary']['splits'], 'numeric split')}, another "
-        "feature parts the training rows in the same way, and only the order of the columns or a "
-        "seed chose between them. The causes and the spread in this report are those of the gaps."
+        f"At {found['splits']:,} of {splits}, another feature parts the training rows in the same "
+        "way, and only the order of the columns or a seed chose between them. The causes and the "
+        "spread in this report are those of the gaps."
     )
     rows = [
         [
