@@ -203,6 +203,14 @@ def test_a_wide_model_reads_the_features_that_only_rivals_use():
     assert report["training"]["overlap"]["rows"] == 60
 
 
+def test_an_audit_that_finds_no_rivals_says_so():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    model = ensemble.GradientBoostingRegressor(n_estimators=2, max_depth=1).fit(X, X[:, 0])
+    report = debias.audit(model, X + 0.5, X_train=X, rivals=True)
+    assert report.to_dict()["rivals"]["splits"] == 0
+    assert "In 2 numeric splits, no other feature parts" in str(report)
+
+
 def test_too_many_leaves_and_features_are_refused_before_a_row_is_read():
     X = sparse.random(400, 2**20, 1e-5, "csr", random_state=np.random.default_rng(0))
     X = sparse.hstack([np.arange(400)[:, None], X], "csr")

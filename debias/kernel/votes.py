@@ -47,7 +47,7 @@ def vote(voters: Voters, X: Array, rival: Index, row: Index | np.uint32) -> floa
         share = 0.0 if x <= low else 1.0
     else:  # too narrow to trim
         share = 0.0 if x < middle else 1.0 if x > middle else 0.5
-    share = pick(voters.high_goes_left[rival], 1.0 - share, share)
+    share = abs(voters.high_goes_left[rival] - share)  # a choice would compile to a branch
     return float(share if abs(x) > voters.band else voters.missing_vote[rival])
 
 
