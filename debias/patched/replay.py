@@ -42,8 +42,8 @@ def _as_fitted(step: Step, X: Any, y: Any) -> tuple[Any, Any]:
         name = step.difference.step if step.difference else "The estimator around the Pipeline"
         if y is None:
             raise ReplayError(
-                f"{name} cannot be run again without the targets. Pass them as y_train "
-                f"(--train-target COL); it failed with {type(error).__name__}"
+                f"{name} cannot be run again without the targets ({type(error).__name__}). "
+                "Pass them as y_train (--train-target COL)"
             ) from error
         raise ReplayError(
             f"{name} cannot be run again ({type(error).__name__}: {str(error)[:200]})"

@@ -58,7 +58,9 @@ class TrainingTargets:
         if not targets.classes or y.size != len(y) * targets.n_targets:
             return y
         columns = []
-        for values, classes in zip(y.reshape(len(y), -1).T, targets.classes, strict=True):
+        for values, classes in zip(
+            y.reshape(-1, targets.n_targets).T, targets.classes, strict=True
+        ):
             codes = LabelTable(classes.tolist(), refuses_unknown=True).encode(values, "y_train")
             if np.isnan(codes).any():
                 raise DataError("y_train has missing values. Pass the targets of the fit.")

@@ -173,7 +173,7 @@ def test_wrong_or_absent_targets_are_named(credit):
     X, y, *_ = credit
     model = make_pipeline(encoding(target_encoder()), TREE).fit(X, y)
     for y_train, message in [
-        (None, "TargetEncoder cannot be run again without the targets. Pass them as y_train"),
+        (None, "TargetEncoder cannot be run again without the targets .*Pass them as y_train"),
         (y[::-1], "TargetEncoder learns something else"),
         (y[1:], "1,499 values"),
         (y + 1, "holds 2"),
@@ -185,6 +185,9 @@ def test_wrong_or_absent_targets_are_named(credit):
         debias.wrap(model, X[::-1], y_train=y[::-1])
     with pytest.raises(debias.DebiasError, match="without X_train"):
         debias.wrap(model, y_train=y)
+    for no_rows in (X[:0], iter([])):
+        with pytest.raises(debias.DataError, match="holds no rows"):
+            debias.wrap(model, no_rows, y_train=y[:0])
 
 
 def test_an_encoder_that_differs_in_name_only_needs_no_targets(credit):
