@@ -10,9 +10,7 @@ from numpy import uint64
 
 from debias.kernel.blends import Stays, blend, new_stays
 from debias.kernel.compiling import inlined, leaf_kernel
-from debias.kernel.instructions import (
-    BLOCK_ROWS,
-)
+from debias.kernel.instructions import BLOCK_ROWS
 from debias.kernel.layout import Layout
 from debias.kernel.leaf_sums import GroupSums, add_group, new_group_sums
 from debias.kernel.ranking import Ranking, new_ranking, rank_rows
