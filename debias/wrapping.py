@@ -13,7 +13,7 @@ import numpy as np
 from debias import adapters
 from debias.adapters.python_objects import load_skops
 from debias.adapters.reading import metadata_requests
-from debias.engine.predictor import count_threads
+from debias.engine.threads import count_threads
 from debias.errors import (
     DebiasError,
     InvalidModelError,

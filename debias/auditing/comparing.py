@@ -10,7 +10,8 @@ from debias.auditing.comparison import Comparison, evaluate, narrowed
 from debias.auditing.tallies.causes import Causes
 from debias.engine import links
 from debias.engine.features import FinalTrees
-from debias.engine.predictor import Predictor, count_threads
+from debias.engine.predictor import Predictor
+from debias.engine.threads import count_threads
 from debias.inputs import Rows
 from debias.kernel.attribution import Meetings, Splits, attribute
 from debias.nodes import Array

@@ -1,6 +1,5 @@
 """Runs a patch on rows: reads them in blocks, shares those among threads, and combines leaves."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from debias.engine import links
-from debias.errors import DataError, DebiasError
+from debias.engine.threads import count_threads, share_out
+from debias.errors import DataError
 from debias.inputs import Reader, Rows
 from debias.kernel import Kernel, small_steps
 from debias.kernel.instructions import BLOCK_ROWS
@@ -19,19 +19,6 @@ from debias.zones import Method, Patch, Zones
 
 _MIN_ROWS_A_THREAD = 256
 _NARROW = 1024  # columns, of which so few rows are always one block
-
-
-def count_threads(n_jobs: int | None) -> int:
-    """As in scikit-learn: None is one thread, -1 is every core, and -2 is all but one."""
-    if n_jobs is None:
-        return 1
-    if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
-        raise DebiasError(f"n_jobs is {n_jobs!r}. Pass a number of threads, or -1 for every core.")
-    if n_jobs > 0:
-        return int(n_jobs)
-    from joblib import cpu_count  # it knows a container's quota, and is slow to import
-
-    return max(1, int(cpu_count()) + 1 + int(n_jobs))
 
 
 class Predictor:
@@ -91,14 +78,9 @@ class Predictor:
         if 0 < rows.n_rows <= _MIN_ROWS_A_THREAD and rows.width <= _NARROW:
             self.add_block(rows.block(slice(0, rows.n_rows)), sums)
             return sums
-        n_threads = min(count_threads(n_jobs), rows.n_rows // _MIN_ROWS_A_THREAD)
-        if n_threads <= 1:
-            for span in self._spans(rows, 1):
-                self.add_block(rows.block(span), sums[span])
-            return sums
+        n_threads = max(1, min(count_threads(n_jobs), rows.n_rows // _MIN_ROWS_A_THREAD))
         spans = self._spans(rows, n_threads)
-        with ThreadPoolExecutor(n_threads) as pool:
-            list(pool.map(lambda span: self.add_block(rows.block(span), sums[span]), spans))
+        share_out(lambda span: self.add_block(rows.block(span), sums[span]), spans, n_threads)
         return sums
 
     @cached_property

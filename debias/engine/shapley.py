@@ -1,10 +1,9 @@
 """The SHAP values of one patch, in the units of its source's margins."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 
-from debias.engine.predictor import Predictor, count_threads
+from debias.engine.predictor import Predictor
+from debias.engine.threads import count_threads, share_out
 from debias.errors import DataError
 from debias.inputs import Rows
 from debias.kernel.contributions import add_contributions
@@ -71,13 +70,7 @@ class TreeShapley:
                     self._descent, rules, block, self.columns, self._places, scale, own
                 )
 
-        starts = range(0, len(values), size)
-        if n_threads == 1 or len(starts) <= 1:
-            for start in starts:
-                add_block(start)
-            return
-        with ThreadPoolExecutor(n_threads) as pool:
-            list(pool.map(add_block, starts))
+        share_out(add_block, range(0, len(values), size), n_threads)
 
 
 def _expected_leaves(trees: Trees, covers: Array, n_outputs: int) -> Array:
