@@ -19,7 +19,7 @@ NEW_PROCESS = """
 import sys, warnings, numpy, debias
 warnings.simplefilter("ignore")
 patched = debias.wrap(sys.argv[1])
-for n_rows in (1, 1000):
+for n_rows in map(int, sys.argv[2:]):
     patched.predict(numpy.zeros((n_rows, 20)))
 """
 
@@ -87,18 +87,17 @@ def growth_of_rivals():
     return np.array(larger) / base
 
 
-def start_up():
-    """Seconds for a new process to load a 300-tree file and predict: cold, then warm."""
+def start_up(*batches):
+    """Seconds for a new process to load a 300-tree file and predict batches: cold, then warm."""
     with tempfile.TemporaryDirectory() as folder:
         workloads.prepare("xgboost", 1)[0].save_model(path := Path(folder, "model.json"))
-        environment = os.environ | {"NUMBA_CACHE_DIR": folder}
+        command = [sys.executable, "-P", "-c", NEW_PROCESS, path, *map(str, batches)]
 
-        def run():
-            subprocess.run(
-                [sys.executable, "-P", "-c", NEW_PROCESS, path], env=environment, check=True
-            )
+        def run(cache=None):
+            cache = cache or tempfile.mkdtemp(dir=folder)
+            subprocess.run(command, env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True)
 
-        return *best_of(run, rounds=1), *best_of(run)
+        return best_of(run, partial(run, folder), rounds=3)
 
 
 def main():
@@ -113,7 +112,9 @@ def main():
             *growth_of_rivals()
         )
     )
-    print("A new process: {:.1f} s with nothing compiled, {:.1f} s after.".format(*start_up()))
+    for batches in ([1], [1000], [1, 1000]):
+        cold, warm = start_up(*batches)
+        print(f"A new process, {batches} rows: {cold:.1f} s cold, {warm:.1f} s once compiled.")
 
 
 if __name__ == "__main__":

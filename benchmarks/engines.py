@@ -106,8 +106,9 @@ class Engines(ExitStack):
             assert not share_wrong(predict(X[:5000], 2)[:20], one_by_one)
             self.timers[name] = lambda n, *how, p=predict: seconds_a_call(p, X[:n], *how)
 
-        # What a service sends. Its columns are numbered, as the model has no names.
-        frame = pd.DataFrame(X[:1])
+        # What a service sends. Of these models, only a bare booster has names for its columns.
+        names = model.feature_name() if hasattr(model, "feature_name") else None
+        frame = pd.DataFrame(X[:1], columns=names)
         self.frame_timers = {
             name: lambda n_calls, p=local[name]: seconds_a_call(p, frame, 1, n_calls)
             for name in ("source", "debias")
