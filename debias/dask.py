@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from debias.engine.gaps import GapSummary
-from debias.errors import DataError
+from debias.errors import DataError, warn
 from debias.inputs import Column
 from debias.inputs.labels import is_missing
 from debias.patched import Patched, PatchedModel
@@ -167,7 +167,8 @@ def _as_input(model: Patched, rows: pd.DataFrame, converts_objects: bool) -> pd.
     for position, (dtype, column) in enumerate(zip(rows.dtypes, known, strict=True)):
         if isinstance(dtype, pd.StringDtype):
             codes, distinct = pd.factorize(rows.iloc[:, position])
-            values = _restored(list(distinct), column) if converts_objects else distinct
+            name = rows.columns[position]
+            values = _restored(list(distinct), column, name) if converts_objects else distinct
             # scikit-learn cannot compare pd.NA, and tells None from NaN.
             missing = None if column.missing_is_none or None in column.labels else np.nan
             cells = np.array([*values, missing], object)[codes]
@@ -175,15 +176,28 @@ def _as_input(model: Patched, rows: pd.DataFrame, converts_objects: bool) -> pd.
     return rows
 
 
-def _restored(cells: list[str], column: Column) -> list[Any]:
+def _restored(cells: list[str], column: Column, name: Any) -> list[Any]:
     """The objects behind some text, as far as the model shows them."""
     if column.kind == "either":
-        return [_BOOLEANS[cell] for cell in cells] if _BOOLEANS.keys() >= set(cells) else cells
+        return _guessed(cells, name)
     if column.kind == "number":
         return list(map(_as_number, cells))
     labels = {str(label): label for label in column.labels if not is_missing(label)}
     has_numbers = bool(labels) and all(isinstance(v, int | float) for v in labels.values())
     return [labels.get(cell, _as_number(cell) if has_numbers else cell) for cell in cells]
+
+
+def _guessed(cells: list[str], name: Any) -> list[Any]:
+    """Where the model shows nothing, text such as "7" or "True" may have been text all along."""
+    are_booleans = _BOOLEANS.keys() >= set(cells)
+    if any(isinstance(_as_number(cell), float) for cell in cells):
+        warn(
+            f"Column {name!r} holds text that Dask may have made from numbers or booleans, and "
+            "the model does not show which it takes. It is given "
+            f"{'booleans' if are_booleans else 'the text'}. To leave nothing to guess, call "
+            'dask.config.set({"dataframe.convert-string": False}) before you build the frame.'
+        )
+    return [_BOOLEANS[cell] for cell in cells] if are_booleans else cells
 
 
 def _as_number(cell: str) -> Any:

@@ -93,6 +93,25 @@ def test_booleans_that_lightgbm_took_for_categories():
     np.testing.assert_allclose(scores(debias.wrap(model), X), model.predict(typed), rtol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("cells", "given"), [("booleans", "booleans"), ("text", "booleans"), ("integers", "the text")]
+)
+def test_a_guess_before_a_custom_transformer_is_announced(cells, given):
+    X, y = table(cells)
+    patched = debias.wrap(MODELS["custom"]().fit(X, y))
+    with pytest.warns(debias.DebiasWarning, match=f"'flag'.*given {given}.*convert-string"):
+        scores(patched, X)
+
+
+@pytest.mark.filterwarnings("error:.*convert-string")
+def test_words_before_a_custom_transformer_need_no_guess():
+    X, y = table("text")
+    X["flag"] = X["flag"].map({"True": "yes", "False": "no"}).astype(object)
+    model = MODELS["custom"]().fit(X, y)
+    np.testing.assert_array_equal(scores(debias.wrap(model), X), model.predict(X))
+
+
+@pytest.mark.filterwarnings("error:.*convert-string")
 @pytest.mark.parametrize("cells", CELLS)
 def test_nothing_is_guessed_where_dask_leaves_objects_alone(cells):
     import dask
