@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from debias.engine.gaps import GapSummary
 from debias.errors import DataError, warn
 from debias.inputs import Column
 from debias.inputs.labels import is_missing
 from debias.patched import Patched, PatchedModel
-from debias.patched.candidates import RivalsOption
 from debias.patched.offsets import OffsetColumns
 from debias.scoring import cluster
 from debias.scoring.batch import Scorer
 from debias.scoring.reasons import Explaining
+from debias.training.candidates import RivalsOption
+from debias.training.gaps import GapSummary
 from debias.wrapping import WrapOptions
 from debias.zones import Method, Thresholds
 

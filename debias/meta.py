@@ -11,12 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 from debias.compat import get_old_tags, get_tags
 from debias.composites import FitsAndPatches, weight_parameter
 from debias.errors import DataError
+from debias.explaining.contributions import Contributions
 from debias.inputs import as_frame, batches_of
 from debias.nodes import Array
-from debias.patched.candidates import RivalsOption
-from debias.patched.contributions import Contributions
 from debias.patched.estimators import offered_if
-from debias.patched.training import GapSearch
+from debias.training.candidates import RivalsOption
+from debias.training.search import GapSearch
 from debias.wrapping import WrapOptions, patch_ties
 from debias.zones import Method, Thresholds
 

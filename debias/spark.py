@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from debias.engine.gaps import GapSummary
 from debias.errors import DataError, missing_package
 from debias.patched import PatchedModel
-from debias.patched.candidates import RivalsOption
 from debias.patched.offsets import OffsetColumns
 from debias.scoring import cluster
 from debias.scoring.batch import Scorer
 from debias.scoring.reasons import Explaining
+from debias.training.candidates import RivalsOption
+from debias.training.gaps import GapSummary
 from debias.wrapping import WrapOptions
 from debias.zones import Method, Thresholds
 

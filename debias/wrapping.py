@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,12 +21,11 @@ from debias.errors import (
     check_choice,
     warn,
 )
-from debias.inputs import batches_of
 from debias.nodes import Ensemble, Source
 from debias.patched import Part, Patched, PatchedModel, build, storage
-from debias.patched.candidates import RivalsOption, want_rivals
-from debias.patched.training import GapSearch
-from debias.patched.training_targets import TrainingTargets
+from debias.training.candidates import RivalsOption, want_rivals
+from debias.training.rows import TrainingRows
+from debias.training.search import find_gaps
 from debias.zones import METHODS, THRESHOLDS, Evidence, Method, Patch, Thresholds, find_ties
 
 
@@ -35,6 +34,7 @@ def wrap(
     X_train: Any = None,
     *,
     y_train: Any = None,
+    train_weight: Any = None,
     rivals: RivalsOption = None,
     method: Method | None = None,
     thresholds: Thresholds = "auto",
@@ -57,9 +57,13 @@ def wrap(
     y_train : array or str
         Their targets, or the name of that column. Only a Pipeline with a resampler or a target
         encoder needs them, to find the rows that its trees saw.
-    rivals : bool, or list of names or positions
+    train_weight : array or str
+        The `sample_weight` of the fit, or the name of that column. It lets a weighted fit be
+        confirmed, and leaves out the rows of zero weight.
+    rivals : bool, "all", or list of names or positions
         Also average over the features that part a node's rows as its split does, so that the order
-        of the columns stops mattering. A list says which may stand in. It needs `X_train`.
+        of the columns stops mattering. A list says which may stand in. It needs `X_train`. Where a
+        file cannot show its monotone constraints, pass a list, or "all" if it has none.
     method : {"branches", "operators", "alternate", "left", "right", "native"}
         What happens inside a zone. The default is "branches".
     thresholds : {"auto", "midpoint", "observed"}
@@ -89,7 +93,7 @@ def wrap(
     options = WrapOptions(
         method, thresholds, n_iterations, n_jobs, check_train, allow_pickle, trusted, rivals
     )
-    return patch_model(model, X_train, options, TrainingTargets(y_train))
+    return patch_model(model, TrainingRows(X_train, y_train, train_weight), options)
 
 
 def load(
@@ -154,17 +158,10 @@ class WrapOptions:
             raise DebiasError(f"n_iterations is {self.n_iterations!r}. Pass a whole number.")
 
 
-def patch_model(
-    model: Any, X_train: Any, options: WrapOptions, y_train: TrainingTargets | None = None
-) -> Patched:
+def patch_model(model: Any, rows: TrainingRows, options: WrapOptions) -> Patched:
     """`wrap`, for callers that use the internal interface."""
-    y_train = y_train or TrainingTargets()
-    if X_train is None and y_train.is_required:
-        raise DebiasError("y_train is given without X_train. Pass the training rows too.")
-    patched = patch_ties(model, options, gaps_follow=X_train is not None)
-    if X_train is None:
-        return patched
-    return add_gaps(patched, y_train.taken_from(batches_of(X_train), patched), y_train, options)
+    patched = patch_ties(model, options, gaps_follow=rows.X is not None)
+    return patched if rows.X is None else add_gaps(patched, rows, options)
 
 
 def patch_ties(model: Any, options: WrapOptions, *, gaps_follow: bool) -> Patched:
@@ -193,16 +190,9 @@ def _open(path: Path, options: WrapOptions) -> Any:
     return adapters.from_mlflow(path, model, options.is_as_logged) if path.is_dir() else model
 
 
-def add_gaps(
-    patched: Patched, batches: Iterable[Any], y_train: TrainingTargets, options: WrapOptions
-) -> Patched:
-    """`y_train` is whole once the batches are read."""
-    replays = options.check_train and patched.needs_replay
-    search = GapSearch(patched, replays=replays)
-    search.read(batches)
-    if replays:
-        search.replay(y_train.as_in_fit(patched.targets))
-    return search.finish(check=options.check_train)
+def add_gaps(patched: Patched, rows: TrainingRows, options: WrapOptions) -> Patched:
+    """Read the training rows, and add their gaps."""
+    return find_gaps(patched, rows.batches(patched), check=options.check_train)
 
 
 def describe_unexamined(patched: Patched) -> str:

@@ -14,9 +14,9 @@ from debias.auditing.run import Plan, progress_bar, run_audit
 from debias.auditing.verdict import Limits
 from debias.errors import DebiasError
 from debias.inputs import count_rows
-from debias.patched.candidates import RivalsOption, read_option
 from debias.patched.cutoffs import read_cutoffs
-from debias.patched.training_targets import TrainingTargets
+from debias.training.candidates import RivalsOption, read_option
+from debias.training.rows import TrainingRows
 from debias.wrapping import WrapOptions, patch_model
 from debias.zones import Method, Thresholds
 
@@ -28,6 +28,7 @@ def audit(
     X_train: Any = None,
     *,
     y_train: Any = None,
+    train_weight: Any = None,
     rivals: RivalsOption = None,
     cutoffs: float | Sequence[float] | None = None,
     groups: Any = None,
@@ -82,7 +83,9 @@ def audit(
         For the bootstrap and the estimate.
     progress : bool
         Show a progress bar, if standard error is a terminal.
-    rivals, method, thresholds, n_iterations, n_jobs, check_train, allow_pickle, trusted
+    train_weight, rivals, method, thresholds, n_iterations, n_jobs
+        As in `debias.wrap`.
+    check_train, allow_pickle, trusted
         As in `debias.wrap`.
 
     Returns
@@ -106,11 +109,11 @@ def audit(
     }
     wrapping |= {"n_jobs": n_jobs, "check_train": check_train, "allow_pickle": allow_pickle}
     wrapping |= {"trusted": type_names(trusted) or (), "rivals": read_option(rivals)}
-    targets = TrainingTargets(y_train)
+    training = TrainingRows(X_train, y_train, train_weight)
     if y_train is None and isinstance(y, str):
-        targets = TrainingTargets(y, may_be_absent=True)
+        training = TrainingRows(X_train, y, train_weight, targets_are_optional=True)
     options = WrapOptions(**wrapping, exports_keep_method=True)
-    patched = patch_model(model, X_train, options, targets)
+    patched = patch_model(model, training, options)
 
     beside = {"y": y, "groups": groups, "keep": keep, "sample_weight": sample_weight}
     beside |= {"offset": offset, "exposure": exposure}
@@ -125,7 +128,7 @@ def audit(
         [name for name, table in tables.items() if table is not None],
         _not_default(settings),
         _not_default(wrapping),
-        {"y_train": y} if y_train is None and targets.are_at_hand else {},
+        {"y_train": y} if y_train is None and training.has_targets and patched.needs_replay else {},
     )
     files = model_files(Path(model)) if isinstance(model, str | os.PathLike) else []
     return run_audit(

@@ -11,12 +11,12 @@ from debias.auditing.tallies.causes import Causes
 from debias.engine import links
 from debias.engine.features import FinalTrees
 from debias.engine.predictor import Predictor
+from debias.engine.targets import predictions_from
 from debias.engine.threads import count_threads
 from debias.inputs import Rows
 from debias.kernel.attribution import Meetings, Splits, attribute
 from debias.nodes import Array
 from debias.patched import Patched, Predictions, Targets
-from debias.patched.targets import predictions_from
 
 _BLOCK_ROWS = 16_384
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from debias.engine.targets import CHANGED
 from debias.nodes import Array
 from debias.patched import Patched, Predictions, Targets
-from debias.patched.targets import CHANGED
 
 Json: TypeAlias = dict[str, Any]
 SCHEMA_VERSION = 1  # of the JSON report

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import typer
 
@@ -42,6 +42,10 @@ class ModelFlags:
             "encoder. One for each output.",
         ),
     ] = None
+    train_weight: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="The column of --train that holds the fit's weights."),
+    ] = None
     rivals: Annotated[
         bool | None,
         typer.Option(
@@ -55,6 +59,13 @@ class ModelFlags:
         list[str] | None,
         typer.Option(metavar="COL", help="As --rivals, but only these may stand in. Repeatable."),
     ] = None
+    all_rivals: Annotated[
+        bool,
+        typer.Option(
+            "--all-rivals",
+            help="As --rivals, for a file that cannot show its monotone constraints and has none.",
+        ),
+    ] = False
     method: Annotated[
         Literal["branches", "operators", "alternate", "left", "right", "native"] | None,
         typer.Option(help="What happens inside a zone. Default: branches; for exports, operators."),
@@ -128,23 +139,28 @@ def open_for_audit(
 def _open(
     model: ModelFile, flags: ModelFlags, data_flags: DataFlags, audit_target: list[str] | None
 ) -> OpenedModel:
-    from debias.inputs import batches_of
     from debias.kernel.compiling import announce_compiling
-    from debias.patched.training_targets import TrainingTargets
+    from debias.training.rows import ColumnNames, TrainingRows
     from debias.wrapping import WrapOptions, add_gaps, patch_ties
 
-    if flags.train_target and not flags.train:
-        raise DebiasError("--train-target names a column of --train. Add --train DATA.")
-    if flags.rival and flags.rivals is False:
-        raise DebiasError("--rival and --no-rivals contradict each other. Leave one out.")
+    for flag, given in (
+        ("--train-target", flags.train_target),
+        ("--train-weight", flags.train_weight),
+    ):
+        if given and not flags.train:
+            raise DebiasError(f"{flag} names a column of --train. Add --train DATA.")
     announce_compiling(
         lambda: say("Compiling for this machine. It takes a few seconds, and the result is cached.")
     )
-    others = ("train", "train_target", "trust", "rivals", "rival")
     options = WrapOptions(
-        **{name: value for name, value in vars(flags).items() if name not in others},
-        rivals=flags.rival or flags.rivals,
-        trusted=flags.trust or (),
+        flags.method,
+        flags.thresholds,
+        flags.n_iterations,
+        flags.n_jobs,
+        flags.check_train,
+        flags.allow_pickle,
+        flags.trust or (),
+        _rivals_option(flags),
         is_as_logged=bool(model.uri),
         exports_keep_method=audit_target is not None,
     )
@@ -152,19 +168,27 @@ def _open(
     if not flags.train:
         return OpenedModel(patched, [])
 
-    y_train, needs_targets = TrainingTargets(), patched.needs_replay
-    optional = (audit_target or []) if needs_targets and not flags.train_target else []
-    names = flags.train_target or optional
-    text, numbers = (names, []) if patched.targets.has_text_labels else ([], names)
+    optional = (audit_target or []) if patched.needs_replay and not flags.train_target else []
+    targets = flags.train_target or optional
+    weights = [flags.train_weight] if flags.train_weight else []
+    text, numbers = (targets, []) if patched.targets.has_text_labels else ([], targets)
     batches = read_batches(
-        flags.train, patched, data_flags, text=text, numbers=numbers, optional=optional
+        flags.train, patched, data_flags, text=text, numbers=numbers + weights, optional=optional
     )
+    rows = TrainingRows(
+        (batch.all_columns() for batch in batches),
+        ColumnNames(targets) or None,
+        flags.train_weight,
+        targets_are_optional=bool(optional),
+    )
+    patched = add_gaps(patched, rows, options)
+    return OpenedModel(patched, targets if rows.has_targets and patched.needs_replay else [])
 
-    def features() -> Iterator[Any]:
-        for batch in batches:
-            if needs_targets:
-                y_train.add([column.to_numpy() for column in batch.extra.columns])
-            yield batch.features
 
-    patched = add_gaps(patched, batches_of(features()), y_train, options)
-    return OpenedModel(patched, names if y_train.are_at_hand else [])
+def _rivals_option(flags: ModelFlags) -> bool | Literal["all"] | list[str] | None:
+    if flags.rival and flags.all_rivals:
+        raise DebiasError("--rival and --all-rivals contradict each other. Leave one out.")
+    if (flags.rival or flags.all_rivals) and flags.rivals is False:
+        flag = "--rival" if flags.rival else "--all-rivals"
+        raise DebiasError(f"{flag} and --no-rivals contradict each other. Leave one out.")
+    return "all" if flags.all_rivals else flags.rival or flags.rivals

@@ -11,10 +11,10 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils import _safe_indexing
 
+from debias.engine.parts import Difference, Step
 from debias.errors import ignoring
 from debias.inputs.batches import is_sparse
-from debias.patched.parts import Difference, Step
-from debias.patched.replay import ReplayError
+from debias.training.replay import ReplayError
 
 # Their `fit_transform` is only a shorter way to what `transform` gives.
 _SAME_IN_FIT = (

@@ -14,9 +14,9 @@ from debias import adapters, compat
 from debias.adapters.reading import is_foreign, replaced_method
 from debias.composites.fitting import pipeline_step
 from debias.composites.shares import shares_of
+from debias.engine.parts import Step
 from debias.errors import InvalidModelError
 from debias.patched.interface import PatchedModel
-from debias.patched.parts import Step
 
 # These hand their rows to one member as they are.
 _ONE_MEMBER = {

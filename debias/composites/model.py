@@ -27,13 +27,13 @@ from debias.composites.outputs import no_rows, predictions_of, targets_of
 from debias.composites.stand_ins import from_storable, to_storable
 from debias.composites.units import trace_features
 from debias.engine.features import FinalTrees
+from debias.engine.parts import ScoringTrees, Step
 from debias.errors import DataError, DebiasError, UnsupportedModelError
 from debias.inputs import Columns, count_rows
 from debias.nodes import Array
 from debias.patched import Part, Patched, Predictions, Targets, build
 from debias.patched.estimators import AlreadyFitted, offered_if
 from debias.patched.offsets import starting_margins
-from debias.patched.parts import ScoringTrees, Step
 from debias.zones import Method
 
 

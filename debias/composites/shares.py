@@ -11,7 +11,7 @@ from sklearn.model_selection import check_cv
 
 from debias import compat
 from debias.composites.fitting import take_rows
-from debias.patched.parts import Step
+from debias.engine.parts import Step
 
 _FITTED_BEFORE = (
     "The model inside was fitted before it was calibrated or frozen, so X_train must be the rows "

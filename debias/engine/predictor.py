@@ -14,8 +14,8 @@ from debias.kernel import Kernel, small_steps
 from debias.kernel.instructions import BLOCK_ROWS
 from debias.kernel.linear import LinearTerms, linear_values
 from debias.kernel.votes import Voters, voters_of
-from debias.nodes import Array
-from debias.zones import Method, Patch, Zones
+from debias.nodes import Array, Trees
+from debias.zones import Method, Patch, Zones, routings
 
 _MIN_ROWS_A_THREAD = 256
 _NARROW = 1024  # columns, of which so few rows are always one block
@@ -166,6 +166,13 @@ class Predictor:
             trees.linear_coefficient,
             trees.value[:, 0].copy(),
         )
+
+
+def single_pass_kernel(trees: Trees, zones: Zones, method: Method, reader: Reader) -> Kernel:
+    """Build the kernel of a method that goes through the trees once, for the blocks of `reader`."""
+    (routing,) = routings(trees, zones, method)
+    columns = reader.column_of(trees.feature)
+    return Kernel(trees, columns, routing, rows_are_float32=reader.is_float32)
 
 
 def _weighted_medians(row: Array, value: Array, weight: Array, n_rows: int) -> Array:

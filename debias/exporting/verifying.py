@@ -10,13 +10,13 @@ import numpy as np
 from debias.adapters.writing import Answers, ExportFormat, Runtime
 from debias.engine import links
 from debias.engine.predictor import Predictor
+from debias.engine.targets import Targets, predictions_from
 from debias.errors import DataError, ParityError
 from debias.exporting.columns import ExportColumns
 from debias.exporting.report import Agreement
 from debias.inputs import Reader, batches_of
 from debias.nodes import Array, Ensemble
 from debias.patched import Patched
-from debias.patched.targets import Targets, predictions_from
 from debias.zones import Patch
 
 TOLERANCE = 1e-5  # of the output's scale

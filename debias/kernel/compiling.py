@@ -16,7 +16,7 @@ Index: TypeAlias = np.uint64 | int  # unsigned once compiled, which spares a tes
 
 # Numba checks a cached kernel against its own file only, though it holds code from the others.
 # A name that depends on all of them keeps an upgrade or an edit from running stale code.
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 _FINGERPRINT = hashlib.sha256(_SOURCES).hexdigest()[:8]
 
 # No fastmath: results depend on exact comparisons and on NaN. No `parallel`: it aborts when two

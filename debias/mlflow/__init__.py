@@ -13,7 +13,7 @@ from debias.mlflow import environment
 from debias.mlflow.fetching import fetched, require_mlflow
 from debias.mlflow.serving import Pyfunc, methods_of, signature_of
 from debias.patched import PatchedModel, require_patched, storage
-from debias.patched.training_targets import TrainingTargets
+from debias.training.rows import TrainingRows
 from debias.version import __version__
 from debias.wrapping import WrapOptions, load, patch_model
 
@@ -24,7 +24,12 @@ _MODEL_FILE, _CODE = "model.debias", "code"
 
 
 def wrap(
-    model_uri: str | os.PathLike[str], X_train: Any = None, *, y_train: Any = None, **options: Any
+    model_uri: str | os.PathLike[str],
+    X_train: Any = None,
+    *,
+    y_train: Any = None,
+    train_weight: Any = None,
+    **options: Any,
 ) -> PatchedModel:
     """Patch a logged scikit-learn, XGBoost or LightGBM model. A classifier stays a classifier.
 
@@ -34,7 +39,7 @@ def wrap(
     ----------
     model_uri : str or path
         Such as "models:/NAME/1", "models:/NAME@ALIAS", "runs:/ID/NAME", or a folder.
-    X_train, y_train, **options
+    X_train, y_train, train_weight, **options
         As in `debias.wrap`.
 
     Returns
@@ -49,7 +54,7 @@ def wrap(
     """
     as_logged = WrapOptions(**options, is_as_logged=True)
     with fetched(os.fspath(model_uri)) as folder:
-        return patch_model(folder, X_train, as_logged, TrainingTargets(y_train))
+        return patch_model(folder, TrainingRows(X_train, y_train, train_weight), as_logged)
 
 
 def save_model(

@@ -126,6 +126,8 @@ class Training:
     count_slack: float = 0.0  # the share of a tree's rows that its counts may put in another leaf
     n_counted_trees: int | None = None  # if only the first trees have counts, not estimates
     n_rows: float | None = None  # that were fitted, where the first tree's counts are no plain sum
+    # The model shows why it counts fewer rows than `fit` got: subsampling, or a validation split.
+    uses_some_rows: bool = False
     # Categorical features, and those with a monotone constraint. None if that was not recorded.
     never_rivals: tuple[int, ...] | None = ()
     rivals_refusal: str = ""  # why rivals would break a guarantee of this model
@@ -139,6 +141,7 @@ class Correction:
     n_unjudged: int = 0  # the source's splits that may still hide an arbitrary side
     # For each tree: -1 or 1 if it is the twin that sends its zones left or right, and otherwise 0.
     twin_sides: tuple[int, ...] = ()
+    rows_are_confirmed: bool = False  # its gaps came from rows that reproduced the stored counts
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import copyreg
 from typing import Any
 
+from debias.engine.parts import Part
+from debias.engine.targets import Predictions, Targets
 from debias.nodes import Array, Source
 from debias.patched.interface import Patched, PatchedModel, require_patched
-from debias.patched.parts import Part
-from debias.patched.targets import Predictions, Targets
 from debias.patched.trees import PatchedTrees, from_state
 from debias.zones import Patch
 

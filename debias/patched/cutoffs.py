@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from debias.engine.targets import Targets
 from debias.errors import DebiasError
-from debias.patched.targets import Targets
 
 
 def read_cutoffs(cutoffs: Any) -> tuple[float, ...]:

@@ -8,18 +8,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from debias.engine.explanation import Explanation, as_one_row, explain
 from debias.engine.features import FinalTrees
+from debias.engine.parts import Part, ScoringTrees
 from debias.engine.predictor import Predictor
+from debias.engine.targets import Predictions, Targets
 from debias.errors import DebiasError, UnsupportedModelError, warn
+from debias.explaining.contributions import Contributions, Explainer
+from debias.explaining.explanation import Explanation, as_one_row, explain
 from debias.files import check_replaceable
 from debias.inputs import Columns, count_rows
 from debias.nodes import Array
 from debias.patched import storage
-from debias.patched.contributions import Contributions, Explainer
 from debias.patched.offsets import starting_margins
-from debias.patched.parts import Part, ScoringTrees
-from debias.patched.targets import Predictions, Targets
 from debias.text import count
 from debias.zones import Method
 

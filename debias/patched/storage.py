@@ -22,25 +22,9 @@ from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError
 from debias.files import whole_file
 from debias.nodes import Array, Correction, Ensemble, Inputs, Origin, Outputs, Training, Trees
 from debias.nodes.trees import require
+from debias.patched.versions import ADDED_FACTS, FORMAT_VERSION
 from debias.zones import Evidence, Patch, Rivals, Zones
 
-FORMAT_VERSION = 2
-# The facts that each version added, with what they are for a model that was stored before it.
-_ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
-    2: {
-        "inputs": {"labels_are_lost": False, "integer_frames_are_float32": False},
-        "outputs": {"start_clip": 2.0**-52, "start_is_centred": True, "variance_power": None},
-        "training": {
-            "count_slack": 0.0,
-            "n_counted_trees": None,
-            "n_rows": None,
-            "never_rivals": None,
-            "rivals_refusal": "",
-        },
-        "correction": {"method": "", "n_unjudged": 0, "twin_sides": []},
-        "evidence": {"is_confirmed": None, "n_unreached": 0},
-    },
-}
 _COVERS = "trees/leaf_cover"  # since version 2
 _HEADER, _COMPOSITE = "debias.json", "composite.skops"
 _FACTS = {
@@ -105,7 +89,7 @@ def _arrays_of(header: dict[str, Any]) -> dict[str, Any]:
 def _migrate(header: dict[str, Any]) -> dict[str, Any]:
     _check_version(header)
     for version in range(header["version"] + 1, FORMAT_VERSION + 1):
-        added = _ADDED_FACTS[version].items()
+        added = ADDED_FACTS[version].items()
         header = header | {name: header.get(name, {}) | facts for name, facts in added}
     return header
 

@@ -10,7 +10,9 @@ import numpy as np
 from debias.adapters.reading import is_foreign
 from debias.engine import links
 from debias.engine.features import FinalTrees
+from debias.engine.parts import Part, Step
 from debias.engine.predictor import Predictor
+from debias.engine.targets import Predictions, Targets, predictions_from
 from debias.errors import DataError, DebiasError
 from debias.inputs import Columns, Rows
 from debias.inputs.columns import columns_of_trees
@@ -19,8 +21,6 @@ from debias.nodes import Array, Source
 from debias.patched import storage
 from debias.patched.interface import Patched
 from debias.patched.offsets import starting_margins
-from debias.patched.parts import Part, Step
-from debias.patched.targets import Predictions, Targets, predictions_from
 from debias.zones import Patch
 
 

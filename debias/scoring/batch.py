@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from debias.engine.targets import CHANGED
 from debias.errors import DataError, DebiasError
 from debias.patched import Patched, PatchedModel, Predictions, require_patched
 from debias.patched.offsets import OffsetColumns
-from debias.patched.targets import CHANGED
 from debias.scoring.reasons import Explaining, ReasonColumns
 from debias.tables import TableBatch
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from debias.engine.gaps import GapSummary
 from debias.errors import DataError
 from debias.patched import Patched
-from debias.patched.training import GapSearch
+from debias.training.gaps import GapSummary
+from debias.training.search import GapSearch
 from debias.wrapping import WrapOptions, patch_ties
 
 

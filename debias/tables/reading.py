@@ -28,6 +28,14 @@ class TableBatch(NamedTuple):
     file: DataFile
     bytes_read: int  # of that file, so far
 
+    def all_columns(self) -> pa.Table:
+        """The features, and then each extra column that is not one of them."""
+        table = self.features
+        for name, column in zip(self.extra.column_names, self.extra.columns, strict=True):
+            if name not in table.column_names:
+                table = table.append_column(name, column)
+        return table
+
 
 class TableReader:
     """Every file gives at least one batch, so that even one without rows shows its types."""

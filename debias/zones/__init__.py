@@ -1,8 +1,9 @@
 """Zones: the values of a split for which training chose no side."""
 
 from debias.zones.arrays import ZoneKind, Zones
+from debias.zones.evidence import Evidence
 from debias.zones.methods import METHODS, Method, Routing, routings
-from debias.zones.patch import Evidence, Patch
+from debias.zones.patch import Patch
 from debias.zones.rivals import Rivals
 from debias.zones.ties import THRESHOLDS, Thresholds, find_ties
 

@@ -1,23 +1,16 @@
 """A patched model's whole state."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from debias.errors import check_choice
 from debias.nodes import Ensemble, Placement
 from debias.zones.arrays import ZoneKind, Zones
+from debias.zones.evidence import Evidence
 from debias.zones.methods import METHODS, Method, Routing, check_method, routings
 from debias.zones.rivals import Rivals
 from debias.zones.ties import THRESHOLDS, Thresholds
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What the pass over the training rows showed of those rows."""
-
-    is_confirmed: bool | None = None  # they reproduce the stored counts; None if not recorded
-    n_unreached: int = 0  # splits left as they are, since unchecked rows reached only one side
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,7 +22,7 @@ class Patch:
     method: Method
     thresholds: Thresholds
     n_training_rows: int  # the rows that gaps were found from; 0 for ties alone
-    evidence: Evidence = Evidence()
+    evidence: Evidence = field(default_factory=Evidence)
     rivals: Rivals | None = None  # None unless they were asked for
     mutes_rivals: bool = False  # while an audit scores the gaps alone; never stored
 

@@ -16,7 +16,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from xgboost import XGBClassifier
 
 import debias
-from debias.engine import sketch
+from debias.training import sketch
 
 X_TRAIN, Y = loans(400, seed=0)
 X, FRESH_Y = loans(300, seed=1)

@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from debias.auditing.batches import Batch
 from debias.auditing.comparison import Comparison, Json, not_run
-from debias.engine.explanation import Explanation, explain
+from debias.engine.targets import Predictions, Targets
 from debias.errors import DataError
+from debias.explaining.explanation import Explanation, explain
 from debias.nodes import Array
 from debias.patched import Patched
-from debias.patched.targets import Predictions, Targets
 
 
 class ChangedRows:

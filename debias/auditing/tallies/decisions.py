@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from debias.auditing.comparison import DRAW, Comparison, Json, not_run
+from debias.engine.targets import Predictions, Targets
 from debias.nodes import Array
 from debias.patched.cutoffs import check_cutoffs
-from debias.patched.targets import Predictions, Targets
 
 
 @dataclass

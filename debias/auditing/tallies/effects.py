@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from debias.auditing.comparison import Comparison, Json
+from debias.engine.targets import CHANGED, Targets
 from debias.nodes import Array
-from debias.patched.targets import CHANGED, Targets
 
 _QUANTILES = (0.5, 0.9, 0.99)
 _HALF_BINS = 20

@@ -16,7 +16,7 @@ from debias.auditing.tallies.groups import wilson_interval
 from debias.errors import DebiasWarning, ignoring
 from debias.nodes import Array
 from debias.patched import Patched
-from debias.patched.training import GapSearch
+from debias.training.search import GapSearch
 
 _MIN_ROWS = 100
 _SCORED_ROWS = 20_000

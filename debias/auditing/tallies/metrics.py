@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
+from debias.engine.targets import Targets
 from debias.nodes import Array
-from debias.patched.targets import Targets
 
 CLIP = np.finfo(np.float64).eps
 

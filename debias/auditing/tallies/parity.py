@@ -10,11 +10,12 @@ import numpy as np
 
 from debias.auditing.batches import Batch
 from debias.auditing.comparison import Json, evaluate, not_run
+from debias.engine.parts import deliver
 from debias.errors import DebiasError, UnsupportedModelError, ignoring, warn
 from debias.inputs import take
 from debias.nodes import Array
 from debias.patched import Patched, build
-from debias.patched.parts import deliver
+from debias.training.rows import TrainingRows
 from debias.wrapping import WrapOptions, patch_model
 
 # The libraries are far slower than the audit, so they get a sample that ignores the batches.
@@ -117,7 +118,7 @@ class _Check:
             return False
         try:
             with ignoring(UserWarning):
-                again = patch_model(source, None, WrapOptions("native"))
+                again = patch_model(source, TrainingRows(None), WrapOptions("native"))
                 scores = evaluate(again, again.prepare(X)).scores
         except DebiasError:
             return True

@@ -8,11 +8,11 @@ import numpy as np
 from debias.auditing.batches import Batch
 from debias.auditing.comparison import Comparison, Json, not_run
 from debias.auditing.tallies.metrics import CLIP, metrics_of
+from debias.engine.targets import CHANGED, Targets
 from debias.errors import DataError
 from debias.inputs.frames import to_numbers
 from debias.inputs.labels import LabelTable
 from debias.nodes import Array
-from debias.patched.targets import CHANGED, Targets
 
 # With fewer changed rows, a percentile interval excludes zero far too often.
 MIN_CHANGED = 20

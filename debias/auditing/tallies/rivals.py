@@ -7,8 +7,8 @@ from typing import Any
 from debias.auditing.comparison import Comparison, Json, evaluate, not_run
 from debias.auditing.tallies.decisions import Decisions
 from debias.auditing.tallies.effects import Effects
-from debias.engine.rivals import count_pairs
 from debias.patched import Patched, Targets
+from debias.training.rivals import count_pairs
 
 _MAX_PAIRS = 25
 

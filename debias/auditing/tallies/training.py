@@ -8,10 +8,10 @@ from typing import Any
 
 from debias.auditing.batches import Batch
 from debias.auditing.comparison import Json, not_run
+from debias.engine.parts import deliver
 from debias.engine.predictor import Predictor
-from debias.engine.sketch import Lookup, RowSketch
 from debias.patched import Patched
-from debias.patched.parts import deliver
+from debias.training.sketch import Lookup, RowSketch
 
 # Well above chance: by this share of the rows that chance leaves, and this unlikely for fresh rows.
 _MIN_EXCESS, _SIGNIFICANCE = 0.05, 1e-3

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from debias.auditing.comparison import Json
 from debias.auditing.tallies.performance import MIN_CHANGED
 from debias.auditing.views.blocks import Block, Status, Table, Text
-from debias.engine.explanation import Turn, numbers
+from debias.explaining.explanation import Turn, numbers
 from debias.text import count, number
 
 _METRICS = {

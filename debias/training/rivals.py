@@ -8,7 +8,7 @@ import numpy as np
 
 from debias.errors import DebiasError
 from debias.inputs import Reader
-from debias.kernel.ranges import Branching, Found, Ranges, list_rivals, widen
+from debias.kernel.training.ranges import Branching, Found, Ranges, list_rivals, widen
 from debias.nodes import ZERO_BAND, Array, Ensemble, Trees
 from debias.zones import Rivals
 from debias.zones.gaps import rounding_of

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
+from debias.engine.parts import Part, Step
 from debias.errors import DataError
 from debias.inputs import batches_of
 from debias.inputs.batches import joined
-from debias.patched.parts import Part, Step
 
 
 class ReplayError(Exception):

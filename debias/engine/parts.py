@@ -6,9 +6,9 @@ from itertools import groupby
 from typing import Any, Literal, NamedTuple, Protocol
 
 from debias.engine.features import FinalTrees
+from debias.engine.targets import Targets
 from debias.inputs import Columns, Rows, batches_of
 from debias.nodes import Source
-from debias.patched.targets import Targets
 from debias.zones import Patch
 
 

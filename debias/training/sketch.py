@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from debias.kernel.hashing import hash_rows
+from debias.kernel.training.hashing import hash_rows
 from debias.nodes import Array
 
 MAX_HASHES = 2**20

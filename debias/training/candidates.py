@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from debias.engine.parts import Part
 from debias.errors import DebiasError, UnsupportedModelError
 from debias.inputs.names import fold
 from debias.nodes import Array, Ensemble
 from debias.patched.interface import Patched
-from debias.patched.parts import Part
 from debias.text import listed
 from debias.zones import Patch, Rivals
 

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from debias.engine import rivals
-from debias.engine.counts import check_counts, confirms_counts, matches_counts
-from debias.engine.sketch import RowSketch
+from debias.engine.predictor import single_pass_kernel
 from debias.errors import DebiasError
 from debias.inputs import Reader
-from debias.kernel import Kernel
-from debias.kernel.extremes import climb, climb_table
-from debias.kernel.ranges import Ranges
+from debias.kernel.training.extremes import climb, climb_table
+from debias.kernel.training.ranges import Ranges
 from debias.nodes import Array, Ensemble, Placement, Trees
-from debias.zones import Evidence, Method, Rivals, Zones, find_ties, routings
+from debias.training import rivals
+from debias.training.counts import check_counts, confirms_counts, matches_counts
+from debias.training.sketch import RowSketch
+from debias.zones import Evidence, Rivals, Zones, find_ties
 from debias.zones.gaps import gap_zones
 
 # Bits of a row's group in one tree: it meets a tie; it is outside the bootstrap sample.
@@ -61,13 +61,9 @@ class GapFinder:
         self._reader = Reader(ensemble, also=wanted.candidates if wanted else None)
         columns = self._reader.column_of(trees.feature)
 
-        def kernel(method: Method) -> Kernel:
-            (routing,) = routings(trees, ties, method)
-            return Kernel(trees, columns, routing, rows_are_float32=self._reader.is_float32)
-
-        self._native = kernel("native")
+        self._native = single_pass_kernel(trees, ties, "native", self._reader)
         has_ties = ensemble.training.node_midpoints and ties.kind.any()
-        self._tied = kernel("branches") if has_ties else None
+        self._tied = single_pass_kernel(trees, ties, "branches", self._reader) if has_ties else None
         samples = tree_rows() if tree_rows else []
         self._samples = _as_bits(samples) if len(samples) == trees.n_trees else None
         # A sampler's trees count a row as often as it was drawn.

@@ -5,21 +5,41 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from debias.engine.gaps import GapFinder, GapSummary
-from debias.engine.rivals import check_memory
-from debias.engine.sketch import RowSketch
+import numpy as np
+
+from debias.engine.parts import Part, deliver
 from debias.errors import DataError, warn
 from debias.inputs import count_rows
 from debias.inputs.batches import joined
 from debias.nodes import Array, Ensemble
 from debias.patched.interface import Patched
-from debias.patched.parts import Part, deliver
-from debias.patched.replay import ReplayError, name_steps, refusal, replay
+from debias.training.gaps import GapFinder, GapSummary
+from debias.training.replay import ReplayError, name_steps, refusal, replay
+from debias.training.rivals import check_memory
+from debias.training.rows import TrainingBatch, targets_as_in_fit
+from debias.training.sketch import RowSketch
 from debias.zones import Evidence, Patch, find_ties
 
 _NOT_IN_MEMORY = ReplayError(
     "That needs the rows in one process: use debias.wrap(model, X_train, y_train=y_train)"
 )
+
+
+def find_gaps(
+    model: Patched, batches: Iterable[TrainingBatch], *, check: bool, are_fitted_rows: bool = False
+) -> Patched:
+    """Read the training rows once, and return the model with their gaps and rivals."""
+    replays = (check or are_fitted_rows) and model.needs_replay
+    search = GapSearch(model, replays=replays)
+    targets: list[Any] = []
+    for batch in batches:
+        search.read([batch.features])
+        targets += [batch.targets] if replays else []
+    if replays:
+        has_targets = targets and all(y is not None for y in targets)
+        y = targets_as_in_fit(np.concatenate(targets), model.targets) if has_targets else None
+        search.replay(y)
+    return search.finish(check=check, are_fitted_rows=are_fitted_rows)
 
 
 class GapSearch:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from debias.engine.features import FinalTrees, UserColumn
-from debias.engine.shapley import TreeShapley, node_covers
+from debias.engine.parts import HoldsTrees
+from debias.engine.targets import Targets
 from debias.errors import UnsupportedModelError, missing_package, warn
+from debias.explaining.feature_values import copy_cells
+from debias.explaining.shapley import TreeShapley, node_covers
 from debias.inputs import Rows
 from debias.nodes import Array, Ensemble, Outputs
-from debias.patched.parts import HoldsTrees
-from debias.patched.shown import copy_cells
-from debias.patched.targets import Targets
 
 
 @dataclass(frozen=True, eq=False)

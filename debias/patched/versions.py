@@ -1,0 +1,25 @@
+"""The format versions of a stored patch, and the facts that each one added."""
+
+from typing import Any
+
+FORMAT_VERSION = 3
+# The facts that each version added, with what they are for a model that was stored before it.
+ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
+    2: {
+        "inputs": {"labels_are_lost": False, "integer_frames_are_float32": False},
+        "outputs": {"start_clip": 2.0**-52, "start_is_centred": True, "variance_power": None},
+        "training": {
+            "count_slack": 0.0,
+            "n_counted_trees": None,
+            "n_rows": None,
+            "never_rivals": None,
+            "rivals_refusal": "",
+        },
+        "correction": {"method": "", "n_unjudged": 0, "twin_sides": []},
+        "evidence": {"is_confirmed": None, "n_unreached": 0},
+    },
+    3: {
+        "training": {"uses_some_rows": False},
+        "correction": {"rows_are_confirmed": False},
+    },
+}

@@ -1,0 +1,114 @@
+"""The training rows as users pass them: features, and perhaps targets and weights."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from debias.engine.targets import Targets
+from debias.errors import DataError, DebiasError
+from debias.inputs import as_frame, batches_of, count_rows
+from debias.inputs.labels import LabelTable
+from debias.nodes import Array
+from debias.patched import Patched
+
+
+class TrainingBatch(NamedTuple):
+    features: Any
+    targets: Array | None = None
+    weights: Array | None = None
+
+
+class ColumnNames(tuple[str, ...]):
+    """Several columns of the training rows. A plain tuple of text would be taken for values."""
+
+
+class TrainingRows:
+    """`X_train` with its `y_train` and `train_weight`, each of which is values or a column name."""
+
+    def __init__(
+        self,
+        X: Any,
+        targets: Any = None,
+        weights: Any = None,
+        *,
+        targets_are_optional: bool = False,
+    ) -> None:
+        """Optional targets name a column that is used if it is there."""
+        self.X = X
+        self._targets = _Beside("y_train", targets, is_optional=targets_are_optional)
+        self._weights = _Beside("train_weight", weights)
+        for beside in (self._targets, self._weights):
+            if X is None and beside.is_given and not beside.is_optional:
+                raise DebiasError(
+                    f"{beside.argument} is given without X_train. Pass the training rows too."
+                )
+
+    @property
+    def has_targets(self) -> bool:
+        """Whether every batch that was read had them."""
+        return self.X is not None and self._targets.is_given
+
+    def batches(self, model: Patched) -> Iterator[TrainingBatch]:
+        """Read the rows once, and take out the columns that hold only targets or weights."""
+        n_rows = 0
+        for batch in batches_of(self.X):
+            targets, weights = self._targets.read(batch, n_rows), self._weights.read(batch, n_rows)
+            n_rows += count_rows(batch) or 0
+            named = {*self._targets.names, *self._weights.names}.difference(model.columns.names)
+            if named and (frame := as_frame(batch)) is not None:
+                batch = frame.drop(named, strict=False).to_native()
+            yield TrainingBatch(batch, targets, weights)
+        if n_rows:
+            self._targets.check_length(n_rows)
+            self._weights.check_length(n_rows)
+
+
+class _Beside:
+    """One value for each training row, given as an array or as the names of columns."""
+
+    def __init__(self, argument: str, given: Any, *, is_optional: bool = False) -> None:
+        self.argument, self.is_optional, self.is_given = argument, is_optional, given is not None
+        given = ColumnNames([given]) if isinstance(given, str) else given
+        self.names: Sequence[str] = given if isinstance(given, ColumnNames) else ()
+        self._values = None if given is None or self.names else np.atleast_1d(given)
+
+    def read(self, batch: Any, first_row: int) -> Array | None:
+        if self._values is not None:
+            n_rows = count_rows(batch) or 0
+            if first_row + n_rows > len(self._values):
+                self.check_length(first_row + n_rows)
+            return self._values[first_row : first_row + n_rows]
+        if not self.is_given:
+            return None
+        frame = as_frame(batch)
+        if frame is not None and set(self.names) <= set(frame.columns):
+            columns = [frame.get_column(name).to_numpy() for name in self.names]
+            return np.asarray(np.column_stack(columns) if len(columns) > 1 else columns[0])
+        if not self.is_optional:
+            raise DataError(
+                f"{self.argument} is {self.names[0]!r}, and X_train has no such column. "
+                "Name one of its columns, or pass the values themselves."
+            )
+        self.is_given = False
+        return None
+
+    def check_length(self, n_rows: int) -> None:
+        if self._values is not None and len(self._values) != n_rows:
+            raise DataError(
+                f"{self.argument} has {len(self._values):,} values, and X_train has {n_rows:,} "
+                "rows. Pass one value for each row."
+            )
+
+
+def targets_as_in_fit(y: Array, targets: Targets) -> Array:
+    """Spell classes as the model does, since a file holds the class 1 as 1.0 or as text."""
+    if not targets.classes or y.size != len(y) * targets.n_targets:
+        return y
+    columns = []
+    for values, classes in zip(y.reshape(-1, targets.n_targets).T, targets.classes, strict=True):
+        codes = LabelTable(classes.tolist(), refuses_unknown=True).encode(values, "y_train")
+        if np.isnan(codes).any():
+            raise DataError("y_train has missing values. Pass the targets of the fit.")
+        columns.append(classes[codes.astype(np.intp)])
+    return np.column_stack(columns) if len(columns) > 1 else columns[0]
