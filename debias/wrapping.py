@@ -190,9 +190,13 @@ def _open(path: Path, options: WrapOptions) -> Any:
     return adapters.from_mlflow(path, model, options.is_as_logged) if path.is_dir() else model
 
 
-def add_gaps(patched: Patched, rows: TrainingRows, options: WrapOptions) -> Patched:
+def add_gaps(
+    patched: Patched, rows: TrainingRows, options: WrapOptions, *, are_fitted_rows: bool = False
+) -> Patched:
     """Read the training rows, and add their gaps."""
-    return find_gaps(patched, rows.batches(patched), check=options.check_train)
+    return find_gaps(
+        patched, rows.batches(patched), check=options.check_train, are_fitted_rows=are_fitted_rows
+    )
 
 
 def describe_unexamined(patched: Patched) -> str:
