@@ -142,9 +142,9 @@ def is_fitted_wrapper(model: Any, wrapper: type, booster: type, a_library: str) 
 def with_constraints(
     ensemble: Ensemble, never_rivals: Iterable[int], *, limits_interactions: bool = False
 ) -> Ensemble:
-    """Record more features that must not stand in for others."""
+    """Record a model's constraints, once its adapter knows them."""
     training = ensemble.training
-    never = sorted({*(training.never_rivals or ()), *map(int, never_rivals)})
+    never = sorted({*training.categorical_features, *map(int, never_rivals)})
     refusal = BREAKS_INTERACTIONS if limits_interactions else training.rivals_refusal
     return replace(
         ensemble, training=replace(training, never_rivals=tuple(never), rivals_refusal=refusal)

@@ -62,6 +62,7 @@ def read_training(
         count_slack=slack,
         n_counted_trees=_count_even_trees(blocks) if is_spread else None,
         n_rows=n_rows if np.isfinite(n_rows) else None,
+        uses_some_rows=_bagged_share(settings) < 1 or _uses_goss(settings),
         never_rivals=_never_rivals(header, settings),
         rivals_refusal=_rivals_refusal(settings),
     )
@@ -72,10 +73,18 @@ def _floats(block: Fields, key: str) -> Array:
 
 
 def _most_rows(trees: Sequence[RawTree], settings: Fields) -> float:
-    """Under bagging, a tree counts only its own share of them."""
+    """Estimate the fitted rows from above. Under bagging, a tree counts only its own share."""
+    return float(max(np.nansum(tree.count) for tree in trees)) / _bagged_share(settings)
+
+
+def _bagged_share(settings: Fields) -> float:
+    """The smallest share of any class that bagging gives to a tree."""
     shares = [float(settings.get(f"{kind}bagging_fraction", 1)) for kind in ("", "pos_", "neg_")]
-    share = min(shares) if int(settings.get("bagging_freq", 0)) else 1
-    return float(max(np.nansum(tree.count) for tree in trees)) / share
+    return min(shares) if int(settings.get("bagging_freq", 0)) else 1
+
+
+def _uses_goss(settings: Fields) -> bool:
+    return "goss" in (settings.get("boosting"), settings.get("data_sample_strategy"))
 
 
 def _doubt_midpoints(trees: Sequence[RawTree], *, spare_decimals: bool) -> None:

@@ -81,6 +81,7 @@ def read_gradient(
             counts_are_rows=True,
             node_midpoints=True,
             smallest_gap=FEATURE_THRESHOLD,
+            uses_some_rows=model.subsample < 1 or model.n_iter_no_change is not None,
         ),
         _origin(model, origin, len(stages), len(model.estimators_)),
     )
@@ -128,6 +129,7 @@ def read_histogram(
             family="boosted",
             counts_are_rows=True,
             counts_zero_weights=True,
+            uses_some_rows=bool(model.do_early_stopping_) and model.validation_fraction is not None,
             doubt="HistGradientBoosting cuts a feature with many distinct "
             "values at quantiles, which are training values, and the model does not rule that out",
         ),

@@ -190,6 +190,7 @@ def _read_average(model: Any, members: Sequence[Any], outputs: Outputs, origin: 
         node_midpoints=True,
         smallest_gap=FEATURE_THRESHOLD,
         n_rows=_count_rows(model, members[0]),
+        uses_some_rows=_counts_only_a_sample(model),
     )
     if VERSION < _ROUTES_AS_FITTED_SINCE and any(map(saw_missing_values, members)):
         training = replace(training, count_slack=_MISROUTED_SHARE, doubt=_MISROUTED)
@@ -212,6 +213,12 @@ def _count_rows(model: Any, member: Any) -> float | None:
         return float(model._n_samples)
     is_drawn = getattr(model, "bootstrap", False)
     return float(member.tree_.weighted_n_node_samples[0]) if is_drawn else None
+
+
+def _counts_only_a_sample(model: Any) -> bool:
+    """Whether `_count_rows` sees a sample. A model that kept `_n_samples` knows all its rows."""
+    is_capped = getattr(model, "max_samples", None) is not None and not hasattr(model, "_n_samples")
+    return is_capped or hasattr(model, "samplers_")
 
 
 def _members_take_nan(model: Any, members: Sequence[Any]) -> bool:

@@ -178,6 +178,7 @@ def _parse(model: Any, n_iterations: int | None) -> Ensemble:
             counts_are_rows=False,
             rounded_midpoints=model.input_type == "float32",
             doubt="A treelite model does not say how it was trained",
+            never_rivals=None,
         ),
         Origin("treelite", "Model", "", postprocessor, used, stored),
         correction,

@@ -132,7 +132,10 @@ def parse(
                 rounded_midpoints=True,
                 doubt=doubt,
                 n_rows=count_rows(nodes, learner["objective"], outputs),
-                never_rivals=tuple(i for i, t in enumerate(details["feature_types"]) if t == "c"),
+                never_rivals=None,
+                categorical_features=tuple(
+                    i for i, kind in enumerate(details["feature_types"]) if kind == "c"
+                ),
             ),
             Origin("XGBoost", name, ".".join(map(str, version)), objective, used, stored, details),
             correction,

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -10,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from debias.adapters.reading import is_fitted_wrapper, parsing, prediction_methods, with_constraints
+from debias.adapters.reading import is_fitted_wrapper, parsing, prediction_methods
 from debias.adapters.xgboost import document, legacy
+from debias.adapters.xgboost.settings import with_settings
 from debias.errors import InvalidModelError, UnsupportedModelError, missing_package, warn
 from debias.nodes import Ensemble, Outputs, Source
 
@@ -71,7 +71,8 @@ def saved_wrapper(ensemble: Ensemble) -> dict[str, Any]:
 
 def _with_saved_wrapper(ensemble: Ensemble) -> Ensemble:
     wrapper, outputs = saved_wrapper(ensemble), ensemble.outputs
-    ensemble = _with_missing(ensemble, wrapper.get("missing"))
+    training = replace(ensemble.training, uses_some_rows=(wrapper.get("subsample") or 1) < 1)
+    ensemble = _with_missing(replace(ensemble, training=training), wrapper.get("missing"))
     if (missing := ensemble.inputs.missing_value) is not None:
         warn(f"The file records missing={missing:g}, so that number counts as missing.")
     # Until 1.6 it encoded any labels itself.
@@ -112,17 +113,8 @@ def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
     if is_wrapper:
         ensemble = _with_missing(ensemble, model.missing)
         outputs = _wrapper_outputs(model, outputs)
-    ensemble = _with_constraints(replace(ensemble, outputs=outputs), booster.save_config())
+    ensemble = with_settings(replace(ensemble, outputs=outputs), booster.save_config())
     return ensemble, Source(scores=scores_of(lambda: booster, ensemble))
-
-
-def _with_constraints(ensemble: Ensemble, config: str) -> Ensemble:
-    """Only a Booster in memory knows them, and each release keeps them in another place."""
-    listed = re.findall(r'"monotone_constraints":\s*"([^"]*)"', config)
-    signs = (re.findall(r"\d+", text) for text in listed)
-    monotone = [feature for own in signs for feature, sign in enumerate(own) if int(sign)]
-    has_limits = bool(re.search(r'"interaction_constraints":\s*"[^"]*\d', config))
-    return with_constraints(ensemble, monotone, limits_interactions=has_limits)
 
 
 def _wrapper_outputs(model: Any, outputs: Outputs) -> Outputs:

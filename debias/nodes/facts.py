@@ -128,8 +128,11 @@ class Training:
     n_rows: float | None = None  # that were fitted, where the first tree's counts are no plain sum
     # The model shows why it counts fewer rows than `fit` got: subsampling, or a validation split.
     uses_some_rows: bool = False
-    # Categorical features, and those with a monotone constraint. None if that was not recorded.
+    # Features that cannot be rivals, such as those with a monotone constraint. None if the source
+    # does not show its constraints.
     never_rivals: tuple[int, ...] | None = ()
+    # Features that the source declares categorical. They are known even if the constraints are not.
+    categorical_features: tuple[int, ...] = ()
     rivals_refusal: str = ""  # why rivals would break a guarantee of this model
 
 

@@ -19,7 +19,7 @@ ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
         "evidence": {"is_confirmed": None, "n_unreached": 0},
     },
     3: {
-        "training": {"uses_some_rows": False},
+        "training": {"uses_some_rows": False, "categorical_features": []},
         "correction": {"rows_are_confirmed": False},
     },
 }

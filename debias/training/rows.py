@@ -78,7 +78,7 @@ class _Beside:
             n_rows = count_rows(batch) or 0
             if first_row + n_rows > len(self._values):
                 self.check_length(first_row + n_rows)
-            return self._values[first_row : first_row + n_rows]
+            return np.asarray(self._values[first_row : first_row + n_rows])
         if not self.is_given:
             return None
         frame = as_frame(batch)
