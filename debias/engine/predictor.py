@@ -10,7 +10,8 @@ from debias.engine import links
 from debias.engine.threads import count_threads, share_out
 from debias.errors import DataError
 from debias.inputs import Reader, Rows
-from debias.kernel import Kernel, small_steps
+from debias.kernel import Kernel, Visits, small_steps
+from debias.kernel.attribution import Meetings, Splits, attribute
 from debias.kernel.instructions import BLOCK_ROWS
 from debias.kernel.linear import LinearTerms, linear_values
 from debias.kernel.votes import Voters, voters_of
@@ -156,6 +157,17 @@ class Predictor:
             values: Array = self.trees.value[leaf]
             return values
         return linear_values(self._terms, block, row.astype(np.intp), leaf.astype(np.intp))[:, None]
+
+    def attribute(self, visits: Visits, block: Array, shifts: Array) -> Meetings:
+        """Find how much of each row's change arises at each split where it meets a zone."""
+        values = self.leaf_values(block, visits.row, visits.node)
+        return attribute(visits, values, self._splits, block, shifts)
+
+    @cached_property
+    def _splits(self) -> Splits:
+        trees = self.trees
+        columns = self.reader.column_of(trees.feature)
+        return Splits(columns, trees.native_cut, trees.tree_output[trees.tree_of])
 
     @cached_property
     def _terms(self) -> LinearTerms:
