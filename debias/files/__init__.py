@@ -1,11 +1,13 @@
-"""Outputs that appear whole or not at all, from one run, and never in the place of an input."""
+"""Outputs that appear whole or not at all, come from one run, and replace only what they may."""
 
-from debias.files.inputs import check_replaceable, files_of, hash_file
+from debias.files.hashing import files_of, hash_file
 from debias.files.interrupts import check_interrupted, noting_interrupts
 from debias.files.locks import locked
 from debias.files.outputs import copy_access, replacing, whole_file
+from debias.files.protection import FileKind, check_replaceable
 
 __all__ = [
+    "FileKind",
     "check_interrupted",
     "check_replaceable",
     "copy_access",

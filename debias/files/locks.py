@@ -10,6 +10,7 @@ from pathlib import Path
 
 from debias.errors import DebiasError, warn
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _MAX_NAME_BYTES = 200
 _held: set[tuple[int, Path]] = set()  # by thread
@@ -44,7 +45,7 @@ def _acquire(path: Path, output: Path, on_exit: ExitStack) -> None:
         if error.errno not in _NO_LOCKS:
             raise unwritable(output, error) from error
         warn(f"The file system of {output} has no locks. See that no other run writes it.")
-    # It goes while it is still held, and filelock never takes a lock on a file that has gone.
+    # Remove the lock file while it is still held: filelock never locks a file that was removed.
     on_exit.callback(_remove, path)
 
 
@@ -54,7 +55,7 @@ def _remove(path: Path) -> None:
 
 
 def hidden_beside(output: Path, ending: str) -> Path:
-    """A name beside the output, or beside its target if it is a symbolic link."""
+    """Make a hidden name beside the output, or beside its target if it is a symbolic link."""
     folder, name = os.path.split(os.path.realpath(output))
     if len(spelled := os.fsencode(name)) > _MAX_NAME_BYTES:
         name = hashlib.sha256(spelled).hexdigest()
@@ -62,6 +63,10 @@ def hidden_beside(output: Path, ending: str) -> Path:
 
 
 def unwritable(output: Path, error: OSError) -> DebiasError:
+    """Make the error for an output that the system refuses to write."""
+    if error.errno in NO_ROOM:
+        reason = os.strerror(error.errno)  # Arrow puts a longer text of its own in the error
+        return DebiasError(f"Cannot write {output}: {reason}. Make room, or write elsewhere.")
     return DebiasError(
         f"Cannot write {output}: {error.strerror}. Choose a folder that exists and is writable."
     )

@@ -10,22 +10,21 @@ from pathlib import Path
 
 from debias.errors import DebiasError
 from debias.files.interrupts import check_interrupted
-from debias.files.locks import hidden_beside, locked, unwritable
+from debias.files.locks import NO_ROOM, hidden_beside, locked, unwritable
+from debias.files.protection import check_is_file
 
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
-    """A hidden file beside `path` to write to. It takes that name only if the block succeeds."""
+    """Give a hidden file to write to, which becomes `path` only if the block succeeds."""
     with locked(path), replacing(path) as partial:
         yield partial
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """As `whole_file`, where the run already holds the lock on the file or on its folder."""
-    if path.exists() and not path.is_file():
-        kind = "a folder" if path.is_dir() else "a pipe or a device"
-        raise DebiasError(f"Cannot write {path}: it is {kind}. Give a file name.")
+    """Do as `whole_file` does, for a run that already holds the lock on the file or its folder."""
+    check_is_file(path)
     target = Path(os.path.realpath(path))
     partial = hidden_beside(target, f"{secrets.token_hex(4)}.partial")
     try:
@@ -41,6 +40,12 @@ def replacing(path: Path) -> Iterator[Path]:
         copy_access(target, partial)
         check_interrupted()
         partial.replace(target)
+    except (OSError, DebiasError) as error:
+        # Where one such block holds another, the inner error names our hidden file.
+        cause = error.__cause__ if isinstance(error, DebiasError) else error
+        if isinstance(cause, OSError) and cause.errno in NO_ROOM:
+            raise unwritable(path, cause) from cause
+        raise
     finally:
         with suppress(OSError):  # it was published, or was never made
             partial.unlink()
