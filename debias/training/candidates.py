@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -14,11 +14,15 @@ from debias.patched.interface import Patched
 from debias.text import listed
 from debias.zones import Patch, Rivals
 
-# None leaves a patched model's as they are, and gives any other model none.
-RivalsOption: TypeAlias = bool | Sequence[str | int] | None
+# None keeps the rivals of a patched model, and gives any other model none. "all" is True, with
+# the user's word that the model has no constraints beyond those that it shows.
+RivalsOption: TypeAlias = bool | Literal["all"] | Sequence[str | int] | None
 
 
-def read_option(rivals: Any) -> bool | list[str | int] | None:
+def read_option(rivals: Any) -> bool | Literal["all"] | list[str | int] | None:
+    """Check the user's `rivals`, and return it as plain Python values."""
+    if isinstance(rivals, str) and rivals == "all":
+        return "all"
     if rivals is None or isinstance(rivals, bool | np.bool_):
         return None if rivals is None else bool(rivals)
     is_many = isinstance(rivals, Iterable) and not isinstance(rivals, str)
@@ -27,17 +31,17 @@ def read_option(rivals: Any) -> bool | list[str | int] | None:
     ]
     if not all(type(name) in (str, int) for name in named) or type(rivals) is int:
         raise DebiasError(
-            f"rivals is {rivals!r}. Pass True, or a list of the names or positions of the features "
-            "that may stand in."
+            f"rivals is {rivals!r}. Pass True, 'all', or a list of the names or positions of the "
+            "features that may stand in."
         )
     return named
 
 
 def want_rivals(model: Patched, option: RivalsOption, *, gaps_follow: bool) -> Patched:
-    """The model with the rivals that the coming pass is to find."""
+    """Mark in the model which rivals the pass over the training rows is to find."""
     rivals = read_option(option)
     if rivals is False:
-        return _with(model, {}) if model.has_rivals else model
+        return _with_rivals(model, {}) if model.has_rivals else model
     if (rivals is not None and model.method != "branches") or (
         model.has_rivals and model.method not in ("branches", "native")
     ):
@@ -45,7 +49,7 @@ def want_rivals(model: Patched, option: RivalsOption, *, gaps_follow: bool) -> P
             f"Rivals need method='branches', and the method is {model.method!r}. Use that, or go "
             "without rivals: rivals=False (--no-rivals)."
         )
-    if rivals is None or (rivals is True and model.has_rivals and not gaps_follow):
+    if rivals is None or (not isinstance(rivals, list) and model.has_rivals and not gaps_follow):
         return model
     if not gaps_follow:
         raise DebiasError(
@@ -54,30 +58,38 @@ def want_rivals(model: Patched, option: RivalsOption, *, gaps_follow: bool) -> P
         )
 
     parts = [part for part in model.parts if not part.is_out_of_fold]
-    named = {} if rivals is True else _named_features(model, parts, rivals)
-    return _with(
-        model,
-        {p.patch: Rivals.to_find(_candidates(p.patch.ensemble, named.get(p.patch))) for p in parts},
-    )
+    named = _named_features(model, parts, rivals) if isinstance(rivals, list) else {}
+    wanted = {}
+    for patch in (part.patch for part in parts):
+        _check_constraints(patch.ensemble, user_has_chosen=rivals is not True)
+        wanted[patch] = Rivals.to_find(_candidates(patch.ensemble, named.get(patch)))
+    return _with_rivals(model, wanted)
 
 
-def _with(model: Patched, rivals: dict[Patch, Rivals]) -> Patched:
+def _with_rivals(model: Patched, rivals: dict[Patch, Rivals]) -> Patched:
     return model.map_parts(
         lambda part: part._replace(patch=replace(part.patch, rivals=rivals.get(part.patch)))
     )
 
 
-def _candidates(ensemble: Ensemble, named: Array | None) -> Array:
-    trees, inputs, training = ensemble.trees, ensemble.inputs, ensemble.training
+def _check_constraints(ensemble: Ensemble, *, user_has_chosen: bool) -> None:
+    """Refuse rivals that would break a constraint, or that might break one that is not recorded."""
+    training = ensemble.training
     if training.rivals_refusal:
         raise UnsupportedModelError(
             f"This {ensemble.origin} cannot have rivals: {training.rivals_refusal}. Omit them."
         )
-    if named is None and training.never_rivals is None:
+    if training.never_rivals is None and not user_has_chosen:
         raise UnsupportedModelError(
-            "A model in format version 1 does not record its constraints, which rivals must keep. "
-            "Wrap its source again, or name the features that may stand in."
+            f"This {ensemble.origin} does not record its monotone constraints, which rivals could "
+            "break. Name the features that have none, as rivals=[...] (--rival COL). If the model "
+            "has no monotone or interaction constraints, pass rivals='all' (--all-rivals)."
         )
+
+
+def _candidates(ensemble: Ensemble, named: Array | None) -> Array:
+    """List the features that may stand in: the named ones or all, less those that never may."""
+    trees, inputs, training = ensemble.trees, ensemble.inputs, ensemble.training
     never = [
         *trees.feature[trees.is_categorical],
         *(inputs.labelled_features or ()),
@@ -89,7 +101,7 @@ def _candidates(ensemble: Ensemble, named: Array | None) -> Array:
 def _named_features(
     model: Patched, parts: list[Part], named: list[str | int]
 ) -> dict[Patch, Array]:
-    """A feature goes by its own name, or by the name or position of the column it came from."""
+    """Find each part's features by their own names, or by the columns that they came from."""
     spellings = {}
     for part in parts:
         features = model.features_of(part)
