@@ -11,6 +11,8 @@ from debias.nodes import Array, Outputs
 
 # A score that moves by more than this has changed.
 CHANGED = 1e-6
+# Averaging two equal leaves can move a sum by this share of its size, which is no change.
+_ROUNDING = 1e-12
 
 
 class Predictions(NamedTuple):
@@ -18,7 +20,17 @@ class Predictions(NamedTuple):
     labels: Array  # (rows, targets), as positions among the classes; no column without classes
 
 
+def change_sizes(before: Array, after: Array) -> Array:
+    """Give each row's largest absolute change of a score. Above `CHANGED`, the row has changed."""
+    with np.errstate(invalid="ignore"):  # an infinite score is no change from itself
+        change = abs(after.astype(np.float64) - before)
+    is_real = change > _ROUNDING * np.minimum(abs(before), abs(after))
+    sizes: Array = np.where(is_real, change, 0.0).max(axis=1)
+    return sizes
+
+
 def predictions_from(outputs: Outputs, sums: Array) -> Predictions:
+    """Turn the trees' sums into scores and labels."""
     if outputs.decision == "none":
         return Predictions(links.scores(outputs, sums), np.empty((len(sums), 0), np.intp))
     if outputs.decision == "each_score":
@@ -28,6 +40,8 @@ def predictions_from(outputs: Outputs, sums: Array) -> Predictions:
 
 @dataclass(frozen=True, eq=False)
 class Targets:
+    """The outputs of a model, their classes, and the names of their columns."""
+
     # A classifier without probabilities scores 1 for the class that it predicts.
     score: Literal["prediction", "rank", "probability", "vote"]
     n_targets: int
@@ -56,21 +70,26 @@ class Targets:
     def has_text_labels(self) -> bool:
         return any(isinstance(label, str) for labels in self.classes for label in labels.tolist())
 
+    @property
+    def is_binary(self) -> bool:
+        """Whether it is a classifier with two classes for each target."""
+        return bool(self.classes) and all(len(labels) == 2 for labels in self.classes)
+
     @cached_property
     def names(self) -> list[str]:
         return [f"prediction{self._suffix(target)}" for target in range(self.n_targets)]
 
     @cached_property
     def score_names(self) -> list[str]:
-        """Of the columns of `Predictions.scores`."""
+        """The names of the columns of `Predictions.scores`."""
         if self.is_multilabel:
             return [f"proba_{target}" for target in range(self.n_targets)]
         return self._name_classes(self.classes)
 
     @cached_property
     def narrow_names(self) -> list[str]:
-        """Of the columns that `narrow` keeps."""
-        return self._name_classes(tuple(map(_telling, self.classes)))
+        """The names of the columns that `narrow` keeps."""
+        return self._name_classes(tuple(map(_drop_negative_class, self.classes)))
 
     def _name_classes(self, classes: tuple[Array, ...]) -> list[str]:
         stem = "vote" if self.score == "vote" else "proba"
@@ -84,27 +103,29 @@ class Targets:
         return f"_{target}" if self.n_targets > 1 else ""
 
     def narrow(self, scores: Any) -> Array:
-        """Scores without the first of any two classes, which a library may have left out too."""
+        """Drop the first score of any two classes, unless the library has left it out already."""
         table = np.hstack(scores) if isinstance(scores, list) else np.asarray(scores)
         table = table.reshape(len(table), -1)
         if len(self.narrow_names) < table.shape[1] == sum(map(len, self.classes)):
             ends = np.cumsum([len(labels) for labels in self.classes])
             by_target = np.split(np.arange(ends[-1]), ends[:-1])
-            table = table[:, np.concatenate(list(map(_telling, by_target)))]
+            table = table[:, np.concatenate(list(map(_drop_negative_class, by_target)))]
         return table.astype(np.float64)
 
     @cached_property
     def spans(self) -> list[slice]:
         """Each target's columns among the narrowed scores."""
-        widths = [len(_telling(labels)) for labels in self.classes] or [1] * self.n_targets
+        widths = [len(_drop_negative_class(labels)) for labels in self.classes] or [
+            1
+        ] * self.n_targets
         return [slice(end - w, end) for w, end in zip(widths, np.cumsum(widths), strict=True)]
 
     def probabilities(self, narrowed: Array, target: int) -> Array:
-        """One column for each class of a target."""
+        """Give a column for each class of one target, from the narrowed scores."""
         own = narrowed[:, self.spans[target]]
         return np.hstack([1 - own, own]) if len(self.classes[target]) == 2 else own
 
 
-def _telling(classes: Array) -> Array:
-    """Of two classes, the second's score tells both."""
+def _drop_negative_class(classes: Array) -> Array:
+    """Keep only the second of two classes, whose score determines the other's."""
     return classes[1:] if len(classes) == 2 else classes

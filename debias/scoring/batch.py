@@ -1,4 +1,4 @@
-"""The function of one batch, which the command, Dask and Spark all run."""
+"""Scores one batch of rows. The command, Dask and Spark all run this."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,20 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from debias.engine.targets import CHANGED
+from debias.engine.targets import CHANGED, change_sizes
 from debias.errors import DataError, DebiasError
-from debias.patched import Patched, PatchedModel, Predictions, require_patched
+from debias.patched import Patched, PatchedModel, Predictions, Targets, require_patched
+from debias.patched.cutoffs import check_cutoffs, reaches, read_cutoffs, with_labels_at
 from debias.patched.offsets import OffsetColumns
 from debias.scoring.reasons import Explaining, ReasonColumns
 from debias.tables import TableBatch
 
-# Averaging two equal leaves can move a sum by a rounding error, which is no change.
-_ROUNDING = 1e-12
 _NO_OFFSETS, _NO_EXPLAINING = OffsetColumns(), Explaining()
 
 
 @dataclass(frozen=True)
 class Tally:
+    """How many rows were scored, and how many of them the patch changed."""
+
     rows: int = 0
     rows_changed: int = 0
     largest_change: float = 0.0  # in a prediction, or for a classifier in a probability
@@ -40,7 +41,11 @@ class Scored(NamedTuple):
 
 
 class Scorer:
-    """Threads can share one, and it pickles as its patched model and its options."""
+    """Turns batches into tables of scores. Threads can share one, and it pickles.
+
+    With a `cutoff`, the prediction between two classes is the second if its probability reaches
+    the cutoff. Any other model gets a boolean column `decision` for each score.
+    """
 
     def __init__(
         self,
@@ -50,8 +55,9 @@ class Scorer:
         n_jobs: int | None,
         offsets: OffsetColumns = _NO_OFFSETS,
         explaining: Explaining = _NO_EXPLAINING,
+        cutoff: float | None = None,
     ) -> None:
-        self._arguments = (model, keep, with_original, n_jobs, offsets, explaining)
+        self._arguments = (model, keep, with_original, n_jobs, offsets, explaining, cutoff)
         self.model = require_patched(model).map_parts(
             lambda part: part._replace(n_jobs=n_jobs or part.n_jobs)
         )
@@ -63,11 +69,14 @@ class Scorer:
         self._passes_overlap = n_jobs is None and self.model.final_trees is not None
 
         targets = self.model.targets
+        self._cutoff = _read_cutoff(targets, cutoff)
         self._classes = [pa.array(classes.tolist()) for classes in targets.classes]
         self._score_type = pa.from_numpy_dtype(np.dtype(targets.precision))
         self._score_names = [] if targets.score == "vote" else targets.score_names
         fields = [pa.field(n, c.type) for n, c in zip(targets.names, self._classes, strict=False)]
         fields += [pa.field(name, self._score_type) for name in self._score_names]
+        if self._cutoff is not None and not targets.is_binary:
+            fields += [pa.field(_decision_name(name), pa.bool_()) for name in targets.narrow_names]
         originals = [field.with_name(f"original_{field.name}") for field in fields]
         fields += originals if with_original else []
         self._reasons = ReasonColumns(self.model, explaining) if explaining.is_wanted else None
@@ -82,7 +91,7 @@ class Scorer:
         return type(self), self._arguments
 
     def score(self, batch: TableBatch) -> Scored:
-        """The kept columns and the scores of rows from a file, and how many of them changed."""
+        """Score rows from a file. The table starts with their kept columns."""
         n_rows, n_kept = len(batch.features), self._n_kept
         try:
             offsets = batch.extra.columns[n_kept:]
@@ -93,7 +102,7 @@ class Scorer:
         return Scored(pa.table([*batch.extra.columns[:n_kept], *arrays], names), tally)
 
     def scores(self, X: Any, offsets: Sequence[Any] = ()) -> pa.Table:
-        """The scores alone, for a frame in memory and the columns of `offsets.names`."""
+        """Score a frame in memory. `offsets` holds the columns that `self.offsets` names."""
         return pa.table(self._columns(X, offsets, is_tallied=False)[0], schema=self.schema)
 
     def _columns(
@@ -107,7 +116,7 @@ class Scorer:
         prepared, tally = self.model.prepare(X, margins), Tally(len(X))
         if self._original is not None and (is_tallied or self._with_original):
             patched, original = self._both_passes(self._original, prepared)
-            tally = _compare(patched, original, len(self._score_names))
+            tally = _count_changes(self.model.targets, patched, original)
         else:
             patched = original = self.model.evaluate(prepared)
         arrays = self._to_arrow(patched)
@@ -125,11 +134,16 @@ class Scorer:
             return self.model.evaluate(prepared), unpatched.result()
 
     def _to_arrow(self, found: Predictions) -> list[pa.Array]:
+        targets, decisions = self.model.targets, []
+        if self._cutoff is not None and targets.is_binary:
+            found = with_labels_at(targets, found, self._cutoff)
+        elif self._cutoff is not None:
+            decisions = list(map(pa.array, reaches(targets, found.scores, self._cutoff).T))
         labels = [
             classes.take(at) for classes, at in zip(self._classes, found.labels.T, strict=True)
         ]
         scores = found.scores.T[: len(self._score_names)]
-        return labels + [pa.array(column).cast(self._score_type) for column in scores]
+        return labels + [pa.array(column).cast(self._score_type) for column in scores] + decisions
 
 
 def _can_differ(model: Patched) -> bool:
@@ -137,12 +151,20 @@ def _can_differ(model: Patched) -> bool:
     return any(p.patch.method != "native" and p.patch.zones.kind.any() for p in model.parts)
 
 
-def _compare(patched: Predictions, original: Predictions, n_scores: int) -> Tally:
-    is_changed, largest = (patched.labels != original.labels).any(axis=1), 0.0
-    for new, old in zip(patched.scores.T[:n_scores], original.scores.T, strict=False):
-        with np.errstate(invalid="ignore"):  # an infinite score is no change from itself
-            change = abs(new.astype(np.float64) - old)
-        differs = change > _ROUNDING * np.minimum(abs(new), abs(old))
-        is_changed |= differs & (change > CHANGED)
-        largest = max(largest, float(change[differs].max(initial=0)))
-    return Tally(len(is_changed), int(np.count_nonzero(is_changed)), largest)
+def _count_changes(targets: Targets, patched: Predictions, original: Predictions) -> Tally:
+    sizes = change_sizes(targets.narrow(original.scores), targets.narrow(patched.scores))
+    return Tally(len(sizes), int(np.count_nonzero(sizes > CHANGED)), float(sizes.max()))
+
+
+def _read_cutoff(targets: Targets, cutoff: float | None) -> float | None:
+    cutoffs = read_cutoffs(cutoff)
+    if len(cutoffs) > 1:
+        raise DebiasError(f"cutoff is {cutoff!r}. Scoring makes one decision, so pass one number.")
+    check_cutoffs(targets, cutoffs)
+    return cutoffs[0] if cutoffs else None
+
+
+def _decision_name(score_name: str) -> str:
+    """Turn `prediction` into `decision`, and `proba_high` into `decision_high`."""
+    _, separator, suffix = score_name.partition("_")
+    return f"decision{separator}{suffix}"
