@@ -5,6 +5,7 @@ costs neither Numba nor scikit-learn.
 """
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from debias.errors import (
@@ -41,6 +42,10 @@ __all__ = [
     "load",
     "wrap",
 ]
+
+# An install has adapters/ inside this package. In a clone it lies beside the package.
+if not Path(__file__).with_name("adapters").is_dir():
+    __path__.append(str(Path(__file__).parents[1]))
 
 _HOMES = {
     "auditing": ("AuditReport", "audit"),

@@ -14,7 +14,7 @@ from debias.engine.predictor import Predictor
 from debias.engine.targets import predictions_from
 from debias.engine.threads import count_threads
 from debias.inputs import Rows
-from debias.kernel.attribution import Meetings, Splits, attribute
+from debias.kernel.attribution import Meetings
 from debias.nodes import Array
 from debias.patched import Patched, Predictions, Targets
 
@@ -28,13 +28,8 @@ class TreeComparer:
         self._predictor, self.causes = final.predictor, [Causes(final)]
         self._targets = Targets.of(final.predictor.outputs)
         self._n_threads = count_threads(model.parts[0].n_jobs)
-        trees, self._outputs = self._predictor.trees, self._predictor.outputs
+        self._outputs = self._predictor.outputs
         self._has_zones = bool(self._predictor.patch.zones.kind.any())
-        self._splits = Splits(
-            self._predictor.reader.column_of(trees.feature),
-            trees.native_cut,
-            trees.tree_output[trees.tree_of],
-        )
         self._visits_show_sides = model.method == "branches" and self._outputs.combine == "sum"
 
     def compare(self, rows: Rows) -> Comparison:
@@ -67,8 +62,7 @@ class TreeComparer:
         shifts, passes = np.zeros(sums[2:].shape), []
         for kernel in self._predictor.reporting_kernels:
             visits = kernel.visits(block, with_ends=False)
-            values = self._predictor.leaf_values(block, visits.row, visits.node)
-            passes.append(attribute(visits, values, self._splits, block, shifts))
+            passes.append(self._predictor.attribute(visits, block, shifts))
             self._subtract_source_leaves(block, passes[-1])
         is_tied[passes[0].row] = True
         if is_tied.any():

@@ -93,6 +93,7 @@ def _candidates(ensemble: Ensemble, named: Array | None) -> Array:
     never = [
         *trees.feature[trees.is_categorical],
         *(inputs.labelled_features or ()),
+        *training.categorical_features,
         *(training.never_rivals or ()),
     ]
     return np.setdiff1d(np.arange(inputs.n_features) if named is None else named, never)
