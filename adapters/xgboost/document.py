@@ -321,6 +321,7 @@ def _inputs(learner: Any, model: Any, version: tuple[int, ...]) -> Inputs:
         labelled_features=tuple(tables),
         unknown_label="refused",
         labels_are_lost=version < _STORES_LABELS_SINCE or n_stored > len(tables),
+        labels_are_cut=n_stored > len(tables),
     )
 
 

@@ -34,6 +34,8 @@ class Inputs:
     n_features: int
     precision: Literal["float32", "float64"]
     names: tuple[str, ...] | None = None
+    # What the training rows or a signature called the columns, where the model has no names.
+    given_names: tuple[str, ...] | None = None
     names_lose_spaces: bool = False  # the model spells "unit price" as "unit_price"
     integer_arrays_are_float32: bool = False
     integer_frames_are_float32: bool = False  # those whose common type is no float
@@ -50,6 +52,9 @@ class Inputs:
     unknown_label: Literal["missing", "refused"] = "missing"
     codes_round_toward_zero: bool = False  # -0.5 is category 0, not an unlisted one
     labels_are_lost: bool = False  # categories may have had labels that the model did not keep
+    # The source codes a frame's labels by a table that it stored only in part, as XGBoost 3.1 to
+    # 3.3 does with non-ASCII labels.
+    labels_are_cut: bool = False
 
     def __post_init__(self) -> None:
         require(
@@ -57,7 +62,7 @@ class Inputs:
             f"it claims {self.n_features:,} features, and the limit is {MAX_FEATURES:,}",
         )
         require(
-            self.names is None or len(self.names) == self.n_features,
+            all(n is None or len(n) == self.n_features for n in (self.names, self.given_names)),
             f"it has {self.n_features} features but another number of feature names",
         )
         require(
@@ -68,6 +73,10 @@ class Inputs:
             ),
             "its category labels do not match its features",
         )
+
+    @property
+    def column_names(self) -> tuple[str, ...] | None:
+        return self.names or self.given_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,6 +167,7 @@ class Origin:
     n_iterations: int = 1  # rounds, or trees of a forest, in use
     n_iterations_stored: int = 1
     details: dict[str, Any] = field(default_factory=dict)  # JSON that only its adapter reads
+    served_method: str = ""  # what its MLflow pyfunc called, if it came from one
 
     def __str__(self) -> str:
         return f"{self.library} {self.name}"

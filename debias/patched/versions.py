@@ -19,6 +19,8 @@ ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
         "evidence": {"is_confirmed": None, "n_unreached": 0},
     },
     3: {
+        "inputs": {"given_names": None, "labels_are_cut": False},
+        "origin": {"served_method": ""},
         "training": {"uses_some_rows": False, "categorical_features": []},
         "correction": {"rows_are_confirmed": False},
     },
