@@ -56,14 +56,20 @@ def want_rivals(model: Patched, option: RivalsOption, *, gaps_follow: bool) -> P
             "Rivals are found from the training rows. Pass those as X_train (--train); a "
             "meta-estimator needs gaps=True."
         )
+    wanted = candidates_of(model, rivals)
+    return _with_rivals(model, {patch: Rivals.to_find(own) for patch, own in wanted.items()})
 
+
+def candidates_of(model: Patched, option: RivalsOption) -> dict[Patch, Array]:
+    """List, for each tree model that is to get rivals, the features that may stand in."""
+    rivals = read_option(option)
     parts = [part for part in model.parts if not part.is_out_of_fold]
+    if not isinstance(rivals, list) and not rivals:  # a patched model keeps its own candidates
+        return {p.patch: p.patch.rivals.candidates for p in parts if p.patch.rivals}
     named = _named_features(model, parts, rivals) if isinstance(rivals, list) else {}
-    wanted = {}
-    for patch in (part.patch for part in parts):
-        _check_constraints(patch.ensemble, user_has_chosen=rivals is not True)
-        wanted[patch] = Rivals.to_find(_candidates(patch.ensemble, named.get(patch)))
-    return _with_rivals(model, wanted)
+    for part in parts:
+        _check_constraints(part.patch.ensemble, user_has_chosen=rivals is not True)
+    return {p.patch: _candidates(p.patch.ensemble, named.get(p.patch)) for p in parts}
 
 
 def _with_rivals(model: Patched, rivals: dict[Patch, Rivals]) -> Patched:
