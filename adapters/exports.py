@@ -11,38 +11,48 @@ from debias.nodes import Correction, Placement, RawTree
 # Every export holds both keys, in a place that its library keeps when it saves the model again.
 EXPORT_MARK, RECORD = "exported_by_debias", "corrected_by_debias"
 _METHODS = ("operators", "alternate", "left", "right", "native")
-_RECORD = re.compile(rf"({'|'.join(_METHODS)})_leaving_(\d{{1,10}})_unjudged")
+# Older exports have a shorter record, or none. What a record does not state is not proven.
+_RECORD = re.compile(
+    rf"(?P<method>{'|'.join(_METHODS)})_leaving_(?P<n_unjudged>\d{{1,10}})_unjudged"
+    r"(_in_(?P<n_trees>\d{1,10})_trees(?P<confirmed>_confirmed)?)?"
+)
 
 
-def to_record(correction: Correction) -> str:
-    """One word, since LightGBM can keep it only as part of a name."""
-    return f"{correction.method}_leaving_{correction.n_unjudged}_unjudged"
+def to_record(correction: Correction, n_trees: int) -> str:
+    """Write the record as one word, since LightGBM can keep it only as part of a name."""
+    record = f"{correction.method}_leaving_{correction.n_unjudged}_unjudged_in_{n_trees}_trees"
+    return f"{record}_confirmed" if correction.rows_are_confirmed else record
 
 
 def read_export(trees: Sequence[RawTree], mark: str, record: str) -> Correction:
-    """Takes the trees' midpoints away: at the edge of a zone, a tie could hold a fitted row.
+    """Read what an export corrected, from its record or else from its pairs of trees.
 
-    The first release wrote no record, and in LightGBM's mark not even the method.
+    The trees lose their midpoints, because a tie at the edge of a zone could hold a fitted row.
     """
     for tree in trees:
         tree.placement = Placement.NONE
-    recorded = _RECORD.search(record)
-    method = recorded[1] if recorded else mark if mark in _METHODS else ""
+    found = _RECORD.search(record)
+    recorded = found.groupdict() if found else {}
+    method = recorded.get("method") or (mark if mark in _METHODS else "")
     pairs = _pair_twins(trees) if method in ("operators", "") else []
     n_parted = sum(_count_parted(trees[left], trees[right]) for left, right in pairs)
+    method = method or ("operators" if n_parted else "native")
     sides = np.zeros(len(trees), int)
     for pair in pairs:
         sides[list(pair)] = -1, 1
     n_splits = sum(_count_numeric(t) for t, side in zip(trees, sides, strict=True) if side <= 0)
-    n_unjudged = int(recorded[2]) if recorded else n_splits - n_parted
+    # Training may have gone on from the export, which keeps the record but adds plain trees.
+    added = trees[int(recorded.get("n_trees") or len(trees)) :]
+    n_unjudged = int(recorded.get("n_unjudged", n_splits - n_parted))
+    n_unjudged += sum(map(_count_numeric, added))
     if n_unjudged < n_splits:
-        warn("This model is an export of debias, so it is corrected already and gets no ties.")
-    method = method or ("operators" if n_parted else "native")
-    return Correction(method, n_unjudged, tuple(sides.tolist()) if pairs else ())
+        warn(f"This model is an export of debias with method {method!r}, so it gets no ties.")
+    is_confirmed = bool(recorded.get("confirmed")) and not added
+    return Correction(method, n_unjudged, tuple(sides.tolist()) if pairs else (), is_confirmed)
 
 
 def _pair_twins(trees: Sequence[RawTree]) -> list[tuple[int, int]]:
-    """A twin is the next tree of the same output, and differs only in cutting lower."""
+    """Pair each tree with its twin: the next tree of its output, if that only cuts lower."""
     pairs = []
     unpaired: dict[int, int] = {}
     for index, tree in enumerate(trees):
@@ -65,6 +75,7 @@ def _is_twin(tree: RawTree, twin: RawTree) -> bool:
 
 
 def _count_parted(tree: RawTree, twin: RawTree) -> int:
+    """Count the splits at which the two trees cut differently."""
     return int((tree.threshold > twin.threshold)[tree.left >= 0].sum())
 
 

@@ -19,8 +19,9 @@ class PlainModel(NamedTuple):
 
     @property
     def marks(self) -> dict[str, str]:
-        correction = self.ensemble.correction
-        return {EXPORT_MARK: correction.method, RECORD: to_record(correction)}
+        """The keys and values that every format stores, to show that it is an export."""
+        correction, n_trees = self.ensemble.correction, self.ensemble.trees.n_trees
+        return {EXPORT_MARK: correction.method, RECORD: to_record(correction, n_trees)}
 
 
 class Answers(NamedTuple):
@@ -44,7 +45,7 @@ class ExportFormat(NamedTuple):
     float32: Literal["sums", "results"] | None = None  # what the runtime rounds
 
     def runtime_version(self) -> str:
-        """Nothing is written that cannot be verified, so this refuses a missing package."""
+        """Name the runtime and its version. Without it nothing can be verified, so it is needed."""
         for package in self.packages:
             try:
                 module = import_module(package)
@@ -72,7 +73,7 @@ def float32_at_most(values: Array) -> Array:
 
 
 def description(model: PlainModel) -> dict[str, Any]:
-    """What a format without a place for names and labels keeps as metadata."""
+    """Collect the metadata for a format that has no place of its own for names and labels."""
     inputs, outputs = model.ensemble.inputs, model.ensemble.outputs
     entries = {
         **model.marks,

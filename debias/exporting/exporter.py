@@ -1,4 +1,4 @@
-"""`export`: lower, write, verify, and only then name the file."""
+"""`debias.export`, which writes a file, verifies it, and only then gives it its name."""
 
 import os
 from collections.abc import Sequence
@@ -6,21 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from debias.adapters.writing import ExportFormat, PlainModel
+from debias.engine.disclosure import describe_disclosure
 from debias.errors import DebiasError, ParityError, UnsupportedModelError, warn
 from debias.exporting.columns import ExportColumns
 from debias.exporting.formats import check_source, choose_format
-from debias.exporting.lowering import check_exportable, corrects_nothing, lower
+from debias.exporting.lowering import check_exportable, lower
 from debias.exporting.probes import Probes
 from debias.exporting.report import Agreement, ExportReport
+from debias.exporting.stamp import EXPORT, check_corrects_something, with_stamp
 from debias.exporting.verifying import TOLERANCE, Verifier, given_blocks
 from debias.files import check_replaceable, whole_file
 from debias.inputs.columns import check_table_width
-from debias.patched import Part, PatchedModel, Targets, require_patched
+from debias.patched import Part, Patched, PatchedModel, Targets, require_patched
 from debias.patched.cutoffs import check_cutoffs, read_cutoffs
 from debias.text import count, percent
 from debias.zones import Patch
 
-# Rounding is worth a warning once it blurs this share of the range of the scores.
+# Rounding matters once it blurs this share of the range of the scores.
 _NOTICEABLE_SHARE = 1e-3
 
 
@@ -31,6 +33,8 @@ def export(
     format: str | None = None,
     verify_on: Any = None,
     cutoffs: float | Sequence[float] | None = None,
+    overwrite: bool = False,
+    allow_training_rows: bool = False,
 ) -> ExportReport:
     """Write a corrected model that XGBoost, LightGBM, ONNX Runtime or treelite loads unchanged.
 
@@ -50,6 +54,11 @@ def export(
     cutoffs : float or list of float
         On `verify_on`, count the decisions `score >= cutoff` that differ from those of "branches".
         Without any, a classifier's decision is its predicted class.
+    overwrite : bool
+        Also replace a file that is no export. The source model's own file is never replaced.
+    allow_training_rows : bool
+        As in `PatchedModel.save`. No format holds rivals, so such a model is refused either way,
+        but without this the refusal also says how many training rows they show.
 
     Returns
     -------
@@ -62,21 +71,24 @@ def export(
     """
     path = Path(path)
     form = choose_format(path, format)
-    patch, source, n_jobs, *_ = _only_part(patched)
+    model = require_patched(patched, "debias.wrap(model, X_train, method='operators')")
+    _check_no_rivals(model, allow_training_rows=allow_training_rows)
+    patch, source, n_jobs, *_ = _only_part(model)
     cutoffs = read_cutoffs(cutoffs)
     check_cutoffs(Targets.of(patch.ensemble.outputs), cutoffs)
     if cutoffs and verify_on is None:
         raise DebiasError(
             "A cutoff counts decisions on your rows. Pass them as verify_on (--verify-on)."
         )
-    check_replaceable(path, [source.path], overwrite=True)
+    check_replaceable(path, [source.path], overwrite=overwrite, kind=EXPORT)
     check_exportable(patch)
     check_table_width(patch.ensemble.inputs)
     check_source(form, patch.ensemble.origin)
+    check_corrects_something(model)
     runtime_name = form.runtime_version()
 
     columns = ExportColumns(patch.ensemble.inputs)
-    plain = lower(patch, columns)
+    plain = with_stamp(lower(patch, columns), patch)
     n_trees = plain.ensemble.trees.n_trees
     with whole_file(path) as partial:
         partial.write_bytes(form.write(plain))
@@ -94,9 +106,7 @@ def export(
         if verify_on is not None:
             given = given_blocks(patch.ensemble, verify_on)
             agreements.append(verifier.compare(given, "verify_on"))
-        _warn_of_rounding(form, agreements[0])
-    if corrects_nothing(patch) and patch.method != "native":
-        warn(_nothing_corrected(patch))
+        _check_rounding(form, patch, agreements[0])
 
     return ExportReport(
         format=form.name,
@@ -113,14 +123,19 @@ def export(
     )
 
 
-def _only_part(patched: PatchedModel) -> Part:
-    """The one tree model that a file can hold."""
-    model = require_patched(patched, "debias.wrap(model, X_train, method='operators')")
-    if model.has_rivals:
-        raise UnsupportedModelError(
-            "The model has rivals, and no runtime has a split that looks at several features. Save "
-            "it as a .debias file, or log it with debias.mlflow; or export it with rivals=False."
-        )
+def _check_no_rivals(model: Patched, *, allow_training_rows: bool) -> None:
+    if not model.has_rivals:
+        return
+    disclosure = "" if allow_training_rows else describe_disclosure(model)
+    raise UnsupportedModelError(
+        "The model has rivals, and no runtime has a split that looks at several features. Save "
+        "it as a .debias file, or log it with debias.mlflow; or export it with rivals=False."
+        + (disclosure and f" {disclosure} So keeping them needs allow_training_rows=True.")
+    )
+
+
+def _only_part(model: Patched) -> Part:
+    """Return the one tree model that a file can hold, and refuse a model that has more."""
     if model.composite is not None:
         name = type(model.composite).__name__
         remedy = "Wrap and export each tree model inside it, and serve the rest yourself."
@@ -142,14 +157,20 @@ def _only_part(patched: PatchedModel) -> Part:
     return model.parts[0]
 
 
-def _warn_of_rounding(form: ExportFormat, edges: Agreement) -> None:
-    limit = min(TOLERANCE * edges.scale, _NOTICEABLE_SHARE * edges.spread)
-    if form.float32 and edges.spread and edges.largest_difference > limit:
-        warn(
-            f"The runtime for {form.title} rounds its {form.float32} to float32, which moves "
-            f"this model's scores by up to {edges.largest_difference:.2g}, where they span "
-            f"{edges.spread:.3g}. A treelite checkpoint (.tl) keeps float64."
-        )
+def _check_rounding(form: ExportFormat, patch: Patch, edges: Agreement) -> None:
+    """Refuse float32 results that blur a float64 model, and warn of lesser rounding."""
+    if not (form.float32 and edges.spread):
+        return
+    found = (
+        f"The runtime for {form.title} rounds its {form.float32} to float32, which moves "
+        f"this model's scores by up to {edges.largest_difference:.2g}, where they span "
+        f"{edges.spread:.3g}. A treelite checkpoint (.tl) keeps float64."
+    )
+    is_blurred = edges.largest_difference > _NOTICEABLE_SHARE * edges.spread
+    if is_blurred and patch.ensemble.outputs.precision == "float64":
+        raise UnsupportedModelError(f"{found} No file was written.")
+    if is_blurred or edges.largest_difference > TOLERANCE * edges.scale:
+        warn(found)
 
 
 def _describe_file(path: Path, form: ExportFormat, patch: Patch, plain: PlainModel) -> list[str]:
@@ -184,7 +205,7 @@ def _describe_checks(form: ExportFormat, patch: Patch, agreements: list[Agreemen
             f"here by up to {difference:.2g}."
         )
     if not patch.zones.kind.any():
-        return [*lines, _nothing_corrected(patch)]
+        return [*lines, "No split has a zone, so the file predicts as its source does."]
     rows = "your rows" if has_given else "the rows at zone edges, which overstate it"
     lines.append(
         f"On {rows}, {patch.method!r} lies {last.mean_from_branches:.2g} from 'branches' on "
@@ -196,11 +217,3 @@ def _describe_checks(form: ExportFormat, patch: Patch, agreements: list[Agreemen
             f"{count(last.n_rows, 'row')} ({percent(n_other / last.n_rows)})."
         )
     return lines
-
-
-def _nothing_corrected(patch: Patch) -> str:
-    remedy = ""
-    if not patch.n_training_rows and patch.ensemble.trees.is_numeric.any():
-        remedy = " Pass the training rows, as X_train or --train, and export it again."
-    found = "No split has a zone, so the file predicts as its source does."
-    return f"Nothing was corrected. {found}{remedy}"

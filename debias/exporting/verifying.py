@@ -1,4 +1,4 @@
-"""Holds a written file, in its own runtime, to the patched model."""
+"""Runs a written file in its own runtime, and compares it with the patched model."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -17,6 +17,7 @@ from debias.exporting.report import Agreement
 from debias.inputs import Reader, batches_of
 from debias.nodes import Array, Ensemble
 from debias.patched import Patched
+from debias.patched.cutoffs import decisions
 from debias.zones import Patch
 
 TOLERANCE = 1e-5  # of the output's scale
@@ -40,7 +41,7 @@ def _given_batches(X: Any) -> Iterator[Any]:
 
 
 def compare_with_saved(patched: Patched, saved: Patched, X: Any) -> int:
-    """A .debias file must agree to the last bit. Returns the number of rows."""
+    """Check that a loaded .debias file agrees to the last bit, and count the rows."""
     n_rows = 0
     for batch in _given_batches(X):
         scores = [model.evaluate(model.prepare(batch)).scores for model in (patched, saved)]
@@ -125,11 +126,10 @@ class Verifier:
         )
 
     def _decide(self, scores: Array, sums: Array) -> Array:
-        """A column for each decision, as in an audit."""
-        if self._cutoffs:
-            return np.hstack([self._targets.narrow(scores) >= cutoff for cutoff in self._cutoffs])
+        """Give a column for each decision, as an audit makes them."""
         with np.errstate(all="ignore"):
-            return predictions_from(self._outputs, sums).labels
+            found = predictions_from(self._outputs, sums)._replace(scores=scores)
+        return decisions(self._targets, found, self._cutoffs)
 
     def _scores(self, sums: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -177,7 +177,7 @@ class Verifier:
         return float(differences.max())
 
     def _is_near_draw(self, sums: Array) -> Array:
-        """Where scores within the tolerance could give another label."""
+        """Find the rows whose label could change within the tolerance."""
         if self._outputs.decision == "each_score":
             return np.asarray((abs(self._scores(sums) - 0.5) <= TOLERANCE).any(axis=1))
         is_near = np.zeros(len(sums), np.bool_)
@@ -207,7 +207,7 @@ def _joined(parts: list[Answers]) -> Answers:
 
 
 def _differences(found: Array, expected: Array) -> Array:
-    """Infinite where only one of the two is a number."""
+    """Give the absolute differences, which are infinite where only one side is a number."""
     is_same = (found == expected) | (np.isnan(found) & np.isnan(expected))
     with np.errstate(invalid="ignore"):
         distance = abs(found - expected)

@@ -91,13 +91,17 @@ def test_bad_usage_changes_no_file(cli, tmp_path, arguments, message):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_an_export_that_corrects_nothing_says_so(cli):
-    outcome = cli("patch", "model.json", "-o", "out.json")
-    assert outcome.code == 0
-    assert "--train" in outcome.err
-    assert "No split has a zone" in outcome.out
+@pytest.mark.parametrize("name", ["out.json", "out.debias"])
+def test_a_patch_that_can_correct_nothing_is_refused(cli, tmp_path, name):
+    xgboost.XGBRegressor(n_estimators=3, tree_method="hist").fit(*zoo.make_table(0)).save_model(
+        "hist.json"
+    )
+    outcome = cli("patch", "hist.json", "-o", name)
+    assert (outcome.code, (tmp_path / name).exists()) == (2, False)
+    assert "Nothing can be corrected" in outcome.err
+    assert cli("patch", "hist.json", "-o", name, "--method", "native").code == 0
 
 
 def test_a_file_name_cannot_act_on_the_terminal(cli):
-    outcome = cli("patch", "model.json", "-o", "a\x1b[2J\nb.tl")
+    outcome = cli("patch", "model.json", "-o", "a\x1b[2J\nb.tl", "--train", "train.csv")
     assert "Wrote a\\x1b[2J\\nb.tl" in outcome.out

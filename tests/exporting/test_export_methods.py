@@ -144,7 +144,7 @@ def test_wrapping_an_export_does_not_correct_it_again(tmp_path, family, extensio
     model, X, fresh = zoo.fit(family)
     patched = debias.wrap(model, X, method="operators")
     debias.export(patched, path := tmp_path / f"m{extension}")
-    with pytest.warns(debias.DebiasWarning, match="corrected already"):
+    with pytest.warns(debias.DebiasWarning, match="so it gets no ties"):
         again = debias.wrap(path, thresholds="midpoint")
     assert not again.patch.zones.kind.any()
     zoo.assert_close(again.predict(X), model.predict(X))
@@ -159,7 +159,7 @@ def test_the_mark_survives_the_librarys_own_saving(tmp_path):
         model, X, _ = zoo.fit(family)
         debias.export(debias.wrap(model, X, method="operators"), tmp_path / name)
         booster = pickle.loads(pickle.dumps(library.Booster(model_file=tmp_path / name)))
-        with pytest.warns(debias.DebiasWarning, match="corrected already"):
+        with pytest.warns(debias.DebiasWarning, match="so it gets no ties"):
             debias.wrap(booster)
 
 

@@ -106,11 +106,12 @@ def test_a_float64_model_reports_what_float32_costs(tmp_path):
     assert f"float32, here by up to {report.largest_difference:.2g}" in str(report)
 
 
-def test_float32_that_blurs_the_predictions_is_a_warning(tmp_path):
+def test_float32_that_blurs_the_predictions_is_refused(tmp_path):
     X, y = zoo.make_table(0)
     patched = debias.wrap(tree.DecisionTreeRegressor().fit(X, 1e7 + y), method="left")
-    with pytest.warns(debias.DebiasWarning, match=r"float32, which moves .* by up to 0\.\d+"):
+    with pytest.raises(debias.DebiasError, match=r"float32, which moves .* by up to 0\.\d+"):
         debias.export(patched, tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())
 
 
 def test_float32_that_cannot_hold_the_predictions_is_an_error(tmp_path):

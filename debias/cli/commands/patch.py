@@ -9,7 +9,7 @@ import typer
 from debias.cli.data import DataFlags, read_batches
 from debias.cli.model import ModelFlags, ModelPath, at_hand, open_patched
 from debias.errors import DebiasError
-from debias.files import check_replaceable, locked, whole_file
+from debias.files import FileKind, check_replaceable, locked, whole_file
 from debias.text import printable, say
 
 if TYPE_CHECKING:
@@ -43,6 +43,15 @@ def patch(
             "'branches' differ. Repeatable.",
         ),
     ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Let OUT replace another kind of file.")
+    ] = False,
+    allow_training_rows: Annotated[
+        bool,
+        typer.Option(
+            "--allow-training-rows", help="Write rivals even if they show whole training rows."
+        ),
+    ] = False,
     flags: ModelFlags,
     data_flags: DataFlags,
 ) -> None:
@@ -50,8 +59,11 @@ def patch(
 
     An export is verified in its runtime first, and its default method is 'operators'.
     """
+    from debias.engine.disclosure import check_no_training_rows
     from debias.exporting import export
     from debias.exporting.formats import EXTENSIONS
+    from debias.exporting.stamp import EXPORT, check_corrects_something
+    from debias.patched.storage import is_debias_file
     from debias.tables import list_files
 
     extension = output.suffix.lower()
@@ -60,15 +72,19 @@ def patch(
             f"The extension of {output} names no format. End it in {', '.join(known)}."
         )
     files = list_files([*(flags.train or ()), *(verify_on or ())])
-    check_replaceable(output, [file.path for file in files], overwrite=True)
+    kind = FileKind("a .debias file", is_debias_file) if extension == ".debias" else EXPORT
 
     with locked(output), at_hand(model) as file:
-        check_replaceable(output, [file.path], overwrite=True)
+        check_replaceable(
+            output, [file.path, *(data.path for data in files)], overwrite=overwrite, kind=kind
+        )
         patched = open_patched(file, flags, data_flags)
         batches = None
         if verify_on:
             batches = (batch.features for batch in read_batches(verify_on, patched, data_flags))
         if extension == ".debias":
+            check_corrects_something(patched)
+            check_no_training_rows(patched, allow_training_rows=allow_training_rows)
             if cutoff:
                 say("--cutoff is for exports. A .debias file decides as the patched model does.")
             lines = _save(patched, output, batches)
@@ -78,12 +94,21 @@ def patch(
                     "Using --method operators, because 'branches' has no compact form in a runtime."
                 )
                 patched = patched.with_method("operators")
-            lines = list(export(patched, output, verify_on=batches, cutoffs=cutoff).lines)
+            report = export(
+                patched,
+                output,
+                verify_on=batches,
+                cutoffs=cutoff,
+                overwrite=overwrite,
+                allow_training_rows=allow_training_rows,
+            )
+            lines = list(report.lines)
     for line in lines:
         print(printable(line))
 
 
 def _save(patched: "Patched", output: Path, batches: Iterator[Any] | None) -> list[str]:
+    """Write a .debias file, check it on the batches, and return the lines to print."""
     from debias.exporting.verifying import compare_with_saved
     from debias.patched import require_patched
     from debias.wrapping import load

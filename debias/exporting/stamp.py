@@ -1,0 +1,63 @@
+"""What an export says of itself: its method, and how far its correction can be relied on."""
+
+import mmap
+from dataclasses import replace
+from pathlib import Path
+
+from debias.adapters.exports import EXPORT_MARK
+from debias.adapters.writing import PlainModel
+from debias.errors import DebiasError
+from debias.files import FileKind
+from debias.nodes import Correction
+from debias.patched import Patched
+from debias.patched.storage import is_debias_file
+from debias.zones import Patch
+
+
+def with_stamp(plain: PlainModel, patch: Patch) -> PlainModel:
+    """Record in the lowered model what the patch corrected."""
+    earlier = patch.ensemble.correction
+    if patch.method != "native" and patch.zones.kind.any():
+        # Ties alone rest on no rows, so they have none to confirm.
+        is_confirmed = bool(patch.evidence.is_confirmed) or not patch.n_training_rows
+        stamp = Correction(patch.method, patch.n_unsettled, rows_are_confirmed=is_confirmed)
+    elif earlier.method:  # an export is only converted to another format
+        stamp = replace(earlier, twin_sides=())
+    else:
+        n_splits = int(patch.ensemble.trees.is_numeric.sum())
+        stamp = Correction(patch.method, n_splits, rows_are_confirmed=not n_splits)
+    return plain._replace(ensemble=replace(plain.ensemble, correction=stamp))
+
+
+def check_corrects_something(model: Patched) -> None:
+    """Refuse to write a file that would pass for corrected, and predict as its source does."""
+    patches = [part.patch for part in model.parts]
+    is_corrected = any(
+        patch.zones.kind.any() or patch.n_training_rows or _was_corrected(patch)
+        for patch in patches
+    )
+    has_splits = any(patch.ensemble.trees.is_numeric.any() for patch in patches)
+    if has_splits and not is_corrected and model.method != "native":
+        refusal = max(patch.ensemble.training.gaps_refusal for patch in patches)
+        remedy = "Pass the training rows, as X_train or --train."
+        raise DebiasError(
+            "Nothing can be corrected: the model alone shows a zone at none of its splits. "
+            + (f"X_train cannot settle it: {refusal}." if refusal else remedy)
+            + " To only convert the model, pass method='native' (--method native)."
+        )
+
+
+def _was_corrected(patch: Patch) -> bool:
+    earlier = patch.ensemble.correction
+    return earlier.method in ("operators", "alternate") and (
+        earlier.n_unjudged < patch.ensemble.trees.is_numeric.sum()
+    )
+
+
+def _is_export(path: Path) -> bool:
+    """Every format keeps the mark as plain bytes."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(EXPORT_MARK.encode()) >= 0 and not is_debias_file(path)
+
+
+EXPORT = FileKind("an export of debias", _is_export)
