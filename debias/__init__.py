@@ -20,6 +20,7 @@ from debias.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from debias.auditing import AuditReport, audit
+    from debias.auditing.refits import StabilityReport, stability
     from debias.exporting import ExportReport, export
     from debias.meta import DebiasedClassifier, DebiasedRegressor
     from debias.patched import PatchedModel
@@ -36,10 +37,12 @@ __all__ = [
     "InvalidModelError",
     "ParityError",
     "PatchedModel",
+    "StabilityReport",
     "UnsupportedModelError",
     "audit",
     "export",
     "load",
+    "stability",
     "wrap",
 ]
 
@@ -49,6 +52,7 @@ if not Path(__file__).with_name("adapters").is_dir():
 
 _HOMES = {
     "auditing": ("AuditReport", "audit"),
+    "auditing.refits": ("StabilityReport", "stability"),
     "exporting": ("ExportReport", "export"),
     "meta": ("DebiasedClassifier", "DebiasedRegressor"),
     "patched": ("PatchedModel",),
