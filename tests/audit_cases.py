@@ -17,6 +17,12 @@ def loans(n_rows, seed):
     return X, (risk + rng.logistic(size=n_rows) > 0).astype(int)
 
 
+def applicants(n_rows, seed):
+    """As `loans`, with a feature that takes many values, so that no row repeats."""
+    X, y = loans(n_rows, seed)
+    return X.assign(debt=np.random.default_rng([seed, 1]).integers(0, 9000, n_rows)), y
+
+
 @cache
 def forest():
     """Few trees with pure leaves, which makes draws common."""

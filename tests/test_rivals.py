@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ import pandas as pd
 import pytest
 import twin
 import zoo
-from credit import encoding
+from audit_cases import loans
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from lightgbm import LGBMRegressor
@@ -20,7 +19,9 @@ from releases import has
 from scipy import sparse
 from sklearn import ensemble
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBClassifier, XGBRegressor
 from zoo import FAMILIES, assert_close, scores
@@ -66,10 +67,10 @@ def test_column_order_sign_and_units_do_not_matter(name, seed, order, scales):
     assert_close(first.predict(fresh), second.predict(fresh_mirror), 1e-5)
 
 
-def test_gaps_alone_do_not_mend_the_order(shared_data):
-    table = pd.read_csv(shared_data / "tables" / "reg_cpu_performance.csv")
-    y, (X, fresh) = table.pop("target")[::2], (table[::2], table[1::2])
-    fits = [(XGBRegressor(tree_method="hist").fit(rows, y), rows) for rows in (X, X.iloc[:, ::-1])]
+def test_gaps_alone_do_not_mend_the_order():
+    (X, y), (fresh, _) = related_columns(0), related_columns(1)
+    X, fresh = (pd.DataFrame(rows, columns=list("abcde")) for rows in (X, fresh))
+    fits = [(clone(SMALL["xgboost"]).fit(rows, y), rows) for rows in (X, X.iloc[:, ::-1])]
     first, second = (debias.wrap(*fit).predict(fresh) for fit in fits)
     assert abs(first - second).max() > 1
     assert_close(*(debias.wrap(*fit, rivals=True).predict(fresh) for fit in fits), 1e-5)
@@ -183,7 +184,7 @@ def test_a_released_file_needs_the_features_named():
         debias.nodes.Source(),
         None,
     )
-    with pytest.raises(debias.UnsupportedModelError, match="version 1"):
+    with pytest.raises(debias.UnsupportedModelError, match="does not record its monotone"):
         debias.wrap(old, X_train, rivals=True)
     assert debias.wrap(old, X_train, rivals=["age"]).has_rivals
     released = debias.load(Path(__file__).parent / "fixtures/v1/forest_with_gaps.debias")
@@ -219,9 +220,15 @@ def test_too_many_leaves_and_features_are_refused_before_a_row_is_read():
         debias.wrap(model, map(pytest.fail, ["read"]), rivals=True)
 
 
-def test_a_pipeline_goes_by_the_users_columns(credit):
-    X, y, fresh, _ = credit
-    model = make_pipeline(encoding(), XGBClassifier(n_estimators=10, tree_method="hist")).fit(X, y)
+def test_a_pipeline_goes_by_the_users_columns():
+    def with_records(X):
+        records = np.where(X.accounts > 6, "yes", "no")
+        return pd.DataFrame({"Records": records, "Age": X.age, "Income": X.income})
+
+    (X, y), (fresh, _) = loans(300, seed=0), loans(200, seed=1)
+    X, fresh = with_records(X), with_records(fresh)
+    encoding = make_column_transformer((OneHotEncoder(), ["Records"]), remainder="passthrough")
+    model = make_pipeline(encoding, XGBClassifier(n_estimators=10, tree_method="hist")).fit(X, y)
     patched = debias.wrap(model, X, rivals=["Records", "age"])
     names = model[0].get_feature_names_out()[patched[-1].patch.rivals.candidates]
     assert [name.split("__")[1] for name in names] == ["Records_no", "Records_yes", "Age"]
@@ -236,14 +243,15 @@ def test_a_pipeline_goes_by_the_users_columns(credit):
 
 def test_explain_shows_each_vote():
     X = pd.DataFrame({"age": [20, 40], "born": [2000, 1980], "income": [10, 30]})
-    patched = debias.wrap(DecisionTreeRegressor().fit(X, [0, 12]), X, rivals=True)
+    tree = DecisionTreeRegressor(random_state=1).fit(X, [0, 12])
+    assert X.columns[tree.tree_.feature[0]] == "age"
+    patched = debias.wrap(tree, X, rivals=True)
     explained = patched.explain({"age": 20, "born": 1980, "income": 15})
     (fork,) = explained.forks
-    left = fork.leaves[0]  # which is either row's, by the feature that the tree happened to take
-    votes = {vote.feature: abs(left.value[0] / 12 - vote.right) for vote in left.turns[0].votes}
+    votes = {vote.feature: vote.right for vote in fork.leaves[0].turns[0].votes}
     assert votes == {"age": 0, "born": 1, "income": 0.25}
     assert explained.patched == fork.patched == pytest.approx([5])
-    assert re.search(r"income = 15: 0\.[27]5 right", str(explained))
+    assert "income = 15: 0.25 right" in str(explained)
     assert not patched.explain({"age": 19, "born": 2001, "income": 5}).forks
 
 
@@ -262,15 +270,18 @@ def test_the_commands(cli, tmp_path, monkeypatch):
     def run(line):
         return cli(*shlex.split(line))
 
-    assert "only rivals bring in: twin." in run("inspect model.json --train train.csv --rivals").out
+    assert (
+        "only rivals bring in: twin."
+        in run("inspect model.json --train train.csv --all-rivals").out
+    )
     assert "twin" not in run("inspect model.json --train train.csv --rival b --rival c").out
-    assert run("score model.json fresh.csv --train train.csv --rivals -o s.csv").code == 0
+    assert run("score model.json fresh.csv --train train.csv --all-rivals -o s.csv").code == 0
     assert_close(pd.read_csv("s.csv").prediction, whole)
-    assert "has rivals" in run("patch model.json --train train.csv --rivals -o m.json").err
+    assert "has rivals" in run("patch model.json --train train.csv --all-rivals -o m.json").err
 
-    audit = "audit model.json fresh.csv --train train.csv -o a.json -o a.html"
+    audit = "audit model.json fresh.csv --train train.csv -o a.json -o a.html --full"
     assert "did not look at rivals" in run(audit).out
-    assert "Only rivals bring in twin" in run(f"{audit} --rivals").out
+    assert "Only rivals bring in twin" in run(f"{audit} --all-rivals").out
     report = json.loads(Path("a.json").read_text())
     for found, change in [
         (report["summary"], whole - source),
@@ -281,4 +292,7 @@ def test_the_commands(cli, tmp_path, monkeypatch):
     assert report["rivals"]["pairs"][0]["features"] == ["a", "twin"]
     assert report["rivals"]["brought_in"] == ["twin"]
     assert run(report["advice"]["command"].removeprefix("debias")).code == 0
+    np.testing.assert_array_equal(debias.load("model-patched.debias").predict(fresh), gaps)
+    patch = "patch model.json --train train.csv --all-rivals -o model-patched.debias"
+    assert run(f"{patch} --allow-training-rows").code == 0
     np.testing.assert_array_equal(debias.load("model-patched.debias").predict(fresh), whole)

@@ -5,18 +5,23 @@ from typing import Protocol
 from debias.adapters import EXPORT_FORMATS
 from debias.auditing.comparison import Json
 from debias.auditing.doubts import Doubt
+from debias.auditing.subject import Subject
+from debias.engine.disclosure import describe_disclosure
 from debias.patched import Patched
 from debias.text import percent
 
 # Without limits of the user's own, an effect above either of these is worth patching.
 WORTH_FLIP_RATE = 1e-3
 WORTH_CHANGE = 1e-2  # root mean square, as a share of the score's standard deviation
+_CHECK_STABILITY = (
+    "Fits that chose different splits still differ when patched; debias.stability measures that."
+)
 
 
 class Commands(Protocol):
     """The next steps, in the form in which the audit was asked for: a command line, or Python."""
 
-    def patch(self, method: str, extension: str) -> str: ...
+    def patch(self, method: str, extension: str, *, drops_rivals: bool) -> str: ...
 
     def audit_with_training_rows(self) -> str: ...
 
@@ -24,12 +29,11 @@ class Commands(Protocol):
 
 
 def advise(
-    model: Patched, summary: Json, limits: list[Json], doubts: list[Doubt], commands: Commands
+    subject: Subject, remaining: Json, limits: list[Json], doubts: list[Doubt], commands: Commands
 ) -> Json:
-    thresholds = _thresholds(summary, limits)
-    exceeded = [t for t in thresholds if t["observed"] > t["threshold"]]
+    model, thresholds = subject.reference, _thresholds(remaining, limits)
+    is_exceeded = any(t["observed"] > t["threshold"] for t in thresholds)
     basis = "your limits" if thresholds[0]["source"] == "limit" else "the default thresholds"
-    is_shipped = all(part.source.came_patched == part.patch.correction_kind for part in model.parts)
 
     def advice(action: str, sentence: str, command: str | None = None) -> Json:
         return {
@@ -39,30 +43,32 @@ def advise(
             "thresholds": thresholds,
         }
 
-    # Gaps from the wrong rows must not be shipped.
-    if exceeded and not is_shipped and not any(doubt.kind == "overlap" for doubt in doubts):
-        sentence = f"Patch the model: the effect is above {basis}. {_serving(model)}"
-        sentence += "".join(
-            f" Part of the model is still unjudged. {doubt.remedy}" for doubt in doubts[:1]
-        )
-        return advice("patch", sentence, commands.patch(model.method, _extension(model)))
+    # Other rows come first: a patch from too few or the wrong rows would not pass an audit.
+    if doubt := next((doubt for doubt in doubts if doubt.action != "investigate"), None):
+        is_fresh = doubt.action == "get_fresh_rows"
+        command = commands.audit_fresh_rows() if is_fresh else commands.audit_with_training_rows()
+        return advice(doubt.action, doubt.remedy, command)
+    if is_exceeded:
+        sentences = [f"Patch the model: the effect is above {basis}.", _how_to_serve(model)]
+        if disclosure := describe_disclosure(model):
+            sentences.append(
+                f"{disclosure} So this command leaves the rivals out; --allow-training-rows would "
+                "let you keep them."
+            )
+        sentences += [f"Part of the model stays unjudged. {doubt.remedy}" for doubt in doubts[:1]]
+        command = commands.patch(model.method, _extension(model), drops_rivals=bool(disclosure))
+        return advice("patch", " ".join([*sentences, _CHECK_STABILITY]), command)
     if doubts:
-        again = {
-            "get_training_rows": commands.audit_with_training_rows(),
-            "get_fresh_rows": commands.audit_fresh_rows(),
-        }
-        return advice(doubts[0].action, doubts[0].remedy, again.get(doubts[0].action))
-    if is_shipped:
-        sentence = (
-            "This model is patched already, and the figures show what that changed from its source."
-        )
-        return advice("none", f"Nothing to do. {sentence}")
-    flips = (
-        f" It flips {percent(summary['flip_rate'])} of the decisions."
-        if summary["flip_rate"]
-        else ""
-    )
-    return advice("none", f"Nothing to do: on these rows the effect is within {basis}.{flips}")
+        return advice("investigate", doubts[0].remedy)
+    if any(limit["observed"] is None for limit in limits):
+        sentence = "The model predicts no class, so a limit on flips needs a cutoff (--cutoff)."
+        return advice("investigate", sentence)
+    found = f"on these rows the effect is within {basis}"
+    if subject.is_patched:
+        found = f"the model is patched already, and what remains is within {basis}"
+    flips = remaining["flip_rate"]
+    found += f". It flips {percent(flips)} of the decisions" if flips else ""
+    return advice("none", f"Nothing to do: {found}. {_CHECK_STABILITY}")
 
 
 def advise_on_void() -> Json:
@@ -72,12 +78,14 @@ def advise_on_void() -> Json:
     return {"action": "investigate", "sentence": sentence, "command": None, "thresholds": []}
 
 
-def _thresholds(summary: Json, limits: list[Json]) -> list[Json]:
+def _thresholds(remaining: Json, limits: list[Json]) -> list[Json]:
+    """List what the advice goes by: the user's limits, or else the default thresholds."""
+
     def listed(source: str, *rows: tuple[str, float]) -> list[Json]:
         return [
-            {"name": name, "threshold": threshold, "observed": summary[name], "source": source}
+            {"name": name, "threshold": threshold, "observed": remaining[name], "source": source}
             for name, threshold in rows
-            if summary[name] is not None
+            if remaining[name] is not None
         ]
 
     names = {"max_flip_rate": "flip_rate", "max_change": "max_change"}
@@ -88,7 +96,7 @@ def _thresholds(summary: Json, limits: list[Json]) -> list[Json]:
 
 
 def _extension(model: Patched) -> str:
-    """The source library's own format, if that can hold the model with the audited method."""
+    """Choose the source library's own format if that can hold the patch, or else .debias."""
     ensemble = model.parts[0].patch.ensemble
     fits = model.composite is None and model.method != "branches"
     if not fits or ensemble.inputs.missing_value is not None:
@@ -97,10 +105,10 @@ def _extension(model: Patched) -> str:
     return next(own, ".debias")
 
 
-def _serving(model: Patched) -> str:
+def _how_to_serve(model: Patched) -> str:
     if _extension(model) != ".debias":
         return f"The export has method {model.method!r}, and loads in the stock library."
     sentence = f"The file has method {model.method!r}, and debias.load serves it."
     if model.method == "branches" and model.composite is None and not model.has_rivals:
-        sentence += " To serve without debias, audit method 'operators', which can be exported."
+        sentence += " To serve without debias, audit and export method 'operators'."
     return sentence

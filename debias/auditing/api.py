@@ -10,11 +10,13 @@ from debias.adapters.python_objects import type_names
 from debias.auditing.batches import read_batches
 from debias.auditing.identity import Provenance, model_files
 from debias.auditing.report import AuditReport
-from debias.auditing.run import Plan, progress_bar, run_audit
+from debias.auditing.run import Plan, run_audit
+from debias.auditing.subject import find_subject
 from debias.auditing.verdict import Limits
-from debias.errors import DebiasError
-from debias.inputs import count_rows
+from debias.errors import DebiasError, DebiasWarning, ignoring
+from debias.patched import Patched
 from debias.patched.cutoffs import read_cutoffs
+from debias.tables.progress import show_progress
 from debias.training.candidates import RivalsOption, read_option
 from debias.training.rows import TrainingRows
 from debias.wrapping import WrapOptions, patch_model
@@ -39,6 +41,7 @@ def audit(
     train_size: int | None = None,
     max_flip_rate: float | None = None,
     max_change: float | None = None,
+    show_row: bool = False,
     seed: int = 0,
     progress: bool = True,
     method: Method | None = None,
@@ -49,13 +52,14 @@ def audit(
     allow_pickle: bool = False,
     trusted: Sequence[str | type] = (),
 ) -> AuditReport:
-    """Measure what the arbitrary sides of a model's splits do to its predictions on X.
+    """Measure how much an arbitrary choice still decides in a model's predictions on X.
 
-    An exceeded limit or a failed parity check raises nothing: the report says so.
+    A model that is patched already is judged by what its patch leaves. An exceeded limit or a
+    failed parity check raises nothing: the report says so.
 
     Parameters
     ----------
-    model : estimator, Pipeline, Booster or path
+    model : estimator, Pipeline, Booster, patched model or path
     X : table, or iterable of tables that is read once
         Fresh rows, since a tree never changes on a row that it was fitted on.
     y : array or str
@@ -76,13 +80,16 @@ def audit(
         For a booster that was trained with them: each row's starting margin, or a number whose
         logarithm that is.
     train_size : int
-        How many rows the model was fitted on, for the estimate that is made without them.
+        How many rows `fit` got. It confirms an `X_train` with more rows than the model's counts
+        show, and without `X_train` it serves the estimate.
     max_flip_rate, max_change : float
         Limits on the share of rows with a flipped decision, and on the largest change of a score.
+    show_row : bool
+        Let the report show single rows: the worked row's number and cells, and small groups.
     seed : int
         For the bootstrap and the estimate.
     progress : bool
-        Show a progress bar, if standard error is a terminal.
+        Show how far it has come, if standard error is a terminal.
     train_weight, rivals, method, thresholds, n_iterations, n_jobs
         As in `debias.wrap`.
     check_train, allow_pickle, trusted
@@ -114,6 +121,11 @@ def audit(
         training = TrainingRows(X_train, y, train_weight, targets_are_optional=True)
     options = WrapOptions(**wrapping, exports_keep_method=True)
     patched = patch_model(model, training, options)
+    to_open = WrapOptions(n_jobs=n_jobs, allow_pickle=allow_pickle, trusted=options.trusted)
+
+    def reopen() -> Patched:
+        with ignoring(DebiasWarning):  # the first opening has warned already
+            return patch_model(model, TrainingRows(None), to_open)
 
     beside = {"y": y, "groups": groups, "keep": keep, "sample_weight": sample_weight}
     beside |= {"offset": offset, "exposure": exposure}
@@ -121,9 +133,14 @@ def audit(
         "cutoffs": list(cutoffs) or None,
         **vars(limits),
         "train_size": train_size,
+        "show_row": show_row,
         "seed": seed,
     }
     tables = {"y": y, "X_train": X_train, "y_train": y_train} | beside
+    if isinstance(train_weight, str):  # the name of a column can be printed
+        wrapping["train_weight"] = train_weight
+    else:
+        tables["train_weight"] = train_weight
     calls = _Calls(
         [name for name, table in tables.items() if table is not None],
         _not_default(settings),
@@ -131,19 +148,11 @@ def audit(
         {"y_train": y} if y_train is None and training.has_targets and patched.needs_replay else {},
     )
     files = model_files(Path(model)) if isinstance(model, str | os.PathLike) else []
-    return run_audit(
-        patched,
-        read_batches(patched, X, beside),
-        Plan(
-            cutoffs,
-            limits,
-            seed,
-            Provenance(calls.audit(), files),
-            calls,
-            train_size and int(train_size),
-        ),
-        progress_bar(count_rows(X) if hasattr(X, "shape") else None, is_shown=progress),
-    )
+    provenance, size = Provenance(calls.audit(), files), train_size and int(train_size)
+    plan = Plan(cutoffs, limits, seed, provenance, calls, size, bool(show_row))
+    subject = find_subject(patched, method, reopen)
+    with show_progress(redraws=progress, logs=False) as shown:
+        return run_audit(subject, read_batches(patched, X, beside), plan, shown)
 
 
 def _not_default(options: dict[str, Any]) -> dict[str, Any]:
@@ -152,7 +161,7 @@ def _not_default(options: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Calls(NamedTuple):
-    """This call and the next ones, in which a table goes by the name of its argument."""
+    """Writes this call and the advised ones. A table goes by the name of its argument."""
 
     tables: list[str]
     settings: dict[str, Any]
@@ -163,10 +172,11 @@ class _Calls(NamedTuple):
         arguments = [f"{name}=..." for name in self.tables]
         return _call("audit", ["model", "X", *arguments], self.settings | self.wrapping)
 
-    def patch(self, method: str, extension: str) -> str:
+    def patch(self, method: str, extension: str, *, drops_rivals: bool) -> str:
         rows = ["X_train"] if "X_train" in self.tables else []
-        rows += ["y_train=y_train"] if "y_train" in self.tables else []
-        wrap = _call("wrap", ["model", *rows], self.implied | self.wrapping | {"method": method})
+        rows += [f"{name}={name}" for name in ("y_train", "train_weight") if name in self.tables]
+        changes = {"method": method} | ({"rivals": False} if drops_rivals else {})
+        wrap = _call("wrap", ["model", *rows], self.implied | self.wrapping | changes)
         path = repr(f"patched{extension}")
         return (
             f"{wrap}.save({path})" if extension == ".debias" else f"debias.export({wrap}, {path})"

@@ -1,10 +1,12 @@
-"""Some rows with and without the patch, which is what every tally is shown."""
+"""A batch of rows, scored with and without the patch. Every tally is shown these."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from debias.engine.targets import CHANGED
+import numpy as np
+
+from debias.engine.targets import CHANGED, change_sizes
 from debias.nodes import Array
 from debias.patched import Patched, Predictions, Targets
 
@@ -16,6 +18,7 @@ DRAW = 1e-12
 
 
 def not_run(reason: str) -> Json:
+    """Make the entry of a section that could not be run."""
     return {"status": "not run", "reason": reason}
 
 
@@ -29,12 +32,12 @@ def evaluate(model: Patched, prepared: Any) -> Predictions:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Some rows, as the source and as the patch see them. Their scores are narrowed."""
+    """Some rows, as the source and the patch score them. Two classes have only one score."""
 
     original: Predictions
     patched: Predictions
     spread: Array  # between all-left and all-right
-    is_tied: Array | None
+    is_tied: Array | None  # whether each row meets a zone; None if that cannot be told
 
     @cached_property
     def change(self) -> Array:
@@ -44,8 +47,12 @@ class Comparison:
     @cached_property
     def size(self) -> Array:
         """Each row's largest absolute change."""
-        size: Array = abs(self.change).max(axis=1)
-        return size
+        return change_sizes(self.original.scores, self.patched.scores)
+
+    @property
+    def is_finite(self) -> Array:
+        scores = np.column_stack([self.original.scores, self.patched.scores, self.spread])
+        return np.asarray(np.isfinite(scores).all(axis=1))
 
     @cached_property
     def is_changed(self) -> Array:

@@ -3,40 +3,42 @@
 from typing import Literal, NamedTuple, TypeAlias
 
 from debias.auditing.comparison import Json
-from debias.patched import Patched
+from debias.auditing.subject import SIDES, Subject
+from debias.patched import Part, Patched
 from debias.text import count, percent
 
-# The way out of a doubt.
-Remedy: TypeAlias = Literal["get_training_rows", "get_fresh_rows", "investigate"]
+# What would settle a doubt.
+Action: TypeAlias = Literal["get_training_rows", "get_fresh_rows", "investigate"]
+
+_PASS_THE_ROWS = "Pass all the rows that the model was fitted on, as X_train or --train."
 
 
 class Doubt(NamedTuple):
-    kind: Literal["overlap", "splits", "models"]
+    kind: Literal["overlap", "surplus", "stamp", "splits", "models"]
     reason: str  # a clause
     remedy: str  # a sentence
-    action: Remedy
+    action: Action
 
 
-def find_doubts(model: Patched, summary: Json, training: Json) -> list[Doubt]:
-    """The gravest first."""
-    doubts = [_of_overlap(model, summary, training), _of_splits(model, summary), _of_models(model)]
+def find_doubts(
+    subject: Subject, summary: Json, training: Json, train_size: int | None
+) -> list[Doubt]:
+    """List the doubts about an audit, the gravest first."""
+    model = subject.reference
+    with_gaps = [part for part in model.parts if part.patch.n_training_rows]
+    is_counted = training["overlap"]["status"] == "run"
+    doubts = [
+        _overlap(summary, training) if is_counted else _uncounted_overlap(subject, with_gaps),
+        next(filter(None, (_surplus_rows(part, train_size) for part in with_gaps)), None),
+        next(filter(None, map(_unproven_stamp, model.parts)), None),
+        _unjudged_splits(model, summary),
+        _unread_models(model),
+    ]
     return [doubt for doubt in doubts if doubt]
 
 
-def _of_overlap(model: Patched, summary: Json, training: Json) -> Doubt | None:
+def _overlap(summary: Json, training: Json) -> Doubt | None:
     overlap = training["overlap"]
-    if overlap["status"] == "not run":
-        # The first release did not record whether rows were confirmed, which is no cause for doubt.
-        is_unconfirmed = any(part.patch.evidence.is_confirmed is False for part in model.parts)
-        if training["status"] == "absent" or (summary["rows_changed"] and not is_unconfirmed):
-            return None
-        return Doubt(
-            "overlap",
-            "the audited rows may be among those that gave the gaps, and such rows cannot change",
-            "Pass the rows that the model was fitted on, as X_train or --train, so that the audit "
-            "can count them.",
-            "get_training_rows",
-        )
     if not overlap["is_above_chance"]:
         return None
     reason = (
@@ -46,9 +48,8 @@ def _of_overlap(model: Patched, summary: Json, training: Json) -> Doubt | None:
         "cannot show the bias"
     )
     if training["status"] == "confirmed":
-        return Doubt(
-            "overlap", reason, "Audit rows that the model was not fitted on.", "get_fresh_rows"
-        )
+        remedy = "Audit rows that the model was not fitted on."
+        return Doubt("overlap", reason, remedy, "get_fresh_rows")
     remedy = (
         "Pass only the rows that the model was fitted on, as X_train or --train, not the whole "
         "table, and audit other rows."
@@ -56,7 +57,61 @@ def _of_overlap(model: Patched, summary: Json, training: Json) -> Doubt | None:
     return Doubt("overlap", reason, remedy, "get_training_rows")
 
 
-def _of_splits(model: Patched, summary: Json) -> Doubt | None:
+def _uncounted_overlap(subject: Subject, with_gaps: list[Part]) -> Doubt | None:
+    """A patch from confirmed rows is sound on any rows, so only it needs no count."""
+    is_confirmed = all(part.patch.evidence.is_confirmed for part in with_gaps)
+    if not with_gaps or (is_confirmed and subject.served is subject.reference):
+        return None
+    reason = "the audited rows may be among those that gave the gaps, and such rows cannot change"
+    if any(part.source.training_rows for part in with_gaps):
+        remedy = "Audit more rows: these are too few to be looked up among so many training rows."
+        return Doubt("overlap", reason, remedy, "get_fresh_rows")
+    if not is_confirmed:
+        reason = f"the model's counts did not confirm its training rows, so {reason}"
+    return Doubt("overlap", reason, _PASS_THE_ROWS, "get_training_rows")
+
+
+def _surplus_rows(part: Part, train_size: int | None) -> Doubt | None:
+    """Rows that the model never saw narrow its gaps, and so hide the bias."""
+    patch, ensemble = part.patch, part.patch.ensemble
+    n_given, n_fitted = patch.n_training_rows, ensemble.n_fitted_rows
+    if patch.evidence.is_confirmed or train_size == n_given:
+        return None
+    given = f"the gaps come from {count(n_given, 'training row')}"
+    if train_size is not None:
+        reason = f"{given}, and train_size says that the model was fitted on {train_size:,}"
+        remedy = "Pass exactly the fitted rows, as X_train or --train."
+        return Doubt("surplus", reason, remedy, "get_training_rows")
+    # An export keeps no training options, but its stamp tells whether its own gaps were right.
+    is_explained = ensemble.training.uses_some_rows or ensemble.correction.rows_are_confirmed
+    if n_fitted is None or n_given <= round(n_fitted) or is_explained:
+        return None
+    reason = (
+        f"{given}, but the model's counts show only {round(n_fitted):,}, and surplus rows hide "
+        "the bias"
+    )
+    remedy = (
+        "Pass only the fitted rows, without any validation rows. If fit did get them all, pass "
+        f"its weights (--train-weight), or confirm the number with --train-size {n_given}."
+    )
+    return Doubt("surplus", reason, remedy, "get_training_rows")
+
+
+def _unproven_stamp(part: Part) -> Doubt | None:
+    """Without training rows, an audit of an export has only the export's own word."""
+    patch, stamp = part.patch, part.patch.ensemble.correction
+    if not stamp.method or patch.n_training_rows or patch.n_unsettled:
+        return None
+    if stamp.method in SIDES:
+        reason = f"it is an export with method {stamp.method!r}, which only picks a side"
+    elif not stamp.rows_are_confirmed:
+        reason = "it is an export whose stamp does not show that its training rows were confirmed"
+    else:
+        return None
+    return Doubt("stamp", reason, _PASS_THE_ROWS, "get_training_rows")
+
+
+def _unjudged_splits(model: Patched, summary: Json) -> Doubt | None:
     if not (parts := [part for part in model.parts if part.patch.n_unsettled]):
         return None
     splits = f"{summary['splits_unjudged']:,} of its {count(summary['splits'], 'numeric split')}"
@@ -70,11 +125,10 @@ def _of_splits(model: Patched, summary: Json) -> Doubt | None:
         return Doubt("splits", reason, remedy, "investigate")
     if refusal := max(patch.ensemble.training.gaps_refusal for patch in open_to_rows):
         return Doubt("splits", reason, f"X_train cannot settle it: {refusal}.", "investigate")
-    remedy = "Pass all the rows that the model was fitted on, as X_train or --train."
-    return Doubt("splits", reason, remedy, "get_training_rows")
+    return Doubt("splits", reason, _PASS_THE_ROWS, "get_training_rows")
 
 
-def _of_models(model: Patched) -> Doubt | None:
+def _unread_models(model: Patched) -> Doubt | None:
     if not model.unexamined:
         return None
     reason = f"{', '.join(model.unexamined)} has a say in its predictions, and was not examined"

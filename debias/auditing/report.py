@@ -1,14 +1,14 @@
 """The result of an audit, in each of its forms."""
 
 import copy
-import html
 import json
 import os
 from pathlib import Path
 from typing import Any
 
 from debias.auditing.comparison import Json
-from debias.auditing.views.saving import check_name, render
+from debias.auditing.file_kinds import AUDIT_REPORT
+from debias.auditing.views.saving import check_name, in_notebook, render
 from debias.auditing.views.sections import to_document
 from debias.files import check_replaceable, whole_file
 
@@ -37,11 +37,14 @@ class AuditReport:
         """The changed or flipped rows with their kept columns, as an Arrow table."""
         return self._rows
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the report as .html, .json or .txt, by the extension. Never half a file."""
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the report as .html, .json or .txt, by the extension.
+
+        It replaces an older report. Any other file needs `overwrite`, and an input stays.
+        """
         path = Path(path)
         check_name(path, SUFFIXES)
-        check_replaceable(path, self._inputs, overwrite=True)
+        check_replaceable(path, self._inputs, overwrite=overwrite, kind=AUDIT_REPORT)
         if path.suffix.lower() == ".json":
             text = json.dumps(self._document, indent=2, allow_nan=False) + "\n"
         else:
@@ -53,12 +56,7 @@ class AuditReport:
         return render(to_document(self._document), suffix)
 
     def _repr_html_(self) -> str:
-        # A frame keeps the page's styles from the notebook, and the notebook's MathJax from names.
-        page = self._render(".html")
-        return (
-            f'<iframe sandbox title="Audit report" srcdoc="{html.escape(page)}" '
-            'style="width: 100%; height: 48rem; border: 1px solid #d5d9e0"></iframe>'
-        )
+        return in_notebook(to_document(self._document), "48rem")
 
     def __str__(self) -> str:
         return self._render(".txt")

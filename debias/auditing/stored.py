@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from debias.auditing.comparison import SCHEMA_VERSION, Json
+from debias.auditing.file_kinds import MAX_REPORT_BYTES
+from debias.auditing.tallies.difference import relative_change
 from debias.auditing.tallies.groups import wilson_interval
-from debias.auditing.verdict import relative_change
 from debias.errors import DebiasError
 
-MAX_BYTES = 2**26
 _OUTCOMES = ("affected", "unaffected", "undetermined", "void")
 
 
@@ -22,7 +22,8 @@ class StoredAudit:
     outcome: str
     action: str
     model: str
-    model_marks: frozenset[str]  # two audits that share one are of one model, or of its refit
+    # Paths and hashes. Two audits that share one are of the same model, or of its refit.
+    model_marks: frozenset[str]
     n_rows: int
     flip_rate: float | None
     flip_interval: list[float]
@@ -43,9 +44,10 @@ def read_report(path: Path) -> StoredAudit:
     if not path.is_file():
         raise DebiasError(f"{path} {'is no file' if path.exists() else 'does not exist'}. {remedy}")
     with path.open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
-        raise DebiasError(f"{path} has over {MAX_BYTES:,} bytes, which no report has. {remedy}")
+        content = file.read(MAX_REPORT_BYTES + 1)
+    if len(content) > MAX_REPORT_BYTES:
+        limit = f"{MAX_REPORT_BYTES:,} bytes"
+        raise DebiasError(f"{path} has over {limit}, which no report has. {remedy}")
     try:
         report = json.loads(content)
         if (version := report["schema_version"]) == SCHEMA_VERSION:
@@ -71,13 +73,15 @@ def _reduced(name: str, report: Json) -> StoredAudit:
     summary, identity, estimate = report["summary"], report["identity"], report.get("estimate", {})
     if (outcome := report["verdict"]["outcome"]) not in _OUTCOMES:
         raise ValueError(f"its outcome is {outcome!r}")
-    n_rows, n_flipped = int(summary["rows"]), summary["decisions_flipped"]
+    # The verdict of a report without `remaining` went by its summary.
+    judged = report.get("remaining") or summary
+    n_rows, n_flipped = int(summary["rows"]), judged["decisions_flipped"]
     files = [file for file in identity["files"] if file["role"] == "model"]
     marks = [file[key] for file in files for key in ("path", "sha256")] + [identity["model_sha256"]]
     shape = f"{identity['model']}, {identity['trees']:,} trees, {summary['splits']:,} splits"
     causes = [f["feature"] for f in report["causes"].get("features", ()) if f["effect"]]
     cutoffs = {rule["cutoff"] for rule in report["decisions"].get("rules", ())} - {None}
-    if (change := summary.get("relative_change")) is None:
+    if (change := judged.get("relative_change")) is None:
         change = relative_change(report["effects"], counts_spread=True)
     return StoredAudit(
         name=name,

@@ -1,9 +1,9 @@
-"""The limits, and the one sentence that sums up."""
+"""The limits and the verdict. Both judge how much an arbitrary choice still decides."""
 
 import math
 from dataclasses import dataclass
 
-from debias.auditing.comparison import DRAW, Json
+from debias.auditing.comparison import Json
 from debias.auditing.doubts import Doubt
 from debias.errors import DebiasError
 from debias.text import count, number, percent
@@ -29,19 +29,17 @@ class Limits:
                 f"The limit on the change is {self.max_change}. Pass a finite number, 0 or more."
             )
 
-    def judge(self, summary: Json, parity: Json, doubts: list[Doubt]) -> list[Json]:
+    def judge(self, remaining: Json, parity: Json, doubts: list[Doubt]) -> list[Json]:
+        """Give each limit that is set its entry in the report."""
+        rate, interval = remaining["flip_rate"], remaining["flip_interval"]
+        checks = [
+            ("max_flip_rate", self.max_flip_rate, rate, interval),
+            ("max_change", self.max_change, remaining["max_change"], None),
+        ]
         return [
             {"name": name, "limit": float(limit), "observed": observed, "interval": interval}
             | _status(limit, observed, parity, doubts)
-            for name, limit, observed, interval in (
-                (
-                    "max_flip_rate",
-                    self.max_flip_rate,
-                    summary["flip_rate"],
-                    summary["flip_interval"],
-                ),
-                ("max_change", self.max_change, summary["max_change"], None),
-            )
+            for name, limit, observed, interval in checks
             if limit is not None
         ]
 
@@ -58,57 +56,61 @@ def _status(limit: float, observed: float | None, parity: Json, doubts: list[Dou
     return {"status": "pass"}
 
 
-def relative_change(effects: Json, *, counts_spread: bool) -> float:
-    """The largest root mean square change of a score, as a share of its standard deviation."""
-    pairs = [(score["rms_change"], score["standard_deviation"]) for score in effects["scores"]]
-    # "left" or "right" may be the source's own side, and then only the spread shows the bias.
-    if counts_spread and effects["spread"]["mean"] > 2 * DRAW:
-        pairs.append((effects["spread"]["mean"] / 2, max(deviation for _, deviation in pairs)))
-    # Where the scores do not vary, any change is all of their variation.
-    return max(
-        change / deviation if deviation else float(change > 0) for change, deviation in pairs
-    )
-
-
 def verdict(
-    summary: Json, effects: Json, parity: Json, limits: list[Json], doubts: list[Doubt]
+    remaining: Json, summary: Json, parity: Json, limits: list[Json], doubts: list[Doubt]
 ) -> Json:
+    """Give the outcome, a headline, and a sentence that adds the doubts to the headline."""
+
+    def entry(outcome: str, headline: str, rest: str = ".") -> Json:
+        return {"outcome": outcome, "sentence": headline + rest, "headline": f"{headline}."}
+
     if parity["status"] == "fail":
-        sentence = (
+        return entry(
+            "void",
             "This report is void: debias does not reproduce the source library's own scores on "
-            "these rows, so none of its numbers can be trusted."
+            "these rows, so none of its numbers can be trusted",
         )
-        return {"outcome": "void", "sentence": sentence}
-    found = _findings(summary, effects, is_whole=not doubts)
+    found = _findings(remaining, summary, is_whole=not doubts)
     reasons = "; and ".join(doubt.reason for doubt in doubts)
     if (
-        (summary["flip_rate"] or 0) >= NEGLIGIBLE_FLIP_RATE
-        or summary["relative_change"] > NEGLIGIBLE_CHANGE
+        (remaining["flip_rate"] or 0) >= NEGLIGIBLE_FLIP_RATE
+        or remaining["relative_change"] > NEGLIGIBLE_CHANGE
         or any(limit["status"] == "fail" for limit in limits)
     ):
-        more = f" There may be more: {reasons}." if doubts else ""
-        return {"outcome": "affected", "sentence": f"The model is affected: {found}.{more}"}
+        more = f". There may be more: {reasons}." if doubts else "."
+        return entry("affected", f"The model is affected: {found}", more)
     if doubts:
-        lacks_rows = doubts[0].kind == "splits" and doubts[0].action == "get_training_rows"
+        lacks_rows = doubts[0].kind != "overlap" and doubts[0].action == "get_training_rows"
         how = "without the training rows" if lacks_rows else "by this audit"
-        return {
-            "outcome": "undetermined",
-            "sentence": f"The model cannot be judged {how}: {reasons}.",
-        }
-    sentence = f"The model is practically unaffected on this data: {found}."
-    return {"outcome": "unaffected", "sentence": sentence}
+        how = "with these training rows" if doubts[0].kind == "surplus" else how
+        return entry("undetermined", f"The model cannot be judged {how}", f": {reasons}.")
+    return entry("unaffected", f"The model is practically unaffected on this data: {found}")
 
 
-def _findings(summary: Json, effects: Json, *, is_whole: bool) -> str:
-    n_rows, n_changed = summary["rows"], summary["rows_changed"]
-    found = f"the patch changes none of {count(n_rows, 'row')}"
+def _findings(remaining: Json, summary: Json, *, is_whole: bool) -> str:
+    n_rows = summary["rows"]
+    changes = _describe_changes(remaining, n_rows, is_whole=is_whole)
+    if not remaining["is_patched"]:
+        side = remaining["method"]
+        picks = "" if side == "native" else f"method {side!r} only picks a side, and "
+        if not remaining["rows_changed"] and remaining["relative_change"] > NEGLIGIBLE_CHANGE:
+            changes += ", though the two sides of its zones disagree"
+        return f"{picks}the patch {changes}"
+    left = f"it is patched, but a whole patch still {changes}"
+    if not remaining["rows_changed"] and not remaining["decisions_flipped"]:
+        left = "it is patched, and no arbitrary side decides a row"
+    return f"{left}. From its source, the patch {_describe_changes(summary, n_rows, is_whole=True)}"
+
+
+def _describe_changes(figures: Json, n_rows: int, *, is_whole: bool) -> str:
+    """Unless the audit `is_whole`, finding no flip proves nothing, and goes unsaid."""
+    n_changed, n_flipped = figures["rows_changed"], figures["decisions_flipped"]
+    found = f"changes none of {count(n_rows, 'row')}"
     if n_changed:
         found = (
-            f"the patch changes {n_changed:,} of {count(n_rows, 'row')} "
-            f"({percent(n_changed / n_rows)}), by up to {number(summary['max_change'])}"
+            f"changes {n_changed:,} of {count(n_rows, 'row')} "
+            f"({percent(n_changed / n_rows)}), by up to {number(figures['max_change'])}"
         )
-    elif effects["spread"]["rows"] and summary["relative_change"] > NEGLIGIBLE_CHANGE:
-        found += f", though the other side would change {effects['spread']['rows']:,}"
-    if n_flipped := summary["decisions_flipped"]:
+    if n_flipped:
         return f"{found}, and flips a decision for {n_flipped:,} ({percent(n_flipped / n_rows)})"
     return f"{found}, and flips no decision" if n_changed and n_flipped == 0 and is_whole else found

@@ -11,8 +11,8 @@ from debias.version import __version__
 
 app = typer.Typer(
     help="Remove the arbitrary side of every split from a fitted tree model.",
-    epilog="Exit codes: 0 done, 1 an audit limit was exceeded, 2 bad usage or input, "
-    "3 parity failed, 4 an internal error.",
+    epilog="Exit codes: 0 done, 1 an audit limit was exceeded or could not be checked, "
+    "2 bad usage or input, 3 parity failed, 4 an internal error.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

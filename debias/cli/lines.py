@@ -20,11 +20,13 @@ class CommandLines:
     def given(self) -> str:
         return self._line("audit", {})
 
-    def patch(self, method: str, extension: str) -> str:
+    def patch(self, method: str, extension: str, *, drops_rivals: bool) -> str:
         stem = Path(self._context.params["model"]).resolve().stem
         shared = [field.name for group in (ModelFlags, DataFlags) for field in fields(group)]
         changes: dict[str, Any] = {"method": method, "output": [f"{stem}-patched{extension}"]}
         changes["train_target"] = self._train_target
+        if drops_rivals:
+            changes |= {"rivals": False, "rival": None, "all_rivals": False}
         return self._line("patch", changes, only=["model", "output", *shared])
 
     def audit_with_training_rows(self) -> str:
@@ -34,7 +36,7 @@ class CommandLines:
         return self._line("audit", {"data": ["FRESH_ROWS.csv"]})
 
     def _line(self, command: str, changes: dict[str, Any], only: Collection[str] = ()) -> str:
-        """What differs from the defaults, in the order of --help."""
+        """Write a command with each flag that is not at its default, in the order of --help."""
         words, values = ["debias", command], self._context.params | changes
         for parameter in self._context.command.params:
             value = values[str(parameter.name)]

@@ -33,7 +33,8 @@ def key(cause):
 
 def causes_behind(*preparation, rows=lambda X: X, gaps=False):
     model = make_pipeline(*preparation, clone(forest())).fit(rows(X_TRAIN), Y)
-    report = debias.audit(model, rows(X), X_train=rows(X_TRAIN) if gaps else None).to_dict()
+    X_train = rows(X_TRAIN) if gaps else None
+    report = debias.audit(model, rows(X), X_train=X_train, show_row=True).to_dict()
     assert report["parity"]["status"] == "pass"
     return report["causes"]
 

@@ -48,9 +48,10 @@ def test_a_corrected_export_comes_out_clean(extension):
     assert outcome(path, X_TRAIN, method="branches") == "affected"
 
 
-def test_an_export_that_corrected_nothing_says_so_and_clears_nothing():
-    with pytest.warns(debias.DebiasWarning, match="Nothing was corrected"):
+def test_an_export_that_corrects_nothing_is_refused_or_clears_nothing():
+    with pytest.raises(debias.DebiasError, match="Nothing can be corrected"):
         debias.export(debias.wrap(MODELS[".json"](), method="operators"), "same.json")
+    debias.export(debias.wrap(MODELS[".json"](), method="native"), "same.json")
     assert outcome("same.json") == "undetermined"
     assert outcome("same.json", X_TRAIN) == "affected"
 

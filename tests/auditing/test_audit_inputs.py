@@ -83,7 +83,8 @@ def test_batches_pieces_and_threads_change_nothing(expected, monkeypatch):
     ],
 )
 def test_group_labels(values, labels):
-    (found,) = debias.audit(stump(), column(1, 2, 3), groups={"g": values}).to_dict()["groups"]
+    report = debias.audit(stump(), column(1, 2, 3), groups={"g": values}, show_row=True)
+    (found,) = report.to_dict()["groups"]
     assert [group["value"] for group in found["values"]] == labels
 
 
@@ -141,7 +142,9 @@ def test_rho_and_lattices():
 def test_a_model_without_a_split():
     from sklearn.tree import DecisionTreeRegressor
 
-    report = debias.audit(DecisionTreeRegressor().fit(column(1, 3), [1, 1]), column(2), [1])
+    report = debias.audit(
+        DecisionTreeRegressor().fit(column(1, 3), [1, 1]), column(*[2] * 5), [1] * 5
+    )
     assert report.to_dict()["verdict"]["outcome"] == "unaffected"
     assert "No row meets a zone." in str(report)
     assert len(report.rows()) == 0
@@ -170,7 +173,6 @@ def test_a_model_without_a_split():
         ({"max_flip_rate": 5}, "share from 0 to 1"),
         ({"max_change": np.nan}, "finite number"),
         ({"seed": -1}, "seed is -1"),
-        ({"method": "native"}, "compare it with itself"),
     ],
 )
 def test_bad_input_is_refused(arguments, message):

@@ -111,7 +111,9 @@ def test_the_seed_fixes_the_intervals():
 
 
 def test_missing_targets_are_left_out_and_one_class_leaves_auc_undefined():
-    report = debias.audit(stump(classes=["no", "yes"]), column(1, 2, 3), ["yes", "yes", None])
+    report = debias.audit(
+        stump(classes=["no", "yes"]), column(1, 2, 3), ["yes", "yes", None], show_row=True
+    )
     auc, _, brier = report.to_dict()["performance"]["metrics"]
     assert (auc["finding"], auc["change"]) == ("undefined", None)
     assert (brier["rows"], brier["original"], brier["patched"]) == (2, 1, 0.625)

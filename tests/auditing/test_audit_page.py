@@ -22,7 +22,9 @@ def report():
     (X_train, y_train), (X, y) = loans(150, seed=0), loans(300, seed=1)
     model = clone(forest()).fit(X_train.set_axis(NAMES, axis=1), y_train)
     groups = {"<script>": np.resize(np.array(GROUPS, object), len(X))}
-    return debias.audit(model, X.set_axis(NAMES, axis=1), y, groups=groups, max_change=0.1)
+    return debias.audit(
+        model, X.set_axis(NAMES, axis=1), y, groups=groups, max_change=0.1, show_row=True
+    )
 
 
 @pytest.fixture(scope="module")

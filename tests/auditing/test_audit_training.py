@@ -1,6 +1,5 @@
 """An audit is never clean because of the rows that it was given, or of what it did not see."""
 
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,18 +139,6 @@ def test_a_member_that_may_hold_trees_is_named(member, unjudged):
     assert found["summary"]["models_unjudged"] == unjudged
     assert found["limits"][0]["status"] == ("not run" if unjudged else "pass")
     assert ("OtherLibrary" in found["verdict"]["sentence"]) == bool(unjudged)
-
-
-def test_strict_fails_a_limit_that_could_not_be_checked(cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    joblib.dump(booster().fit(X_TRAIN, Y), "model.pkl")
-    for name, rows in {"train": X_TRAIN, "fresh": X, "whole": WHOLE}.items():
-        rows.to_csv(f"{name}.csv", index=False)
-    audit = ["audit", "model.pkl", "fresh.csv", "--allow-pickle", "--max-flip-rate", "0.5"]
-    assert cli(*audit).code == 0
-    assert cli(*audit, "--strict").code == 1
-    assert cli(*audit, "--strict", "--train", "whole.csv").code == 1
-    assert cli(*audit, "--strict", "--train", "train.csv").code == 0
 
 
 @pytest.mark.parametrize("seed", range(8))

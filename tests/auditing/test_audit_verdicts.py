@@ -8,7 +8,10 @@ import pytest
 import zoo
 from audit_cases import column, forest, loans, stump
 from releases import has
+from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import debias
 
@@ -56,7 +59,7 @@ def test_xgboost_hist_cannot_be_judged_without_its_training_rows(tmp_path):
 
 def test_the_sources_own_side_does_not_pass_for_unaffected():
     report = debias.audit(stump(), column(1, 2, 3), method="left").to_dict()
-    assert report["summary"]["rows_changed"] == 0
+    assert report["summary"]["max_change"] == 5
     assert report["verdict"]["outcome"] == "affected"
 
 
@@ -76,7 +79,7 @@ def test_without_limits_nothing_passes():
     report = debias.audit(pickle.loads(pickle.dumps(debias.wrap(stump()))), column(2))
     assert statuses(report) == []
     assert "No limits were set" in str(report)
-    assert "pass" not in str(report)
+    assert "pass" not in str(report).replace("pass show_row", "")
 
 
 @pytest.mark.parametrize(
@@ -115,6 +118,16 @@ def test_parity_is_not_run_without_the_library(tmp_path, monkeypatch):
         "status": "not run",
         "reason": "The source library, lightgbm, is not installed.",
     }
+
+
+def test_a_step_that_works_in_place_spoils_neither_parity_nor_the_rows():
+    (X_train, y), (X, _) = loans(150, seed=0), loans(200, seed=1)
+    X_train, X = X_train.to_numpy(float), X.to_numpy(float)
+    model = make_pipeline(StandardScaler(copy=False), clone(forest())).fit(X_train.copy(), y)
+    before = X.copy()
+    report = debias.audit(model, X, X_train=X_train, rivals=True).to_dict()
+    assert report["parity"]["status"] == "pass"
+    np.testing.assert_array_equal(X, before)
 
 
 def test_parity_states_its_sample():

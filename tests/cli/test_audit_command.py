@@ -16,6 +16,7 @@ import pytest
 import zoo
 from audit_cases import forest, loans
 from sklearn.base import clone
+from xgboost import XGBClassifier
 
 import debias
 
@@ -38,7 +39,9 @@ def saved():
 
 
 def test_the_command_agrees_with_the_function(cli, rows):
-    flags = "--target default --cutoff 0.3 --cutoff 0.5 --group region --group default --seed 4"
+    flags = (
+        "--target default --cutoff 0.3 --cutoff 0.5 --group region --group default --seed 4 --full"
+    )
     done = cli(*AUDIT, *flags.split(), "-o", "audit.json", "-o", "audit.html", "-o", "audit.txt")
     expected = debias.audit(
         forest(), rows, "default", cutoffs=[0.3, 0.5], groups=["region", "default"], seed=4
@@ -106,9 +109,26 @@ def test_a_limit_that_cannot_be_checked_is_said_aloud(cli, rows):
     model.save_model("model.json")
     X.to_csv("fresh.csv", index=False)
     done = cli("audit", "model.json", "fresh.csv", "--max-change", 1)
-    assert done.code == 0
+    assert done.code == 1
     assert done.out.startswith("The model cannot be judged without the training rows")
     assert "--max-change 1 was not checked" in done.err
+
+
+@pytest.mark.parametrize("train", [(), ("--train", "train.csv"), ("--train", "whole.csv")])
+def test_the_terminal_gets_one_screen(cli, rows, train):
+    (X, y), fresh = loans(150, seed=0), rows[["age", "accounts", "income"]]
+    XGBClassifier(n_estimators=10, tree_method="hist").fit(X, y).save_model("model.json")
+    X.to_csv("train.csv", index=False)
+    pd.concat([X, fresh]).to_csv("whole.csv", index=False)
+    flags = "--target default --group region --max-flip-rate 0.001 --max-change 0.1 -o audit.json"
+    shown = cli("audit", "model.json", "loans.csv", *flags.split(), *train).out
+    report, words = saved(), " ".join(shown.split())
+    assert len(shown.splitlines()) <= 24
+    assert report["advice"]["command"] in shown
+    for part in (report["verdict"]["headline"], report["advice"]["sentence"], "at most 0.1%"):
+        assert part in words
+    assert all(doubt["reason"] in words for doubt in report["doubts"])
+    assert report["doubts"] or f"causes: {report['causes']['features'][0]['feature']}" in words
 
 
 def test_failed_parity_exits_with_3(cli, rows):
@@ -122,7 +142,8 @@ def test_failed_parity_exits_with_3(cli, rows):
 
 
 def test_users_text_stays_text(cli, rows):
-    done = cli(*AUDIT, "--group", "region", "--rows", "out.csv", "--keep", "id", "--keep", "region")
+    flags = "--full --group region --rows out.csv --keep id --keep region"
+    done = cli(*AUDIT, *flags.split())
     assert "[bold]" in done.out
     assert "\\x1b[2J" in done.out
     assert "\x1b" not in done.out
@@ -173,7 +194,9 @@ def test_no_rows_is_an_error(cli, rows):
 
 def test_a_terminal_gets_progress_and_colour_but_no_markup(rows):
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "debias", *AUDIT, "--group", "region"]
+    eager = "from debias.tables import progress; progress.TERMINAL_SECONDS = 0"
+    program = f"{eager}; import debias.cli; debias.cli.app()"
+    command = [sys.executable, "-c", program, *AUDIT, "--group", "region", "--full"]
     environment = {name: value for name, value in os.environ.items() if name != "NO_COLOR"}
     with subprocess.Popen(
         command, stdout=theirs, stderr=theirs, env=environment | {"TERM": "xterm"}
@@ -185,7 +208,7 @@ def test_a_terminal_gets_progress_and_colour_but_no_markup(rows):
                 screen += chunk
     os.close(ours)
     assert process.returncode == 0
-    assert b"Auditing rows" in screen
+    assert b"300 rows, " in screen
     assert b"\x1b[32mpass" in screen
     assert b"[bold]" in screen
     assert b"\x1b[2J" not in screen

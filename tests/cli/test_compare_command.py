@@ -55,6 +55,19 @@ def test_a_released_report_is_read(cli):
     assert "audit.json" in Path("all.html").read_text()
 
 
+def test_reports_of_the_last_release_keep_their_outcomes(cli):
+    folder = RELEASED.parents[1] / "released_reports"
+    done = cli("compare", folder / "no_rows.json", folder / "rivals.json")
+    assert done.code == 0
+    assert "First audit: undetermined. Last audit: affected." in done.out
+    assert "max_flip_rate from not run to fail" in words(done.out)
+
+
+def test_a_patched_model_is_ranked_by_what_remains(cli):
+    debias.audit(debias.wrap(forest(), X_TRAIN), X).save("patched.json")
+    assert "unaffected 600 0% 0% nothing" in words(cli("compare", "patched.json").out)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_report_that_an_editor_saved_again(cli, encoding):
     before = cli("compare", "forest.json")

@@ -12,11 +12,12 @@ from debias.errors import DataError
 from debias.explaining.explanation import Explanation, explain
 from debias.nodes import Array
 from debias.patched import Patched
+from debias.patched.cutoffs import with_labels_at
 
 
 class ChangedRows:
-    def __init__(self, targets: Targets) -> None:
-        self._targets = targets
+    def __init__(self, targets: Targets, cutoffs: tuple[float, ...]) -> None:
+        self._targets, self._cutoffs = targets, cutoffs
         self._parts: list[Any] = []
 
     def add(self, batch: Batch, rows: Comparison, is_flipped: Array | None, start: int) -> None:
@@ -37,6 +38,8 @@ class ChangedRows:
 
     def _columns(self, outcome: Predictions, chosen: Array, prefix: str) -> dict[str, Any]:
         targets, columns = self._targets, {}
+        if len(self._cutoffs) == 1:  # the predictions are those of `score --cutoff`
+            outcome = with_labels_at(targets, outcome, self._cutoffs[0])
         for name, classes, labels in zip(
             targets.names, targets.classes, outcome.labels.T, strict=False
         ):

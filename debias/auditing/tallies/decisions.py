@@ -9,11 +9,13 @@ import numpy as np
 from debias.auditing.comparison import DRAW, Comparison, Json, not_run
 from debias.engine.targets import Predictions, Targets
 from debias.nodes import Array
-from debias.patched.cutoffs import check_cutoffs
+from debias.patched.cutoffs import check_cutoffs, reaches
 
 
 @dataclass
 class _Rule:
+    """Counts the flips of one decision."""
+
     targets: Targets
     index: int  # of the score that a cutoff applies to, or of the target whose class is predicted
     cutoff: float | None
@@ -31,7 +33,7 @@ class _Rule:
     def _decide(self, outcome: Predictions) -> Array:
         if self.cutoff is None:
             return outcome.labels[:, self.index]
-        return (outcome.scores[:, self.index] >= self.cutoff).astype(np.intp)
+        return reaches(self.targets, outcome.scores, self.cutoff)[:, self.index].astype(np.intp)
 
     def _is_draw(self, scores: Array) -> Array:
         if self.cutoff is not None:
@@ -67,7 +69,7 @@ class Decisions:
         self.n_flipped = 0 if self._rules else None
 
     def add(self, rows: Comparison) -> Array | None:
-        """Which rows have any decision flipped; None if the model makes no decisions."""
+        """Count a batch. Returns which rows have a flipped decision, if the model decides."""
         if self.n_flipped is None:
             return None
         is_flipped: Array = np.any([rule.add(rows) for rule in self._rules], axis=0)

@@ -18,9 +18,9 @@ class Effects:
     def __init__(self, targets: Targets) -> None:
         self._targets = targets
         self.n_rows = 0
-        self._n_tied: int | None = None
+        self.n_tied: int | None = None
         self._changes = _Changes()  # of the changed rows; signed if there is one score
-        self._size_sum = 0.0
+        self._size_sum = self._max_size = 0.0
         self._n_spread, self._spread_sum, self._max_spread = 0, 0.0, 0.0
         # One entry a score.
         self._change_sum, self._max_change, self._squares, self._mean, self._variation = np.zeros(
@@ -29,10 +29,11 @@ class Effects:
 
     def add(self, rows: Comparison) -> None:
         if rows.is_tied is not None:
-            self._n_tied = (self._n_tied or 0) + int(rows.is_tied.sum())
+            self.n_tied = (self.n_tied or 0) + int(rows.is_tied.sum())
         changes = rows.change[:, 0] if rows.change.shape[1] == 1 else rows.size
         self._changes.add(changes[rows.is_changed])
         self._size_sum += float(rows.size.sum())
+        self._max_size = max(self._max_size, float(rows.size.max()))
         self._change_sum += rows.change.sum(axis=0)
         self._squares += (rows.change**2).sum(axis=0)
         self._max_change = np.maximum(self._max_change, abs(rows.change).max(axis=0))
@@ -47,14 +48,17 @@ class Effects:
         self._variation += len(scores) * scores.var(axis=0) + step**2 * n_before * share
         self._mean += step * share
 
+    def totals(self) -> Json:
+        return {
+            "rows_changed": self._changes.n_all,
+            "max_change": self._max_size,
+            "mean_absolute_change": self._size_sum / self.n_rows,
+        }
+
     def result(self) -> Json:
         changes, counts = self._changes.counted()
         return {
             "score": self._targets.score,
-            "rows_tied": self._n_tied,
-            "rows_changed": int(counts.sum()),
-            "mean_absolute_change": self._size_sum / self.n_rows,
-            "max_change": float(self._max_change.max()),
             "quantiles": dict(
                 zip(map(str, _QUANTILES), _quantiles(abs(changes), counts), strict=True)
             ),
@@ -86,23 +90,23 @@ class Effects:
 
 
 class _Changes:
-    """A million are kept exactly. More are cut to three digits, so that few are distinct."""
+    """Keeps the changes for quantiles. Beyond a million, it cuts them to three digits."""
 
     def __init__(self) -> None:
         self._values, self._counts = np.empty(0), np.empty(0, np.int64)
         self._waiting: list[Array] = []
-        self._n_all = 0
+        self.n_all = 0
 
     def add(self, changes: Array) -> None:
         self._waiting.append(changes)
-        self._n_all += len(changes)
+        self.n_all += len(changes)
         if sum(map(len, self._waiting)) > _MAX_EXACT:
             self.counted()
 
     def counted(self) -> tuple[Array, Array]:
         """The distinct changes, and how often each came."""
         values = np.concatenate([self._values, *self._waiting])
-        if self._n_all > _MAX_EXACT:
+        if self.n_all > _MAX_EXACT:
             values = (values.view(np.uint64) & _TEN_BITS).view(np.float64)
         counts = np.append(self._counts, np.ones(len(values) - len(self._counts)))
         self._values, which = np.unique(values, return_inverse=True)
@@ -112,7 +116,7 @@ class _Changes:
 
 
 def _quantiles(sizes: Array, counts: Array) -> list[Any]:
-    """As `np.quantile` of the sizes, each repeated by its count."""
+    """Compute `np.quantile` of the sizes, with each one repeated by its count."""
     if not len(sizes):
         return [None] * len(_QUANTILES)
     order = np.argsort(sizes)

@@ -16,14 +16,15 @@ from debias.auditing.tallies.groups import wilson_interval
 from debias.errors import DebiasWarning, ignoring
 from debias.nodes import Array
 from debias.patched import Patched
-from debias.training.search import GapSearch
+from debias.training.rows import TrainingBatch
+from debias.training.search import find_gaps
 
 _MIN_ROWS = 100
 _SCORED_ROWS = 20_000
 _MAX_STAND_INS, _MAX_CELLS = 10**6, 2**25
 # Where rows are scarce they take turns, as in cross-validation, unless the model is very large.
 _MAX_FOLDS, _NODES_OF_ALL_FOLDS = 10, 2 * 10**6
-_ENOUGH = 0.9  # of the training rows' number
+_ENOUGH = 0.9  # stand-ins for each training row; with fewer, the estimate is scaled down
 
 
 class Estimate:
@@ -81,7 +82,7 @@ class Estimate:
         }
 
     def _measure(self, folds: range, n_stand_ins: int) -> tuple[float, int | None]:
-        """The mean absolute change and the flips, each fold with the rows after it as stand-ins."""
+        """Measure the mean change and the flips. The rows after each fold give its gaps."""
         decisions, total = Decisions(self._model.targets, self._cutoffs), 0.0
         native = self._model.with_method("native")
         for start in folds:
@@ -104,23 +105,23 @@ class Estimate:
         return float(each_doubling ** np.log2(self._train_size / n_stand_ins))
 
     def _with_gaps(self, stand_ins: Iterator[Batch]) -> Patched:
-        search = GapSearch(self._model, rows_are_in_order=False)
-        search.read(batch.features for batch in stand_ins)
         with ignoring(DebiasWarning):  # which would speak of X_train
-            return search.finish(check=False)
+            batches = (TrainingBatch(batch.features) for batch in stand_ins)
+            return find_gaps(self._model, batches, check=False)
 
 
 def _count_fitted_rows(model: Patched, first: Batch) -> int:
-    """0 if the model does not show it."""
+    """Give the number of fitted rows that the model's counts show, or 0 if they show none."""
     ensemble = model.parts[0].patch.ensemble
     if (first.offset or first.exposure) and not ensemble.training.counts_are_rows:
         return 0  # each row's hessian began at its own offset
     n_rows = round(ensemble.n_fitted_rows or 0)
-    # Fewer rows than leaves are small weights.
+    # If the counts add up to fewer rows than a tree has leaves, they are small weights.
     return n_rows if n_rows >= ensemble.trees.is_leaf[: ensemble.trees.tree_start[1]].sum() else 0
 
 
 def _obstacle(model: Patched, train_size: int) -> str:
+    """Say why no estimate is made, if none is."""
     patches = [part.patch for part in model.parts]
     if not any(patch.n_unsettled for patch in patches):
         return "Every split is judged."
@@ -137,7 +138,7 @@ def _obstacle(model: Patched, train_size: int) -> str:
 
 
 class _Sample:
-    """A uniform sample in random order, whatever the batches: the rows with the smallest keys."""
+    """A uniform sample in random order: each row draws a key, and the smallest keys are kept."""
 
     def __init__(self, size: int, seed: int) -> None:
         self._size, self._rng, self._largest = size, np.random.default_rng(seed), 1.0
@@ -166,7 +167,7 @@ class _Sample:
         return len(self._keys)
 
     def take(self, start: int, n_rows: int) -> Iterator[Batch]:
-        """The rows from a place in the order, which goes on at its beginning."""
+        """Yield rows from a place in the order, wrapping around at its end."""
         for batch, keys in self._pieces:
             places = (np.searchsorted(self._keys, keys) - start) % len(self._keys)
             if len(chosen := np.flatnonzero(places < n_rows)):

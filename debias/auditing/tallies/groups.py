@@ -16,7 +16,7 @@ _MAX_GROUPS = 1000
 class Groups:
     def __init__(self, column: str) -> None:
         self._column = column
-        # Rows, and those that are tied, changed and flipped.
+        # For each group: its rows, and how many of them are exposed, changed and flipped.
         self._counts: dict[str | None, Array] = {}
         self._has_ties = self._has_flips = False
 
@@ -52,18 +52,31 @@ class Groups:
 
     def _group(self, name: str | None) -> Json:
         n_rows, n_tied, n_changed, n_flipped = self._counts[name].tolist()
-        return {
-            "value": name,
-            "rows": n_rows,
-            "is_small": n_rows < SMALL,
-            "rows_tied": n_tied if self._has_ties else None,
-            "rows_changed": n_changed,
-            "change_rate": n_changed / n_rows,
-            "change_interval": wilson_interval(n_changed, n_rows),
-            "decisions_flipped": n_flipped if self._has_flips else None,
-            "flip_rate": n_flipped / n_rows if self._has_flips else None,
-            "flip_interval": wilson_interval(n_flipped, n_rows) if self._has_flips else None,
-        }
+        return describe_group(
+            name,
+            n_rows,
+            n_tied if self._has_ties else None,
+            n_changed,
+            n_flipped if self._has_flips else None,
+        )
+
+
+def describe_group(
+    name: str | None, n_rows: int, n_tied: int | None, n_changed: int, n_flipped: int | None
+) -> Json:
+    """Make a group's entry in the report from its counts. A count that was not run is None."""
+    return {
+        "value": name,
+        "rows": n_rows,
+        "is_small": n_rows < SMALL,
+        "rows_tied": n_tied,
+        "rows_changed": n_changed,
+        "change_rate": n_changed / n_rows,
+        "change_interval": wilson_interval(n_changed, n_rows),
+        "decisions_flipped": n_flipped,
+        "flip_rate": None if n_flipped is None else n_flipped / n_rows,
+        "flip_interval": None if n_flipped is None else wilson_interval(n_flipped, n_rows),
+    }
 
 
 def _as_text(label: Any) -> str | None:
@@ -74,7 +87,7 @@ def _as_text(label: Any) -> str | None:
 
 
 def wilson_interval(count: int, total: int) -> list[float]:
-    """A 95% interval for a rate, which stays honest at a count of zero."""
+    """Give the 95% Wilson interval of a rate, which has a width even at a count of zero."""
     from scipy.stats import binomtest  # which takes half a second to import
 
     return list(map(float, binomtest(count, total).proportion_ci(method="wilson")))

@@ -1,6 +1,6 @@
-"""The check that makes the rest worth reading: our native scores against the library's own.
+"""Checks that debias, with the patch switched off, gives the library's own scores.
 
-It is made at each tree model, since a calibrator would magnify the library's own rounding.
+The check is made at each tree model, since a calibrator would magnify the library's own rounding.
 """
 
 from functools import cached_property
@@ -40,16 +40,18 @@ class Parity:
         self._parts = () if self._whole else model.with_method("native").parts
         self._checks = {p.patch: _Check(build(p.patch, p.source, p.n_jobs)) for p in self._parts}
 
-    def add(self, batch: Batch, native: Array, start: int) -> None:
-        numbers = np.arange(start, start + len(native))
+    def add(self, batch: Batch, native: Array | None, start: int) -> None:
+        """Check a batch that starts at row `start`. `native` has our scores, if they are known."""
+        numbers = np.arange(start, start + batch.n_rows)
         sample = np.flatnonzero((numbers < _FIRST_ROWS) | (numbers % _STRIDE == 0))
-        self._is_sample |= len(sample) < len(native)
+        self._is_sample |= len(sample) < batch.n_rows
         self._n_rows += len(sample)
         if not len(sample):
             return
         X = take(batch.features, sample)
         if self._whole:  # LightGBM predicts without offsets, so parity leaves them out
-            self._whole.add(X, None if batch.offset or batch.exposure else native[sample])
+            has_offsets = batch.offset or batch.exposure
+            self._whole.add(X, None if native is None or has_offsets else native[sample])
         for part, rows in deliver(self._parts, X):
             self._checks[part.patch].add(rows, None)
 
@@ -70,7 +72,7 @@ class Parity:
 
 
 class _Check:
-    """One model against its source."""
+    """Compares one model with its source."""
 
     def __init__(self, model: Patched) -> None:
         self._model = model
@@ -113,7 +115,7 @@ class _Check:
         return None
 
     def _source_has_changed(self, X: Any, ours: Array) -> bool:
-        """Reading is exact, so the same source would give the same scores again."""
+        """Read the source again. If it has not changed, that gives the same scores."""
         if (source := self._model.source_model) is None:
             return False
         try:
@@ -126,7 +128,7 @@ class _Check:
 
 
 def _distance(ours: Array, theirs: Array | None) -> float:
-    """NaN where they cannot be compared."""
+    """Give the largest difference, or NaN if the scores cannot be compared."""
     if theirs is None or theirs.shape != ours.shape:
         return np.nan
     return float(abs(ours - theirs).max())

@@ -2,51 +2,27 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
+from debias.auditing.batches import Batch
 from debias.auditing.comparison import Comparison, Json, evaluate, not_run
-from debias.auditing.tallies.decisions import Decisions
-from debias.auditing.tallies.effects import Effects
-from debias.patched import Patched, Targets
+from debias.auditing.tallies.difference import Difference
+from debias.patched import Patched
 from debias.training.rivals import count_pairs
 
 _MAX_PAIRS = 25
 
 
-def with_gaps_alone(model: Patched) -> Patched:
-    if not model.has_rivals:
-        return model
-    return model.map_parts(lambda part: part._replace(patch=replace(part.patch, mutes_rivals=True)))
-
-
-class _Change:
-    def __init__(self, targets: Targets, cutoffs: tuple[float, ...]) -> None:
-        self._effects, self._decisions = Effects(targets), Decisions(targets, cutoffs)
-
-    def add(self, rows: Comparison) -> None:
-        self._effects.add(rows)
-        self._decisions.add(rows)
-
-    def result(self) -> Json:
-        effects, names = (
-            self._effects.result(),
-            ("rows_changed", "max_change", "mean_absolute_change"),
-        )
-        return {name: effects[name] for name in names} | {
-            "decisions_flipped": self._decisions.n_flipped
-        }
-
-
 class RivalEffects:
     def __init__(self, model: Patched, cutoffs: tuple[float, ...]) -> None:
         self._model, self._is_wanted = model, model.has_rivals
-        self._gaps, self._added = (_Change(model.targets, cutoffs) for _ in range(2))
+        self._gaps, self._added = (Difference(model.targets, cutoffs) for _ in range(2))
 
-    def complete(self, with_gaps: Comparison, prepared: Any) -> Comparison:
-        """From the comparison of the gaps alone, to that of the whole patch."""
+    def complete(self, with_gaps: Comparison, batch: Batch) -> Comparison:
+        """Turn the comparison of the gaps alone into that of the whole patch."""
         if not self._is_wanted:
             return with_gaps
-        whole = evaluate(self._model, prepared)
+        # The rows are prepared again, since rivals may read features that the trees do not.
+        whole = evaluate(self._model, batch.prepared_by(self._model))
         added = replace(with_gaps, original=with_gaps.patched, patched=whole)
         self._gaps.add(with_gaps)
         self._added.add(added)
@@ -64,7 +40,7 @@ class RivalEffects:
             )
         pairs, brought_in, n_splits = Counter[tuple[str, ...]](), set(), 0
         for part in model.parts:
-            if not (rivals := part.patch.voting_rivals):
+            if not (rivals := part.patch.rivals) or not len(rivals.candidate):
                 continue
             trees, name = part.patch.ensemble.trees, model.features_of(part).feature
             n_splits += len(rivals.nodes)

@@ -13,11 +13,14 @@ from debias.engine.predictor import Predictor
 from debias.patched import Patched
 from debias.training.sketch import Lookup, RowSketch
 
-# Well above chance: by this share of the rows that chance leaves, and this unlikely for fresh rows.
+# An overlap is above chance if it takes this share of the rows that chance leaves over, and if
+# fresh rows would give it with less than this probability.
 _MIN_EXCESS, _SIGNIFICANCE = 0.05, 1e-3
 
 
 class TrainingRows:
+    """Looks the audited rows up among the training rows. Its model must have no rivals."""
+
     def __init__(self, model: Patched) -> None:
         self._parts = [part for part in model.parts if not part.is_out_of_fold] or [*model.parts]
         self._first, self._is_prepared = self._parts[0], model.final_trees is not None
@@ -34,7 +37,7 @@ class TrainingRows:
         )
         for _, rows in found:
             for block in self._reader.blocks(rows):
-                lookup = self._sketch.look_up(self._reader.without_also(block))
+                lookup = self._sketch.look_up(block)
                 counts = zip(self._total, lookup, strict=True)
                 self._total = Lookup(*map(sum, counts))
 
@@ -61,7 +64,8 @@ class TrainingRows:
         if not n_checked:
             return not_run("There are too few audited rows beside so many training rows.")
         rate, chance = n_found / n_checked, sketch.n_repeated / sketch.n_kept
-        # On very coarse features nearly every row is a repeat, and only these two signs remain.
+        # On very coarse features nearly every row is a repeat, so the rates cannot tell. But the
+        # audited rows may be exactly X_train, or exactly as many as X_train has too many.
         is_whole_table = rate == 1 and (checksum == sketch.checksum or n_surplus == n_audited)
         return {
             "status": "run",
@@ -74,7 +78,7 @@ class TrainingRows:
         }
 
     def _is_significant(self, sketch: RowSketch) -> bool:
-        """By Fisher's exact test of the two rates."""
+        """Compare the two rates by Fisher's exact test."""
         from scipy.stats import hypergeom  # which takes half a second to import
 
         n_checked, n_found, _ = self._total

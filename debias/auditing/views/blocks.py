@@ -71,12 +71,13 @@ class Section:
 
 @dataclass(frozen=True)
 class Document:
-    title: str
-    subject: str
-    date: str
-    introduction: str
     sentence: str
     scope: str
     sections: Sequence[Section]
+    # Only the page shows the rest.
+    title: str = ""
+    subject: str = ""
+    date: str = ""
+    introduction: str = ""
     outcome: str = ""  # of one audit
     figures: Sequence[tuple[str, str, str]] = ()  # a name, a value and a detail

@@ -34,7 +34,8 @@ def _draw(document: Document, console: Console) -> None:
     console.print(_plain(document.scope, "note"))
     for section in document.sections:
         console.print()
-        console.print(Plain(section.title.upper(), "bold"))
+        if section.title:
+            console.print(Plain(section.title.upper(), "bold"))
         blocks = [block for block in section.blocks if isinstance(block, Text | Table)]
         for index, block in enumerate(blocks):
             if index and (isinstance(block, Table) or block.role in ("heading", "command")):

@@ -1,5 +1,6 @@
-"""A document as a file, by the extension of its name."""
+"""Renders a document for a file, by the extension of its name, or for a notebook."""
 
+import html
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,3 +23,12 @@ def render(document: Document, suffix: str) -> str:
     from debias.auditing.views.page import to_page  # matplotlib takes most of a second to import
 
     return to_page(document)
+
+
+def in_notebook(document: Document, height: str) -> str:
+    """Put the page in a frame, so that its styles and the notebook's MathJax stay apart."""
+    page = html.escape(render(document, ".html"))
+    return (
+        f'<iframe sandbox title="{html.escape(document.title)}" srcdoc="{page}" '
+        f'style="width: 100%; height: {height}; border: 1px solid #d5d9e0"></iframe>'
+    )

@@ -12,7 +12,7 @@ from debias.auditing.views import (
 from debias.auditing.views.blocks import Block, Document, Section, Status, Table, Text
 from debias.text import count, number, percent, whole
 
-_LIMITS: dict[str, tuple[str, Callable[[float | None], str]]] = {
+LIMITS: dict[str, tuple[str, Callable[[float | None], str]]] = {
     "max_flip_rate": ("Flip rate", percent),
     "max_change": ("Largest change", number),
 }
@@ -32,7 +32,7 @@ def to_document(report: Json) -> Document:
         date=report["identity"]["date"],
         introduction=INTRODUCTION,
         sentence=report["verdict"]["sentence"],
-        scope=_scope(report),
+        scope=scope(report),
         sections=_sections(report),
         outcome=outcome,
         # Beside any other verdict, large zeros would read as a clean bill.
@@ -41,11 +41,13 @@ def to_document(report: Json) -> Document:
 
 
 def _sections(report: Json) -> list[Section]:
-    """A section without a block is left out, and so are numbers that nobody should quote."""
+    """Choose the sections. Unless the audit could judge, its figures are left out."""
     opening = {"What to do": sections_trust.advice, "Limits": _limits}
+    opening |= {"Doubts": sections_trust.doubts}
     trust = {"Training rows": sections_trust.training, "Estimate": sections_trust.estimate}
     parity = {"Parity with the source library": _parity}
     findings = {
+        "The patch, and what remains": _remaining,
         "Exposure and effect": sections_effect.effects,
         "Decisions": sections_effect.decisions,
         "Causes": sections_effect.causes,
@@ -65,7 +67,7 @@ def _sections(report: Json) -> list[Section]:
 
 
 def _figures(report: Json) -> list[tuple[str, str, str]]:
-    summary = report["summary"]
+    summary, remaining = report["summary"], report["remaining"]
 
     def rows(name: str, n_rows: int | None) -> tuple[str, str, str]:
         if n_rows == 0 and report["doubts"]:
@@ -73,6 +75,13 @@ def _figures(report: Json) -> list[tuple[str, str, str]]:
         share = "" if n_rows is None else f"{percent(n_rows / summary['rows'])} of rows"
         return name, whole(n_rows), share
 
+    if remaining["is_patched"]:
+        return [
+            rows("Rows still affected", remaining["rows_changed"]),
+            rows("Decisions still affected", remaining["decisions_flipped"]),
+            rows("Rows that the patch changed", summary["rows_changed"]),
+            rows("Decisions that it flipped", summary["decisions_flipped"]),
+        ]
     return [
         rows("Rows exposed", summary["rows_tied"]),
         rows("Rows changed", summary["rows_changed"]),
@@ -81,8 +90,8 @@ def _figures(report: Json) -> list[tuple[str, str, str]]:
     ]
 
 
-def _scope(report: Json) -> str:
-    """What the verdict rests on."""
+def scope(report: Json) -> str:
+    """Say what the verdict rests on."""
     identity, summary = report["identity"], report["summary"]
     basis = "Without the training rows only ties are audited, not the wider gaps around them."
     if n_rows := identity["training_rows"]:
@@ -97,20 +106,38 @@ def _scope(report: Json) -> str:
     )
 
 
+def write_limit(limit: Json) -> tuple[str, str]:
+    """Write a limit and what was observed, with enough digits to show which is larger."""
+    write = LIMITS[limit["name"]][1]
+    allowed, observed = write(limit["limit"]), write(limit["observed"])
+    if limit["status"] == "not run":
+        return allowed, "unknown"
+    if allowed == observed and limit["limit"] != limit["observed"]:
+        return repr(limit["limit"]), repr(limit["observed"])
+    return allowed, observed
+
+
+def _remaining(report: Json) -> Iterator[Block]:
+    if not report["remaining"]["is_patched"]:
+        return
+    yield Text(
+        "This model is patched. The verdict and the limits judge what an arbitrary choice still "
+        "decides in it. The sections below show what the patch changes from the source."
+    )
+    names = {"remaining": "Still arbitrary", "summary": "Changed from the source"}
+    yield sections_effect.table_of_differences({name: report[key] for key, name in names.items()})
+
+
 def _limits(report: Json) -> Iterator[Block]:
     if not report["limits"]:
         yield Text("No limits were set, so this report gives no ruling on them.")
         return
     rows: list[list[str | Status]] = []
     for limit in report["limits"]:
-        name, write = _LIMITS[limit["name"]]
-        allowed, observed = write(limit["limit"]), write(limit["observed"])
-        interval = " to ".join(map(write, limit["interval"] or ()))
-        if limit["status"] == "not run":
-            observed, interval = "unknown", ""
-        elif allowed == observed:  # rounding must not hide which is larger
-            allowed, observed = repr(limit["limit"]), repr(limit["observed"])
-        rows.append([name, allowed, observed, interval, Status(limit["status"])])
+        name, write = LIMITS[limit["name"]]
+        ends = limit["interval"] if limit["status"] != "not run" else None
+        interval = " to ".join(map(write, ends or ()))
+        rows.append([name, *write_limit(limit), interval, Status(limit["status"])])
     header = ["Limit", "At most", "Observed", "95% interval", "Result"]
     yield Table(header, rows, "lrrrl", is_wide=True)
     for reason in dict.fromkeys(limit["reason"] for limit in report["limits"] if "reason" in limit):
@@ -119,6 +146,7 @@ def _limits(report: Json) -> Iterator[Block]:
         if (
             limit["status"] == "pass"
             and limit["interval"]
+            and not report["remaining"]["is_patched"]
             and limit["interval"][1] > limit["limit"]
         ):
             yield Text("The interval reaches past the limit, so other rows may exceed it.", "note")
@@ -175,6 +203,10 @@ def _caveats(report: Json) -> Iterator[Block]:
     )
     yield Text(
         "Existing SHAP values describe the unpatched model. debias can compute the patched ones."
+    )
+    yield Text(
+        "A patch cannot make two fits agree that chose different splits, as fits with another "
+        "order of the columns or another seed often do. debias.stability measures that."
     )
     yield Text(
         "The figures hold for rows like these. A tree never changes on a row that it was fitted "

@@ -22,6 +22,20 @@ def _rest(n_shown: int, n_all: int, things: str) -> Iterator[Block]:
         yield Text(f"The first {n_shown} of {n_all:,} {things}. The JSON report has more.", "note")
 
 
+def table_of_differences(differences: dict[str, Json]) -> Table:
+    rows = [
+        [
+            name,
+            whole(figures["rows_changed"]),
+            whole(figures["decisions_flipped"]),
+            number(figures["mean_absolute_change"]),
+            number(figures["max_change"]),
+        ]
+        for name, figures in differences.items()
+    ]
+    return Table(["", "Rows", "Decisions", "Mean change", "Largest"], rows, "lrrrr", is_wide=True)
+
+
 def effects(report: Json) -> Iterator[Block]:
     summary, found = report["summary"], report["effects"]
     scores, spread = found["scores"], found["spread"]
@@ -109,7 +123,7 @@ def causes(report: Json) -> Iterator[Block]:
     moving = [feature for feature in found["features"] if feature["effect"]]
     features, zones = moving[:_TOP], [zone for zone in found["zones"] if zone["effect"]][:_TOP]
     if not features:
-        yield Text("No zone changes a score." if found["zones"] else "No row meets a zone.")
+        yield Text("No zone changes a score." if found["zones_met"] else "No row meets a zone.")
         return
     yield Bars(
         [f["feature"] for f in features], [f["share"] for f in features], "Share of the effect"
@@ -125,8 +139,14 @@ def causes(report: Json) -> Iterator[Block]:
         ]
         for z in zones
     ]
-    yield Table(["Zone", "Effect", "Rows exposed"], rows, "lrr")
-    yield from _rest(len(zones), found["zones_met"], "zones that rows meet")
+    if rows:
+        yield Table(["Zone", "Effect", "Rows exposed"], rows, "lrr")
+    if found["zones_met"] > len(zones):
+        yield Text(
+            f"Rows meet {count(found['zones_met'], 'zone')}. Of those that matter most, a report "
+            "leaves out any that could tell a row's value, unless you pass --show-row.",
+            "note",
+        )
     unit = (
         "score"
         if found["unit"] == "score"
@@ -203,6 +223,9 @@ def groups(report: Json) -> Iterator[Block]:
             is_wide=True,
         )
         yield from _rest(len(shown), len(column["values"]), "groups, by size")
+        if n_pooled := column["values"][-1].get("groups_pooled"):
+            smallest = count(n_pooled, "smallest group")
+            yield Text(f"(pooled) is the {smallest}, so that no single row can be told.", "note")
     yield Text(
         f"Intervals are Wilson's, for each group alone. A small group has under {SMALL} rows, "
         "and its rate says little. An arrow marks an interval that runs off the chart.",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from debias.auditing.comparison import Json
+from debias.auditing.privacy import HOW_TO_SHOW
 from debias.auditing.tallies.performance import MIN_CHANGED
 from debias.auditing.views.blocks import Block, Status, Table, Text
 from debias.explaining.explanation import Turn, numbers
@@ -80,6 +81,9 @@ def worked_row(report: Json) -> Iterator[Block]:
         yield Text(f"Not run. {worked['reason']}")
         return
     fork, output = worked["fork"], worked["output"]
+    if fork is None:
+        yield from _row_without_cells(worked)
+        return
     # The score's own column of the leaves, unless it moved only through the other classes.
     column = min(max(output - fork["output"], 0), len(fork["patched"]) - 1)
     yield Text(
@@ -115,6 +119,21 @@ def worked_row(report: Json) -> Iterator[Block]:
         "A gap gives the right side (value - low) / (high - low), on the trees' own scale.",
         "note",
     )
+
+
+def _row_without_cells(worked: Json) -> Iterator[Block]:
+    yield Text(f"One of the rows that change meets a zone in {count(worked['trees_met'], 'tree')}.")
+    sides, outer = ("original", "patched"), worked["outer"]
+    name = "The trees' score" if outer else worked["score"]
+    rows = [
+        ["Sum of the leaves", *(numbers(worked[f"{side}_sum"]) for side in sides)],
+        [f"{name} = {worked['formula']}", *(numbers([worked[s][worked["output"]]]) for s in sides)],
+    ]
+    if outer:
+        scores = (numbers([outer[side]]) for side in sides)
+        rows.append([f"{worked['score']}, from the {outer['model']}", *scores])
+    yield Table(["Value", "Original", "Patched"], rows, "lrr")
+    yield Text(f"Its number, its cells and its path are withheld. {HOW_TO_SHOW}", "note")
 
 
 def _leaves(leaves: list[Json], column: int) -> Iterator[Block]:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from debias.auditing.comparison import Json
 from debias.auditing.views.blocks import Block, Table, Text
-from debias.text import count, number, whole
+from debias.auditing.views.sections_effect import table_of_differences
+from debias.text import count, whole
 
 _MAX_PAIRS = 10
 
@@ -24,17 +25,7 @@ def rivals(report: Json) -> Iterator[Block]:
         "way, and only the order of the columns or a seed chose between them. The causes and the "
         "spread in this report are those of the gaps."
     )
-    rows = [
-        [
-            name,
-            whole(change["rows_changed"]),
-            whole(change["decisions_flipped"]),
-            number(change["mean_absolute_change"]),
-            number(change["max_change"]),
-        ]
-        for name, change in (("Gaps change", found["gaps"]), ("Rivals add", found["added"]))
-    ]
-    yield Table(["", "Rows", "Decisions", "Mean change", "Largest"], rows, "lrrrr")
+    yield table_of_differences({"Gaps change": found["gaps"], "Rivals add": found["added"]})
     if pairs := [[*pair["features"], whole(pair["splits"])] for pair in found["pairs"]]:
         yield Table(["Feature", "Stands in with", "Splits"], pairs[:_MAX_PAIRS], "llr")
     if found["brought_in"]:

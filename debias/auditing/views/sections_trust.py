@@ -35,6 +35,11 @@ def advice(report: Json) -> Iterator[Block]:
         yield Table(["Effect", "Worth patching above", "Observed"], rows, "lrr")
 
 
+def doubts(report: Json) -> Iterator[Block]:
+    for doubt in report["doubts"]:
+        yield Text(f"{doubt['reason'][0].upper()}{doubt['reason'][1:]}. {doubt['remedy']}")
+
+
 def training(report: Json) -> Iterator[Block]:
     found, overlap = report["training"], report["training"]["overlap"]
     if found["status"] == "absent":

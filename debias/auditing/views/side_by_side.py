@@ -45,9 +45,8 @@ def compare(audits: Sequence[StoredAudit]) -> Document:
         )
     today = datetime.now(UTC).date().isoformat()
     subject = count(len(audits), "report")
-    return Document(
-        "Conditioning bias audits", subject, today, INTRODUCTION, sentence, scope, sections
-    )
+    title = "Conditioning bias audits"
+    return Document(sentence, scope, sections, title, subject, today, INTRODUCTION)
 
 
 def _rank(audit: StoredAudit, *, by_flips: bool) -> tuple[float, ...]:

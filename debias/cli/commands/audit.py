@@ -12,8 +12,15 @@ import typer
 from debias.cli.command import ExitCode
 from debias.cli.data import DataFlags, DataPaths, OffsetFlags, check_standard_input, read_batches
 from debias.cli.lines import CommandLines
-from debias.cli.model import ModelFlags, ModelPath, at_hand, open_for_audit
-from debias.errors import DebiasError, ParityError, UnsettledSplitsWarning, ignoring, warn
+from debias.cli.model import ModelFile, ModelFlags, ModelPath, at_hand, open_for_audit
+from debias.errors import (
+    DebiasError,
+    DebiasWarning,
+    ParityError,
+    UnsettledSplitsWarning,
+    ignoring,
+    warn,
+)
 from debias.files import check_replaceable, locked
 from debias.text import say
 
@@ -63,12 +70,28 @@ class AuditFlags:
         float | None, typer.Option(metavar="D", help="Exit with 1 if any score changes by more.")
     ] = None
     strict: Annotated[
-        bool, typer.Option("--strict", help="Exit with 1 also if a limit could not be checked.")
+        bool, typer.Option(help="Exit with 1 also if a limit could not be checked.")
+    ] = True
+    full: Annotated[
+        bool, typer.Option("--full", help="Print the whole report, not one screen.")
+    ] = False
+    show_row: Annotated[
+        bool,
+        typer.Option(
+            "--show-row",
+            help="Let the report show single rows: the worked row's cells, and small groups.",
+        ),
+    ] = False
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Let -o and --rows replace another kind of file.")
     ] = False
     train_size: Annotated[
         int | None,
         typer.Option(
-            metavar="N", min=2, help="How many rows were fitted, for the estimate without --train."
+            metavar="N",
+            min=2,
+            help="How many rows fit got. It confirms --train where the model counts fewer, and "
+            "serves the estimate without --train.",
         ),
     ] = None
     seed: Annotated[
@@ -86,14 +109,17 @@ def audit(
     flags: ModelFlags,
     data_flags: DataFlags,
 ) -> None:
-    """Report how many scores and decisions in DATA rest on an arbitrary side."""
+    """Report how many scores and decisions in DATA still rest on an arbitrary choice."""
     from debias.auditing.identity import Provenance, model_files
-    from debias.auditing.run import Plan, progress_bar, run_audit
+    from debias.auditing.run import Plan, run_audit
+    from debias.auditing.subject import find_subject
     from debias.auditing.verdict import Limits
+    from debias.auditing.views.brief import to_brief
     from debias.auditing.views.console import show
     from debias.auditing.views.sections import to_document
     from debias.patched.cutoffs import read_cutoffs
     from debias.tables import list_files, open_writer
+    from debias.tables.progress import show_progress
 
     cutoffs, limits = read_cutoffs(asked.cutoff), Limits(asked.max_flip_rate, asked.max_change)
     check_standard_input(data, flags.train)
@@ -110,33 +136,43 @@ def audit(
             for file in listed
         ]
         lines = CommandLines(context, train_target)
-        provenance = Provenance(lines.given(), hashed)
-        report = run_audit(
-            patched,
-            _read(data, patched, asked, offsets, data_flags),
-            Plan(
-                cutoffs,
-                limits,
-                asked.seed,
-                provenance,
-                lines,
-                asked.train_size,
-                keeps_rows=asked.rows is not None,
-            ),
-            progress_bar(None, is_shown=True),
+        plan = Plan(
+            cutoffs,
+            limits,
+            asked.seed,
+            Provenance(lines.given(), hashed),
+            lines,
+            asked.train_size,
+            asked.show_row,
+            keeps_changed_rows=asked.rows is not None,
         )
+        subject = find_subject(patched, flags.method, lambda: _open_as_saved(saved, flags))
+        with show_progress() as progress:
+            batches = _read(data, patched, asked, offsets, data_flags)
+            report = run_audit(subject, batches, plan, progress)
         if asked.rows:
             with open_writer(asked.rows) as writer:
                 writer.write(report.rows())
         for path in asked.output or ():
-            report.save(path)
-    show(to_document(report.to_dict()))
-    _exit_by(report.to_dict(), is_strict=asked.strict)
+            report.save(path, overwrite=asked.overwrite)
+    document = report.to_dict()
+    show(to_document(document) if asked.full else to_brief(document))
+    _exit_by(document, is_strict=asked.strict)
+
+
+def _open_as_saved(saved: ModelFile, flags: ModelFlags) -> "Patched":
+    """Open the model with none of the flags that would change its patch."""
+    only_opening = ModelFlags(
+        n_jobs=flags.n_jobs, allow_pickle=flags.allow_pickle, trust=flags.trust
+    )
+    with ignoring(DebiasWarning):  # the first opening has warned already
+        return open_for_audit(saved, only_opening, DataFlags(), []).patched
 
 
 @contextmanager
 def _claim_outputs(asked: AuditFlags, inputs: list[Path]) -> Iterator[None]:
-    """Before the work, so that a typing error does not cost a long run."""
+    """Check and lock the outputs before the work, so that a typing error costs no long run."""
+    from debias.auditing.file_kinds import AUDIT_REPORT, CHANGED_ROWS
     from debias.auditing.report import SUFFIXES
     from debias.auditing.views.saving import check_name
     from debias.tables import format_of
@@ -152,9 +188,8 @@ def _claim_outputs(asked: AuditFlags, inputs: list[Path]) -> Iterator[None]:
         check_name(path, SUFFIXES)
     with ExitStack() as locks:
         for path in filter(None, [*(asked.output or ()), asked.rows]):
-            check_replaceable(path, inputs, overwrite=True)
-            if path.exists() and not path.is_file():
-                raise DebiasError(f"Cannot write {path}. Name a file in a folder that is writable.")
+            kind = CHANGED_ROWS if path == asked.rows else AUDIT_REPORT
+            check_replaceable(path, inputs, overwrite=asked.overwrite, kind=kind)
             locks.enter_context(locked(path))
         yield
 
@@ -181,6 +216,7 @@ def _read(
 
 
 def _exit_by(report: dict[str, Any], *, is_strict: bool) -> None:
+    """Raise the exit code of failed parity, or of a limit that did not pass."""
     if report["parity"]["status"] == "fail":
         raise ParityError(
             "Parity failed: with the patch off, debias and the source library disagree, so the "
@@ -191,11 +227,8 @@ def _exit_by(report: dict[str, Any], *, is_strict: bool) -> None:
         if limit["status"] == "fail":
             say(f"Limit exceeded: {flag}, and {limit['observed']:g} was observed.")
         elif limit["status"] == "not run":
-            say(
-                f"{'Failed' if is_strict else 'Warning'}: {flag} was not checked. {limit['reason']}"
-            )
-    if is_strict and not report["limits"]:
-        say("Warning: --strict has no limit to check. Add --max-flip-rate or --max-change.")
+            level = "Failed" if is_strict else "Warning"
+            say(f"{level}: {flag} was not checked. {limit['reason']}")
     failing = ("fail", "not run") if is_strict else ("fail",)
     if any(limit["status"] in failing for limit in report["limits"]):
         raise typer.Exit(ExitCode.LIMIT_EXCEEDED)

@@ -17,15 +17,19 @@ def compare(
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Also write it as .html or .txt."),
     ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Let -o replace another kind of file.")
+    ] = False,
 ) -> None:
     """Put audits side by side: many models ranked by effect, or one model over time."""
+    from debias.auditing.file_kinds import COMPARISON
     from debias.auditing.stored import read_report
     from debias.auditing.views import side_by_side
     from debias.auditing.views.console import show
     from debias.auditing.views.saving import check_name, render
 
     if output:
-        check_replaceable(output, reports, overwrite=True)
+        check_replaceable(output, reports, overwrite=overwrite, kind=COMPARISON)
         check_name(output, (".html", ".txt"))
     document = side_by_side.compare([read_report(path) for path in reports])
     if output:

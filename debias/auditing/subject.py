@@ -1,0 +1,116 @@
+"""What an audit judges: how the given model predicts, beside a patch that picks no side.
+
+One question is asked of every model, patched or not: how far do those two differ?
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from debias.patched import Part, Patched
+from debias.zones import Method, Patch
+
+# These methods send every value in a zone to one side, so they keep the arbitrary choice.
+SIDES: tuple[Method, ...] = ("left", "right", "native")
+
+
+class Subject(NamedTuple):
+    reference: Patched  # the patch that picks no side
+    # The same predictions as `reference`. Where the model picks "left" or "right", that side has
+    # become the trees' own, so that the report's sections treat it as they treat any source.
+    measured: Patched
+    served: Patched | None  # how the given model predicts; None if it is a plain source
+    is_patched: bool  # it came with a patch that picks no side
+
+    @property
+    def method(self) -> Method:
+        """The method by which the given model predicts."""
+        return self.served.method if self.served else "native"
+
+
+def find_subject(model: Patched, method: Method | None, reopen: Callable[[], Patched]) -> Subject:
+    """Set up the comparison for `model`, which was wrapped with the audit's options and rows.
+
+    `method` is the user's option. `reopen` gives the model as it came, without those options.
+    """
+    came_patched = any(part.source.came_patched for part in model.parts)
+    as_given = (reopen() if came_patched else model).parts
+    earlier = [
+        given.patch if part.source.came_patched else None
+        for part, given in zip(model.parts, as_given, strict=True)
+    ]
+    pairs = [(part.patch, own) for part, own in zip(model.parts, earlier, strict=True)]
+    references = [_reference(*pair) for pair in pairs]
+    reference = _with_patches(model, references)
+    if not came_patched and method not in ("left", "right"):
+        return Subject(reference, reference, None, is_patched=False)
+
+    served = [_served(*pair, method) for pair in pairs]
+    measured = _with_patches(reference, list(map(_as_source, references, served)))
+    is_same = all(
+        (ours.zones, ours.rivals, ours.method) == (theirs.zones, theirs.rivals, theirs.method)
+        for ours, theirs in zip(served, references, strict=True)
+    )
+    return Subject(
+        reference,
+        measured,
+        reference if is_same else _with_patches(model, served),
+        is_patched=any(patch.method not in SIDES for patch in served),
+    )
+
+
+def without_rivals(model: Patched) -> Patched:
+    """Give the patch of the gaps alone."""
+    patches = [part.patch for part in model.parts]
+    return _with_patches(model, [replace(p, rivals=None) if p.rivals else p for p in patches])
+
+
+def _reference(patch: Patch, earlier: Patch | None) -> Patch:
+    if earlier and earlier.n_training_rows and earlier.evidence.is_confirmed:
+        # Confirmed gaps are the true ones. A second search would find narrower ones in a saved
+        # forest, which has lost its bootstrap samples.
+        rivals = patch.rivals
+        if rivals and earlier.rivals and set(rivals.candidates) <= set(earlier.rivals.candidates):
+            rivals = earlier.rivals
+        patch = replace(earlier, method=patch.method, rivals=rivals)
+    return replace(patch, method="branches") if patch.method in SIDES else patch
+
+
+def _served(patch: Patch, earlier: Patch | None, method: Method | None) -> Patch:
+    """The user's options can choose among sound patches. They never hide a side."""
+    if method and method in SIDES:
+        return replace(earlier or patch, method=method, rivals=None)
+    if earlier is None:
+        return replace(patch, method="native", rivals=None)
+    if earlier.method in SIDES:
+        return earlier
+    return replace(earlier, method=patch.method, rivals=earlier.rivals if patch.rivals else None)
+
+
+def _as_source(reference: Patch, served: Patch) -> Patch:
+    """Move each threshold to the edge of its zone at which the served patch cuts."""
+    if served.method not in ("left", "right"):
+        return reference
+    trees, zones = reference.ensemble.trees, served.zones
+    edge = zones.left_up_to if served.method == "right" else zones.right_above
+    is_moved, sends_none_left = reference.zones.kind > 0, np.isnan(edge)
+    trees = replace(
+        trees,
+        threshold=np.where(is_moved, np.where(sends_none_left, -np.inf, edge), trees.threshold),
+        equal_goes_left=np.where(is_moved, ~sends_none_left, trees.equal_goes_left),
+    )
+    return replace(reference, ensemble=replace(reference.ensemble, trees=trees))
+
+
+def _with_patches(model: Patched, patches: Sequence[Patch]) -> Patched:
+    """Give each part its new patch. If none is new, the model itself keeps its kernels."""
+    new = {part.patch: patch for part, patch in zip(model.parts, patches, strict=True)}
+    if all(old is patch for old, patch in new.items()):
+        return model
+
+    def with_new_patch(part: Part) -> Part:
+        return part._replace(patch=new[part.patch])
+
+    return model.map_parts(with_new_patch)
