@@ -31,7 +31,7 @@ def sides_of(trees, tree, method):
     return ["left", "right"] if method == "operators" else [method]
 
 
-def contributions(patch, X):
+def contributions(patch, X, weights=None):
     """(rows, features, outputs) and (rows, outputs), before any divisor."""
     trees, outputs, n = patch.ensemble.trees, patch.ensemble.outputs, X.shape[1]
     covers = covers_of(trees)
@@ -45,7 +45,7 @@ def contributions(patch, X):
         for side in sides:
             shares = {
                 node: np.array(
-                    [[twin.right_share(trees, patch.zones, node, x, side)] for x in column]
+                    [[twin.right_share(trees, patch.zones, node, x, side, weights)] for x in column]
                 )
                 for node in nodes
                 for column in [X[:, trees.feature[node]]]

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +25,19 @@ def native_side(trees, node, x):
     return 0 if x < trees.threshold[node] else 1
 
 
-def right_share(trees, zones, node, x, inside):
+class Weights(NamedTuple):
+    """Weights for the right branch, which replace the source's sides under "branches"."""
+
+    missing: dict  # {node: weight}
+    categories: dict  # {node: {code: weight}}, with None for any code that is not listed
+
+
+def right_share(trees, zones, node, x, inside, weights=None):
+    if weights and inside == "branches":
+        if is_missing(trees, node, x):
+            return weights.missing.get(node, native_side(trees, node, x))
+        if listed := weights.categories.get(node):
+            return listed.get(np.floor(x), listed[None])
     if inside == "native" or trees.is_categorical[node] or is_missing(trees, node, x):
         return native_side(trees, node, x)
     if x <= zones.left_up_to[node]:
@@ -66,22 +79,22 @@ def mean_vote(trees, rivals, node, row, own):
     return sum(votes) / len(votes) if votes else own
 
 
-def leaves(trees, zones, node, row, inside, rivals=None):
+def leaves(trees, zones, node, row, inside, rivals=None, weights=None):
     """{leaf: weight} below a node."""
     if trees.left[node] < 0:
         return {node: 1.0}
-    share = right_share(trees, zones, node, row[trees.feature[node]], inside)
+    share = right_share(trees, zones, node, row[trees.feature[node]], inside, weights)
     if rivals and inside == "branches":
         share = mean_vote(trees, rivals, node, row, share)
     found = {}
     for child, weight in ((trees.left[node], 1 - share), (trees.left[node] + 1, share)):
         if weight:
-            below = leaves(trees, zones, child, row, inside, rivals)
+            below = leaves(trees, zones, child, row, inside, rivals, weights)
             found |= {leaf: weight * part for leaf, part in below.items()}
     return found
 
 
-def tree_leaves(trees, zones, tree, row, method, rivals=None):
+def tree_leaves(trees, zones, tree, row, method, rivals=None, weights=None):
     root = trees.tree_start[tree]
     if method == "operators":
         found = defaultdict(float)
@@ -92,14 +105,15 @@ def tree_leaves(trees, zones, tree, row, method, rivals=None):
     if method == "alternate":
         turn = (trees.tree_output[:tree] == trees.tree_output[tree]).sum()
         method = ("left", "right")[turn % 2]
-    return leaves(trees, zones, root, row, method, rivals)
+    return leaves(trees, zones, root, row, method, rivals, weights)
 
 
-def sums(trees, zones, X, method, n_outputs, rivals=None):
+def sums(trees, zones, X, method, n_outputs, rivals=None, weights=None):
     result = np.zeros((len(X), n_outputs))
     for index, row in enumerate(X):
         for tree, output in enumerate(trees.tree_output):
-            for leaf, weight in tree_leaves(trees, zones, tree, row, method, rivals).items():
+            reached = tree_leaves(trees, zones, tree, row, method, rivals, weights)
+            for leaf, weight in reached.items():
                 result[index, output : output + trees.leaf_width] += weight * trees.value[leaf]
     return result
 

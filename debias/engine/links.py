@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from debias.kernel.small_steps import SIGMOID, SOFTMAX, to_probabilities
+from debias.kernel.probabilities import SIGMOID, SOFTMAX, to_probabilities
 from debias.nodes import Array, Link, Outputs
 
 
@@ -28,7 +28,7 @@ _LINKS: dict[Link, Callable[[Array], Array]] = {
 
 
 def flatten(columns: Array) -> Array:
-    """Libraries give one output as a vector."""
+    """Turn a single column into a vector, as the libraries do."""
     return columns[:, 0] if columns.shape[1] == 1 else columns
 
 
@@ -38,7 +38,7 @@ def margins(outputs: Outputs, sums: Array) -> Array:
 
 
 def scores(outputs: Outputs, sums: Array) -> Array:
-    """One column an output, after the link."""
+    """Apply the link. The result has one column for each output."""
     if outputs.divisor != 1:
         sums = sums / outputs.divisor
     if outputs.link_scale != 1:
@@ -47,7 +47,7 @@ def scores(outputs: Outputs, sums: Array) -> Array:
 
 
 def probabilities(outputs: Outputs, sums: Array) -> list[Array]:
-    """For each target, one column a class. A multi-label model has one column a label."""
+    """Return a table for each target, with a column for each class (or label, if multi-label)."""
     linked = scores(outputs, sums)
     if outputs.n_outputs == 1 and len(outputs.classes[0]) == 2:
         return [np.concatenate((1 - linked, linked), axis=1)]
@@ -57,7 +57,7 @@ def probabilities(outputs: Outputs, sums: Array) -> list[Array]:
 
 
 def winners(outputs: Outputs, sums: Array) -> Array:
-    """One column a target: the position of the predicted class among its classes."""
+    """Return the position of the predicted class, in one column for each target."""
     if outputs.decision == "each_score":
         return (scores(outputs, sums) > 0.5).astype(np.intp)
     if outputs.decision == "largest_score":
@@ -68,7 +68,7 @@ def winners(outputs: Outputs, sums: Array) -> Array:
 
 
 def labels(outputs: Outputs, sums: Array) -> Array:
-    """One column a target."""
+    """Return the predicted labels, in one column for each target."""
     positions = winners(outputs, sums)
     if outputs.decision == "each_score":
         return positions.astype(np.float64)
@@ -78,7 +78,7 @@ def labels(outputs: Outputs, sums: Array) -> Array:
 
 
 def start_margins(outputs: Outputs, predictions: Array) -> Array:
-    """The inverse link, for the output of the model that boosting began from."""
+    """Apply the inverse link to the predictions of the model that boosting began from."""
     predictions = np.asarray(predictions, np.float64).reshape(len(predictions), -1)
     if outputs.link == "identity":
         return predictions

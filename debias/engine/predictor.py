@@ -10,25 +10,26 @@ from debias.engine import links
 from debias.engine.threads import count_threads, share_out
 from debias.errors import DataError
 from debias.inputs import Reader, Rows
-from debias.kernel import Kernel, Visits, small_steps
-from debias.kernel.attribution import Meetings, Splits, attribute
+from debias.kernel import Kernel, Visits
+from debias.kernel.attribution import Meetings, attribute
+from debias.kernel.cells import clean_cells
 from debias.kernel.instructions import BLOCK_ROWS
 from debias.kernel.linear import LinearTerms, linear_values
-from debias.kernel.votes import Voters, voters_of
-from debias.nodes import Array, Trees
-from debias.zones import Method, Patch, Zones, routings
+from debias.kernel.weights import PackedRules, pack_rules
+from debias.nodes import Array, SplitRules, Trees
+from debias.zones import Method, Patch, Zones, split_rules
 
-_MIN_ROWS_A_THREAD = 256
-_NARROW = 1024  # columns, of which so few rows are always one block
+_MIN_ROWS_PER_THREAD = 256
+_MAX_NARROW_COLUMNS = 1024  # up to this width, the rows of one thread always fit in one block
 
 
 class Predictor:
-    """Holds no state that a prediction changes, so threads can share one."""
+    """Scores rows with one patch. No prediction changes it, so threads can share one."""
 
     def __init__(self, patch: Patch, start_model: Any = None) -> None:
         self.patch, self.start_model = patch, start_model
         self.trees, self.outputs = patch.ensemble.trees, patch.ensemble.outputs
-        # Under every method, so that one block serves them all.
+        # The rivals' columns are read under every method, so that one block serves all methods.
         also = patch.rivals.features if patch.rivals else None
         self.reader = Reader(patch.ensemble, all_columns=start_model is not None, also=also)
         self._base = np.array([self.outputs.base], np.float64)
@@ -39,72 +40,72 @@ class Predictor:
 
     @cached_property
     def native(self) -> "Predictor":
-        """Kept, because laying out a large forest takes a second."""
+        """The unpatched model. It is kept, because laying out a large forest takes a second."""
         return self.with_method("native")
 
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:
-        """One for each pass of the method."""
+        """One kernel for each pass of the method."""
         return self._lay_out(None)
 
     @cached_property
     def reporting_kernels(self) -> tuple[Kernel, ...]:
         """The same passes, whose visits report every zone that a row meets."""
-        return self._lay_out(self.patch.zones)
+        return self._lay_out(*split_rules(self.trees, self.patch.zones, "branches"))
 
     @cached_property
-    def voters(self) -> Voters | None:
-        rivals = self.patch.voting_rivals
-        return voters_of(self.trees, rivals, self.reader.column_of) if rivals else None
+    def source_rules(self) -> PackedRules:
+        """The source's own rules, for those who ask which side it takes at a split."""
+        return pack_rules(SplitRules.of_source(self.trees), self.reader.column_of)
 
-    def _lay_out(self, watched: Zones | None) -> tuple[Kernel, ...]:
-        columns, is_float32 = self.reader.column_of(self.trees.feature), self.reader.is_float32
+    def _lay_out(self, watched: SplitRules | None) -> tuple[Kernel, ...]:
+        column_of, is_float32 = self.reader.column_of, self.reader.is_float32
         return tuple(
-            Kernel(self.trees, columns, routing, watched, self.voters, rows_are_float32=is_float32)
-            for routing in self.patch.passes
+            Kernel(rules, column_of, watched, rows_are_float32=is_float32)
+            for rules in self.patch.passes
         )
 
     def sums(self, X: Any, n_jobs: int | None = None, base_margin: Any = None) -> Array:
-        """The base score plus the leaves, before the divisor and the link; (rows, outputs)."""
+        """Add the leaves to the base score, as (rows, outputs). No divisor or link is applied."""
         block = self.reader.single_row(X) if base_margin is None else None
-        if block is not None and small_steps.tidy_row(block, *self._row_rules):
+        if block is not None and clean_cells(block, *self._cell_rules) < 0:
             sums = self._base.copy()
             self.add_block(block, sums)
             return sums
         rows = self.reader.read(X)
-        sums = np.empty((rows.n_rows, self.outputs.n_outputs))
         base_margin = rows.base_margin if base_margin is None else base_margin
-        sums[:] = self._base if base_margin is None else self._check_margin(base_margin, sums.shape)
-
-        if 0 < rows.n_rows <= _MIN_ROWS_A_THREAD and rows.width <= _NARROW:
+        sums = self.starting_sums(rows.n_rows, base_margin)
+        if 0 < rows.n_rows <= _MIN_ROWS_PER_THREAD and rows.width <= _MAX_NARROW_COLUMNS:
             self.add_block(rows.block(slice(0, rows.n_rows)), sums)
             return sums
-        n_threads = max(1, min(count_threads(n_jobs), rows.n_rows // _MIN_ROWS_A_THREAD))
+        n_threads = max(1, min(count_threads(n_jobs), rows.n_rows // _MIN_ROWS_PER_THREAD))
         spans = self._spans(rows, n_threads)
         share_out(lambda span: self.add_block(rows.block(span), sums[span]), spans, n_threads)
         return sums
 
     @cached_property
-    def _row_rules(self) -> tuple[Array, float]:
-        inputs = self.reader.inputs
-        rules = np.zeros(self.reader.width, np.uint8)
-        rules |= small_steps.TO_FLOAT32 if self.reader.is_float32 else 0
-        rules |= 0 if inputs.allows_nan else small_steps.REFUSE_NAN
-        rules |= 0 if inputs.allows_infinity else small_steps.REFUSE_INFINITY
-        rules[self.reader.truncated_columns] |= small_steps.TRUNCATE
-        return rules, np.nan if inputs.missing_value is None else float(inputs.missing_value)
+    def _cell_rules(self) -> tuple[bool, float, bool, bool, Array]:
+        inputs, truncated = self.reader.inputs, np.array(self.reader.truncated_columns, np.intp)
+        missing = np.nan if inputs.missing_value is None else float(inputs.missing_value)
+        return self.reader.is_float32, missing, inputs.allows_nan, inputs.allows_infinity, truncated
 
-    def _check_margin(self, base_margin: Any, shape: tuple[int, ...]) -> Array:
+    def starting_sums(self, n_rows: int, base_margin: Any) -> Array:
+        """Return what the leaves are added to: the base score, or else the user's margins."""
+        sums = np.empty((n_rows, self.outputs.n_outputs))
+        if base_margin is None:
+            sums[:] = self._base
+            return sums
         margin = np.asarray(base_margin, self.outputs.precision)
-        if margin.shape not in (shape, (shape[0] * shape[1],)):
+        if margin.shape not in (sums.shape, (sums.size,)):
             raise DataError(
                 f"base_margin has shape {margin.shape}. "
-                f"Pass one value for each row and output: {shape}."
+                f"Pass one value for each row and output: {sums.shape}."
             )
-        return margin.reshape(shape)
+        sums[:] = margin.reshape(sums.shape)
+        return sums
 
     def _spans(self, rows: Rows, n_threads: int) -> list[slice]:
-        """Equal blocks, in a number that the threads can share evenly."""
+        """Cut the rows into equal blocks, so many that the threads can share them evenly."""
         first = self.kernels[0]  # built here, so that the threads do not each build it
         largest = first.score_rows if self._is_plain_sum else first.visit_rows
         n_blocks = -(-rows.n_rows // (largest * n_threads)) * n_threads
@@ -134,7 +135,7 @@ class Predictor:
     def add_visits(
         self, block: Array, passes: list[tuple[Array, Array, Array]], sums: Array
     ) -> None:
-        """For models that are no plain sum. A pass is (row, leaf, weight) for each leaf reached."""
+        """Add linear leaves or a weighted median. Each pass lists (row, leaf, weight) arrays."""
         trees = self.trees
         if self.outputs.combine == "weighted_median":
             row, leaf, weight = (np.concatenate(part) for part in zip(*passes, strict=True))
@@ -152,7 +153,7 @@ class Predictor:
         sums += np.mean(totals, axis=0).reshape(sums.shape)
 
     def leaf_values(self, block: Array, row: Array, leaf: Array) -> Array:
-        """What each leaf gives its row; (visits, leaf width)."""
+        """Return the value that each leaf gives its row, as (visits, leaf width)."""
         if not len(self.trees.linear_node):
             values: Array = self.trees.value[leaf]
             return values
@@ -161,13 +162,11 @@ class Predictor:
     def attribute(self, visits: Visits, block: Array, shifts: Array) -> Meetings:
         """Find how much of each row's change arises at each split where it meets a zone."""
         values = self.leaf_values(block, visits.row, visits.node)
-        return attribute(visits, values, self._splits, block, shifts)
+        return attribute(visits, values, self.source_rules, self._node_outputs, block, shifts)
 
     @cached_property
-    def _splits(self) -> Splits:
-        trees = self.trees
-        columns = self.reader.column_of(trees.feature)
-        return Splits(columns, trees.native_cut, trees.tree_output[trees.tree_of])
+    def _node_outputs(self) -> Array:
+        return np.asarray(self.trees.tree_output[self.trees.tree_of])
 
     @cached_property
     def _terms(self) -> LinearTerms:
@@ -182,13 +181,12 @@ class Predictor:
 
 def single_pass_kernel(trees: Trees, zones: Zones, method: Method, reader: Reader) -> Kernel:
     """Build the kernel of a method that goes through the trees once, for the blocks of `reader`."""
-    (routing,) = routings(trees, zones, method)
-    columns = reader.column_of(trees.feature)
-    return Kernel(trees, columns, routing, rows_are_float32=reader.is_float32)
+    (rules,) = split_rules(trees, zones, method)
+    return Kernel(rules, reader.column_of, rows_are_float32=reader.is_float32)
 
 
 def _weighted_medians(row: Array, value: Array, weight: Array, n_rows: int) -> Array:
-    """For each row, the smallest value at which the weights reach half of their total."""
+    """Find for each row the smallest value at which the weights reach half of their total."""
     order = np.lexsort((value, row))
     first = np.searchsorted(row[order], np.arange(n_rows))
     place = np.arange(len(row)) - first[row[order]]

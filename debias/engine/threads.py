@@ -13,7 +13,7 @@ _Task = TypeVar("_Task")
 
 
 def count_threads(n_jobs: int | None) -> int:
-    """As in scikit-learn: None is one thread, -1 is every core, and -2 is all but one."""
+    """Read `n_jobs` as scikit-learn does: None is one thread, -1 every core, -2 all but one."""
     if n_jobs is None:
         return 1
     if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
@@ -26,7 +26,7 @@ def count_threads(n_jobs: int | None) -> int:
 
 
 def share_out(work: Callable[[_Task], None], tasks: Sequence[_Task], n_threads: int) -> None:
-    """Do every task. The error that is raised is the one that a single thread would meet.
+    """Do every task. If several fail, raise the error that a single thread would meet first.
 
     Each thread, the caller's too, takes the next task for itself. A block lasts under a
     millisecond, and `pool.map`, which wakes the caller for each, loses an eighth of the speed.

@@ -46,7 +46,7 @@ class Contributions:
     _output_names: list[str] | None = field(repr=False)
 
     def to_shap(self) -> Any:
-        """The same for shap's plots, with each row's feature values. It needs the package shap.
+        """Convert the values for shap's plots, with each row's features. It needs shap.
 
         Returns
         -------
@@ -71,7 +71,7 @@ class Contributions:
 
 
 def check_explainable(model: HoldsTrees) -> None:
-    """Every refusal: what is no sum of constant leaves, and what lacks its covers."""
+    """Refuse a model that is no sum of constant leaves, or that lacks its covers."""
 
     def refusal(fault: str) -> UnsupportedModelError:
         method = "predict_proba" if hasattr(model, "predict_proba") else "predict"
@@ -123,7 +123,7 @@ def _check_covers(ensemble: Ensemble) -> None:
 
 
 class Explainer:
-    """Behind a calibrator with several folds, it explains the mean of their trees' scores."""
+    """Computes a model's SHAP values. With several folds, they explain the mean of the scores."""
 
     def __init__(self, model: HoldsTrees) -> None:
         check_explainable(model)
@@ -167,16 +167,16 @@ class Explainer:
             )
 
     def read(self, prepared: Any) -> list[Rows]:
-        """Each member's rows, from what `Patched.prepare` gave."""
+        """Read each member's rows from the result of `Patched.prepare`."""
         return [member.read(prepared) for member in self._members]
 
     def base_values(self, rows: Sequence[Rows]) -> Array:
-        """(rows, outputs)."""
+        """Return the base values, as (rows, outputs)."""
         found = [trees.base_values(own) for trees, own in zip(self._trees, rows, strict=True)]
         return np.asarray(sum(found) / len(found))
 
     def values(self, rows: Sequence[Rows], span: range, n_jobs: int | None) -> Array:
-        """(rows of the span, features, outputs)."""
+        """Return the SHAP values of a span of the rows, as (rows, features, outputs)."""
         values = np.zeros((len(span), len(self._keys), self.outputs.n_outputs))
         for trees, own in zip(self._trees, rows, strict=True):
             trees.add(own, span.start, values, 1 / len(rows), n_jobs)
@@ -194,11 +194,11 @@ class Explainer:
         return Contributions(values, base_values, names, self.explains, shown, output_names)
 
     def no_rows(self) -> list[Rows]:
-        """For an empty table, which scikit-learn's own steps refuse."""
+        """Return empty rows for each member, without the Pipeline's steps, which refuse them."""
         return [member.final.predictor.reader.read([]) for member in self._members]
 
     def _shown(self, X: Any, rows: Sequence[Rows]) -> Array:
-        """The value of each feature: the user's own, or else the one that the trees read."""
+        """Return the values to plot: the user's own, or else those that the trees read."""
         traced = [key for key in self._keys if isinstance(key, UserColumn)]
         shape, n_known = (rows[0].n_rows, len(self._keys)), len(traced)
         if (shown := copy_cells(X, self._columns, traced, shape[1]) if shape[0] else None) is None:
@@ -213,7 +213,7 @@ class Explainer:
 
 
 def _keys(final: FinalTrees) -> list[UserColumn | str]:
-    """For each feature of the trees, the user's column that it came from, or else its own name."""
+    """Identify each feature by the user's column that it came from, or else by its own name."""
     inputs = final.predictor.reader.inputs
     names = [final.feature(index).name for index in range(inputs.n_features)]
     pairs = zip(final.user_columns(), _numbered_apart(names), strict=True)
@@ -221,7 +221,7 @@ def _keys(final: FinalTrees) -> list[UserColumn | str]:
 
 
 def _numbered_apart(names: list[str]) -> list[str]:
-    """Two steps can give their columns the same name."""
+    """Number the names that repeat, since two steps can give their columns the same name."""
     taken, seen, distinct = set(names), Counter[str](), []
     for name in names:
         seen[name] += 1

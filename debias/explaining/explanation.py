@@ -4,7 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,29 +14,31 @@ from debias.engine.features import FinalTrees
 from debias.engine.predictor import Predictor
 from debias.errors import DataError
 from debias.inputs import Rows, as_frame
-from debias.kernel.votes import list_votes
-from debias.nodes import ZERO_BAND, Array, MissingRule
+from debias.kernel.weights import weigh_first_row
+from debias.nodes import ABSTAINS, Array
 from debias.text import printable
 from debias.zones import ZoneKind
-from debias.zones.rivals import ABSTAINS
 
 _TREES_IN_TEXT = 10
+_ZONE_WORDS = {
+    "tie": "on the threshold",
+    "one_sided": "one side held only missing rows",
+    "unseen": "which no training row had here",
+}
 
 
 @dataclass(frozen=True)
 class Vote:
-    """What a split's own feature, or one of its rivals, says of a row."""
+    """The vote of a split's own feature, or of one of its rivals, on a row."""
 
     feature: str
-    value: float | None  # None if it is missing
+    value: float | str | None  # as in `Turn`
     right: float | None  # its weight for the right branch; None if it abstains
 
     def __str__(self) -> str:
-        found = "is missing" if self.value is None else f"= {self.value:.15g}"
-        if self.right is None:
-            return f"{self.feature} {found}: abstains"
-        vote = {0.0: "left", 1.0: "right"}.get(self.right, f"{self.right:.3g} right")
-        return f"{self.feature} {found}: {vote}"
+        words = {None: "abstains", 0.0: "left", 1.0: "right"}
+        vote = words.get(self.right) or f"{self.right:.3g} right"
+        return f"{_describe(self.feature, self.value)}: {vote}"
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,12 @@ class Turn:
     """The side that a row takes at one split."""
 
     feature: str
-    value: float | None  # None if it is missing; a category is given by its code
+    value: float | str | None  # None if it is missing; a category is given by its label
     threshold: float | None  # None at a categorical split, or one of missing from present
     side: str
-    zone: str | None = None  # "tie", "gap" or "one_sided", if the row meets it
+    zone: str | None = None  # "tie", "gap", "one_sided" or "unseen", if the row meets one
     gap: tuple[float, float] | None = None
-    votes: tuple[Vote, ...] = ()  # where rivals have a say: the split's own, and then theirs
+    votes: tuple[Vote, ...] = ()  # at a split with rivals: its own feature's, and then theirs
 
     @classmethod
     def from_dict(cls, turn: dict[str, Any]) -> "Turn":
@@ -57,15 +60,18 @@ class Turn:
     def __str__(self) -> str:
         if self.votes:
             return f"{self.side}, by the votes ({'; '.join(map(str, self.votes))})"
-        found = "is missing" if self.value is None else f"= {self.value:.15g}"
         where = "" if self.threshold is None else f", split at {self.threshold:.15g}"
         if self.gap:
             where = ", in the gap from {:.15g} to {:.15g}".format(*self.gap)
         elif self.zone:
-            where = (
-                ", on the threshold" if self.zone == "tie" else ", one side held only missing rows"
-            )
-        return f"{self.feature} {found}{where}: {self.side}"
+            where = f", {_ZONE_WORDS[self.zone]}"
+        return f"{_describe(self.feature, self.value)}{where}: {self.side}"
+
+
+def _describe(feature: str, value: float | str | None) -> str:
+    if value is None:
+        return f"{feature} is missing"
+    return f"{feature} = {value}" if isinstance(value, str) else f"{feature} = {value:.15g}"
 
 
 @dataclass(frozen=True)
@@ -145,6 +151,7 @@ def explain(final: FinalTrees, rows: Rows) -> Explanation:
 
 
 def as_one_row(row: Any) -> Any:
+    """Turn a dict, a Series or a vector into a table of one row."""
     if as_frame(row) is not None:
         return row
     if isinstance(row, dict):
@@ -171,11 +178,25 @@ def _formula(predictor: Predictor) -> str:
     return inner if outputs.link == "identity" else f"{outputs.link}({inner})"
 
 
+class _Weighing(NamedTuple):
+    """How one split treats the row. The numbers are weights for the right branch."""
+
+    in_source: float
+    patched: float
+    votes: Array  # of the split's own feature and then its rivals; empty without rivals
+    is_missing: bool
+
+
 class _RowWalk:
+    """Turns the visits of one row into forks."""
+
     def __init__(self, final: FinalTrees, block: Array) -> None:
         self.final, self.block, self.predictor = final, block, final.predictor
         self.trees, self.zones = self.predictor.trees, final.predictor.patch.zones
-        self.met: set[int] = set()
+        self.rivals, inputs = self.predictor.patch.voting_rivals, self.predictor.reader.inputs
+        self.labels = dict(zip(inputs.labelled_features or (), inputs.label_tables, strict=False))
+        self.met: set[int] = set()  # the splits at which the row meets a zone or a rival's dissent
+        self._turn = cache(self._make_turn)  # the leaves of a fork share most of their turns
 
     def forks(self) -> Iterator[Fork]:
         trees, kernels = self.trees, self.predictor.reporting_kernels
@@ -185,7 +206,7 @@ class _RowWalk:
             for node, weight in zip(visits.node.tolist(), visits.weight.tolist(), strict=True):
                 if trees.is_leaf[node]:
                     weights[int(trees.tree_of[node])][node] += weight / len(kernels)
-                elif self._is_in_zone(node) or self._is_contested(node):
+                elif self._differs_from_source(node):
                     self.met.add(node)
         forked = set(trees.tree_of[list(self.met)].tolist())
         originals = self.predictor.native.kernels[0].ends(self.block)[:, 0]
@@ -193,53 +214,49 @@ class _RowWalk:
             if tree in forked:
                 yield self._fork(tree, weight_of, int(originals[tree]))
 
-    def _value(self, feature: int) -> float:
-        return float(self.block[0, self.predictor.reader.column_of(np.array(feature))])
+    def _weigh(self, split: int) -> _Weighing:
+        n_rivals = self.rivals.first[split + 1] - self.rivals.first[split] if self.rivals else 0
+        votes, patched_rules = np.empty(n_rivals + 1), self.predictor.reporting_kernels[0].weights
+        source, is_missing = weigh_first_row(self.predictor.source_rules, self.block, split, votes)
+        patched, _ = weigh_first_row(patched_rules, self.block, split, votes)
+        return _Weighing(source, patched, votes if n_rivals else votes[:0], is_missing)
 
-    def _is_missing(self, split: int) -> bool:
-        is_zero_missing = self.trees.missing_rule[split] == MissingRule.NAN_AND_ZERO
-        return not abs(self._value(self.trees.feature[split])) > (
-            ZERO_BAND if is_zero_missing else -1
-        )
+    def _differs_from_source(self, split: int) -> bool:
+        """Tell whether a visited split matters. Only one with rivals may be visited for nothing."""
+        source, patched, votes, _ = self._weigh(split)
+        return not len(votes) or patched != source or bool({*votes} - {source, ABSTAINS})
 
-    def _sides(self, split: int) -> tuple[float, float]:
-        """The weight of the right branch in the source, and by the split's zone."""
-        x, zones = self._value(self.trees.feature[split]), self.zones
-        if self._is_missing(split):
-            return (0.0, 0.0) if self.trees.missing_goes_left[split] else (1.0, 1.0)
-        source, low, high = float(not x <= self.trees.native_cut[split]), zones.low, zones.high
-        if x <= zones.left_up_to[split] or not x <= zones.right_above[split]:
-            return source, float(not x <= zones.left_up_to[split])
-        is_gap = zones.kind[split] == ZoneKind.GAP
-        return source, float((x - low[split]) / (high[split] - low[split])) if is_gap else 0.5
-
-    def _is_in_zone(self, split: int) -> bool:
-        """Visits report no other splits, except those with rivals."""
-        return not self._votes(split) or len(set(self._sides(split))) > 1
-
-    def _is_contested(self, split: int) -> bool:
-        return any(vote.right not in (None, self._sides(split)[0]) for vote in self._votes(split))
+    def _zone(self, split: int) -> str | None:
+        """Name the zone of a met split's own feature. It is None if only rivals dissent."""
+        source, patched, votes, is_missing = self._weigh(split)
+        if len(votes):
+            own = patched if (votes == ABSTAINS).all() else votes[0]
+            if own in (source, ABSTAINS):
+                return None
+        if is_missing or self.trees.is_categorical[split]:
+            return "unseen"
+        return ZoneKind(self.zones.kind[split]).name.lower() if self.zones.kind[split] else None
 
     def _votes(self, split: int) -> tuple[Vote, ...]:
-        rivals, voters = self.predictor.patch.voting_rivals, self.predictor.voters
-        if not (rivals and voters) or rivals.first[split] == rivals.first[split + 1]:
+        if not self.rivals or not len(votes := self._weigh(split).votes):
             return ()
-        features = rivals.candidates[rivals.candidate[slice(*rivals.first[split : split + 2])]]
-        list_votes(voters, self.block, split, shares := np.empty(len(features)))
-        abstains = self._is_missing(split) and not rivals.saw_missing[split]
-        own = self.trees.feature[split], ABSTAINS if abstains else self._sides(split)[1]
+        candidates = self.rivals.candidate[slice(*self.rivals.first[split : split + 2])]
+        features = [self.trees.feature[split], *self.rivals.candidates[candidates]]
         return tuple(
-            Vote(
-                self.final.feature(feature).name,
-                self._shown(feature, self._value(feature)),
-                None if share == ABSTAINS else float(share),
-            )
-            for feature, share in [own, *zip(features, shares, strict=True)]
+            Vote(*self._name_and_value(feature), None if vote == ABSTAINS else vote)
+            for feature, vote in zip(features, votes.tolist(), strict=True)
         )
 
-    def _shown(self, feature: int, value: float) -> float | None:
-        # JSON has no infinity.
-        return None if np.isnan(value) else float(np.nan_to_num(self.final.show(feature, value)))
+    def _name_and_value(self, feature: int, *, is_category: bool = False) -> tuple[str, Any]:
+        name, labels = self.final.feature(feature).name, self.labels.get(feature, ())
+        value = float(self.block[0, self.predictor.reader.column_of(np.array(feature))])
+        if not 0 <= value < len(labels):
+            return name, None if np.isnan(value) else self._shown(feature, value)
+        # A numeric split on ordered labels states its threshold in codes.
+        return name, f"{labels[int(value)]}" + ("" if is_category else f" (code {value:g})")
+
+    def _shown(self, feature: int, value: float) -> float:
+        return float(np.nan_to_num(self.final.show(feature, value)))  # JSON has no infinity
 
     def _fork(self, tree: int, weight_of: dict[int, float], original: int) -> Fork:
         lineages = {leaf: self._lineage(leaf) for leaf in {*weight_of, original}}
@@ -266,30 +283,25 @@ class _RowWalk:
         )
 
     def _lineage(self, node: int) -> list[int]:
-        """The nodes from just below the root down to this one."""
+        """List the nodes from just below the root down to this one."""
         nodes = []
         while self.trees.parent[node] >= 0:
             nodes.append(node)
             node = int(self.trees.parent[node])
         return nodes[::-1]
 
-    def _turn(self, child: int) -> Turn:
-        trees, zones, split = self.trees, self.zones, int(self.trees.parent[child])
-        feature = int(trees.feature[split])
-        is_met = split in self.met
-        kind = ZoneKind(zones.kind[split]) if is_met and self._is_in_zone(split) else None
+    def _make_turn(self, child: int) -> Turn:
+        trees, split = self.trees, int(self.trees.parent[child])
+        feature, is_met = int(trees.feature[split]), split in self.met
+        zone, ends = self._zone(split) if is_met else None, (self.zones.low, self.zones.high)
+        low, high = (self._shown(feature, end[split]) if zone == "gap" else 0.0 for end in ends)
         threshold = trees.threshold[split] if np.isnan(trees.centre[split]) else trees.centre[split]
         has_threshold = trees.is_numeric[split] and np.isfinite(threshold)
-
-        def show(number: float) -> float:
-            return self._shown(feature, number) or 0.0
-
         return Turn(
-            self.final.feature(feature).name,
-            self._shown(feature, self._value(feature)),
-            show(threshold) if has_threshold else None,
+            *self._name_and_value(feature, is_category=trees.is_categorical[split]),
+            self._shown(feature, threshold) + 0.0 if has_threshold else None,  # never -0
             "left" if child == trees.left[split] else "right",
-            kind.name.lower() if kind else None,
-            (show(zones.low[split]), show(zones.high[split])) if kind == ZoneKind.GAP else None,
+            zone,
+            (low + 0.0, high + 0.0) if zone == "gap" else None,
             self._votes(split) if is_met else (),
         )

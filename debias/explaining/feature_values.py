@@ -16,9 +16,9 @@ _CELLS_AT_ONCE = 2**15
 
 
 def copy_cells(X: Any, columns: Columns, wanted: Sequence[UserColumn], width: int) -> Array | None:
-    """A table that begins with the wanted columns, of objects if some hold labels.
+    """Copy the wanted columns to the left of a table of NaN, which holds objects if they do.
 
-    Its other columns are NaN. None where X is no plain table.
+    Returns None if X is no frame, array, list or sparse matrix.
     """
     if (frame := as_frame(X)) is not None:
         series = [frame.get_column(frame.columns[at]) for at in _locate(frame, columns, wanted)]

@@ -4,56 +4,48 @@ import numpy as np
 
 from debias.engine.predictor import Predictor
 from debias.engine.threads import count_threads, share_out
-from debias.errors import DataError
 from debias.inputs import Rows
-from debias.kernel.contributions import add_contributions
-from debias.kernel.descent import add_up_covers, list_rules, plan_descent
-from debias.kernel.doubles import ROWS
+from debias.kernel.shap.plan import plan_shap
+from debias.kernel.shap.values import add_contributions
+from debias.kernel.vectors import ROWS
+from debias.kernel.weights import pack_rules
 from debias.nodes import Array, Trees
 
 # A tree's tables are read once for a block, whose rows and totals should stay in the cache.
 _BLOCK_ROWS, _BLOCK_CELLS = 512, 2**17
-_ROUNDING = 2.0**-46  # of the leaves' size
+_ROUNDING = 2.0**-46  # relative to the largest sum of leaves
 
 
 def node_covers(trees: Trees) -> Array:
-    """Summed from the leaves, so that shares add up to 1 however the source rounded its own."""
+    """Sum the covers from the leaves, so that shares add up to 1 however the source rounded."""
     covers = trees.count.copy()
     if len(trees.leaf_cover):
         covers[trees.is_leaf] = trees.leaf_cover
-    add_up_covers(trees.left, covers)
-    return covers
+    return trees.sum_over_leaves(covers)
 
 
 class TreeShapley:
-    """Holds no state that a call changes, so threads can share one."""
+    """Computes the SHAP values of one patch. No call changes it, so threads can share one."""
 
     def __init__(self, predictor: Predictor, places: Array) -> None:
         """`places` holds, for each feature, the column of the result that it is added to."""
-        patch = predictor.patch
+        self._predictor, patch, column_of = predictor, predictor.patch, predictor.reader.column_of
         trees, self._outputs = patch.ensemble.trees, patch.ensemble.outputs
         self._divisor = 1.0 if self._outputs.margin_is_undivided else self._outputs.divisor
         self.features = np.unique(trees.feature[~trees.is_leaf])
-        self.columns = predictor.reader.column_of(self.features).astype(np.intp)
+        self.columns = column_of(self.features).astype(np.intp)
         self._places = places[self.features].astype(np.intp)
         covers = node_covers(trees)
         self._expected = _expected_leaves(trees, covers, self._outputs.n_outputs)
         self.rounding = _ROUNDING * _largest_sums(trees, self._outputs.n_outputs) / self._divisor
-        self._descent = plan_descent(trees, covers, self.features)
-        self._passes = [list_rules(trees, routing, self._descent) for routing in patch.passes]
+        self._plan = plan_shap(trees, covers, self.features)
+        nodes = self._plan.splits["node"].astype(np.intp)
+        self._passes = [pack_rules(rules, column_of, nodes) for rules in patch.passes]
 
     def base_values(self, rows: Rows) -> Array:
-        """(rows, outputs): the margin of a row of which no feature is known."""
-        shape = rows.n_rows, self._outputs.n_outputs
-        start = np.broadcast_to(self._outputs.base, shape)
-        if rows.base_margin is not None:
-            start = np.asarray(rows.base_margin, self._outputs.precision)
-            if start.shape not in (shape, (shape[0] * shape[1],)):
-                raise DataError(
-                    f"The starting margins have shape {start.shape}, not {shape}. "
-                    "Pass one for each row and output."
-                )
-        return np.asarray((start.reshape(shape) + self._expected) / self._divisor)
+        """Return the margin that is expected when no feature is known, as (rows, outputs)."""
+        start = self._predictor.starting_sums(rows.n_rows, rows.base_margin)
+        return np.asarray((start + self._expected) / self._divisor)
 
     def add(self, rows: Rows, first: int, values: Array, weight: float, n_jobs: int | None) -> None:
         """Add to `values`, which is (rows, places, outputs) and begins at the row `first`."""
@@ -66,9 +58,7 @@ class TreeShapley:
             own = values[start : start + size]
             block = rows.block(slice(first + start, first + start + len(own)))
             for rules in self._passes:
-                add_contributions(
-                    self._descent, rules, block, self.columns, self._places, scale, own
-                )
+                add_contributions(self._plan, rules, block, self.columns, self._places, scale, own)
 
         share_out(add_block, range(0, len(values), size), n_threads)
 

@@ -1,4 +1,4 @@
-"""From zones to plain trees, in which every split has one cut."""
+"""Turn split rules into plain trees, in which every split sends a row to one side."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import numpy as np
 from debias.adapters.writing import PlainModel, tree_spans
 from debias.errors import DebiasError
 from debias.exporting.columns import ExportColumns
-from debias.nodes import Array, Correction, LinearLeaf, Placement, RawTree, Trees, assemble
+from debias.nodes import Correction, LinearLeaf, Placement, RawTree, SplitRules, Trees, assemble
 from debias.zones import Patch
 
 
@@ -21,20 +21,21 @@ def check_exportable(patch: Patch) -> None:
 
 
 def lower(patch: Patch, columns: ExportColumns) -> PlainModel:
-    """Each tree once for each of the method's passes, unless these agree on all of its cuts."""
-    trees = patch.ensemble.trees
-    passes = [routing.left_up_to for routing in patch.passes]
+    """Write each tree once for each of the method's passes, or just once if the passes agree.
+
+    Every weight must be 0 or 1, which holds for all the methods that `check_exportable` accepts.
+    """
+    trees, passes = patch.ensemble.trees, patch.passes
     plain_trees, source_tree = [], []
     for tree, span in enumerate(tree_spans(trees)):
-        cuts = [cut[span] for cut in passes]
-        if np.array_equal(cuts[0], cuts[-1], equal_nan=True):
-            cuts = cuts[:1]
-        for cut in cuts:
-            plain = _plain_tree(trees, tree, span, cut, columns)
+        first, last = passes[0].left_up_to[span], passes[-1].left_up_to[span]
+        distinct = passes[:1] if np.array_equal(first, last, equal_nan=True) else passes
+        for rules in distinct:
+            plain = _plain_tree(rules, tree, span, columns)
             if patch.ensemble.outputs.combine == "sum":
-                plain = _with_leaves_times(plain, 1 / len(cuts))
+                plain = _with_leaves_times(plain, 1 / len(distinct))
             else:
-                plain.weight /= len(cuts)
+                plain.weight /= len(distinct)
             plain_trees.append(plain)
             source_tree.append(tree)
     ensemble = replace(
@@ -59,17 +60,16 @@ def _correction(patch: Patch) -> Correction:
     return Correction(patch.method, int(patch.ensemble.trees.is_numeric.sum()))
 
 
-def _plain_tree(
-    trees: Trees, tree: int, span: slice, cut: Array, columns: ExportColumns
-) -> RawTree:
-    start, feature = span.start, trees.feature[span]
-    missing_goes_left = trees.missing_goes_left[span]
+def _plain_tree(rules: SplitRules, tree: int, span: slice, columns: ExportColumns) -> RawTree:
+    trees, start, feature = rules.trees, span.start, rules.trees.feature[span]
+    cut, missing_goes_left = rules.left_up_to[span], rules.missing_weight[span] == 0
     # No threshold sends every value right, so such a split changes sides and sends all left.
     swap = np.isnan(cut) & trees.is_numeric[span]
 
     categories = {}
     for node in np.flatnonzero(trees.is_categorical[span]).tolist():
-        codes = trees.categories_of(start + node)
+        listed, weights = rules.categories_at(start + node)
+        codes = listed[weights == 0]
         if (labels := columns.labels.get(feature[node])) is None:
             categories[node] = codes
         else:

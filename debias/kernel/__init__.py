@@ -1,4 +1,4 @@
-"""Compiled evaluation of the node arrays. `Kernel` has two outputs: summed scores, and visits."""
+"""Every compiled loop. `Kernel` runs one table of split rules, and gives scores or visits."""
 
 from debias.kernel.driver import Kernel
 from debias.kernel.visits import Visits

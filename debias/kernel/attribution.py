@@ -1,24 +1,17 @@
-"""Compiled reducers over visits: which split caused how much of a row's change.
+"""For the audit: which split caused how much of the change in a row's score.
 
-A tree's change is a telescoping sum along the source's own path. Each zone on that path is
-charged with the patched value there, less the patched value of the branch that the source takes.
+Follow the path that the source takes through a tree. Each zone on it is charged with the patched
+value at that split, less the patched value of the source's branch. These add up to the change.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from debias.kernel import Visits
 from debias.kernel.compiling import kernel
+from debias.kernel.visits import Visits
+from debias.kernel.weights import PackedRules, right_weight
 from debias.nodes import Array
-
-
-class Splits(NamedTuple):
-    """One entry a node."""
-
-    column: Array
-    native_cut: Array
-    output: Array
 
 
 class Meetings(NamedTuple):
@@ -31,15 +24,19 @@ class Meetings(NamedTuple):
     is_parting: Array
 
 
+# Flags of a visit: which of three paths it lies on, and where the source goes from there.
 _SOURCE, _ALL_LEFT, _ALL_RIGHT, _SOURCE_GOES_RIGHT = 1, 2, 4, 8
 
 
 @kernel
-def attribute(visits: Visits, values: Array, splits: Splits, X: Array, shifts: Array) -> Meetings:
-    """`values` holds each entry's leaf, or zero, and is overwritten.
+def attribute(
+    visits: Visits, values: Array, source: PackedRules, outputs: Array, X: Array, shifts: Array
+) -> Meetings:
+    """Compute the effect of each meeting.
 
-    `shifts[0]` and `shifts[1]` get what all-left and all-right would add to each row's sums. That
-    holds only for visits that took both branches of every zone.
+    `values` holds each visit's leaf, or zero, and is overwritten. `outputs` has each node's output.
+    If the visits took both branches of every zone, `shifts[0]` and `shifts[1]` receive what always
+    going left, and always going right, would add to each row's sums.
     """
     n_entries, width = values.shape
     n_children = np.zeros(n_entries, np.uint8)
@@ -74,7 +71,7 @@ def attribute(visits: Visits, values: Array, splits: Splits, X: Array, shifts: A
                 for k in range(width):
                     met.effect[meeting_of[parent], k] -= values[i, k]
         if parent < 0 or not n_children[i]:
-            sign, output = -1.0 if parent < 0 else 1.0, splits.output[node]
+            sign, output = -1.0 if parent < 0 else 1.0, outputs[node]
             for side in range(2):
                 if on & (_ALL_LEFT << side):
                     for k in range(width):
@@ -85,7 +82,7 @@ def attribute(visits: Visits, values: Array, splits: Splits, X: Array, shifts: A
                 met.is_parting[n] = True
                 for k in range(width):
                     met.effect[n, k] = values[i, k]
-                if not X[row, splits.column[node]] <= splits.native_cut[node]:
+                if right_weight(source, X, node, row, None) > 0:
                     on |= _SOURCE_GOES_RIGHT
             n += 1
         paths[i] = on
@@ -94,7 +91,7 @@ def attribute(visits: Visits, values: Array, splits: Splits, X: Array, shifts: A
 
 @kernel
 def order_by_row(rows: Array, n_rows: int) -> tuple[Array, Array]:
-    """A counting sort: the order, and where each row starts in it."""
+    """Sort by counting. Returns the order, and where each row starts in it."""
     starts = np.zeros(n_rows + 2, np.int64)
     for row in rows:
         starts[row + 2] += 1
@@ -110,7 +107,7 @@ def order_by_row(rows: Array, n_rows: int) -> tuple[Array, Array]:
 def add_by_cause(
     starts: Array, causes: Array, outputs: Array, effects: Array, n_outputs: int, totals: Array
 ) -> None:
-    """For meetings in row order. `totals[cause]` counts its rows, and sums their net effects.
+    """Add meetings in row order to `totals[cause]`: the number of rows, and their net effects.
 
     Trees that pull a row in opposite directions cancel, so the absolute value is taken last.
     """

@@ -12,7 +12,7 @@ import numpy as np
 from numba.core import caching, event, serialize
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-Index: TypeAlias = np.uint64 | int  # unsigned once compiled, which spares a test for wrapping round
+Index: TypeAlias = np.uint64 | int  # Numba tests a signed index for being negative
 
 # Numba checks a cached kernel against its own file only, though it holds code from the others.
 # A name that depends on all of them keeps an upgrade or an edit from running stale code.
@@ -25,17 +25,17 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: _Function) -> _Function:
-    """A function that Python calls. It is compiled on first use and cached on disk."""
+    """Compile a function that Python calls, on first use, and cache it on disk."""
     return _cached(function, _OPTIONS)
 
 
 def leaf_kernel(function: _Function) -> _Function:
-    """A kernel that allocates nothing, so it can skip the reference counting of its arrays."""
+    """Compile a kernel that allocates nothing, without reference counting for its arrays."""
     return _cached(function, _OPTIONS | {"_nrt": False})
 
 
 def compiled_for(function: _Function, *arguments: Any) -> _Function:
-    """A kernel's code for arguments of these very types, which it then takes unchecked.
+    """Return a kernel's machine code for arguments of these types, which it does not check.
 
     Numba needs longer to find the type of a tuple of arrays than a kernel needs for one row.
     """
@@ -88,24 +88,24 @@ class _CheckedFiles:
 
 
 def helper(function: _Function) -> _Function:
-    """A function that only kernels call."""
+    """Compile a function that only kernels call."""
     return cast(_Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def leaf_helper(function: _Function) -> _Function:
-    """A helper that allocates nothing."""
+    """Compile a helper that allocates nothing."""
     options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
     return cast(_Function, numba.njit(**options)(function))
 
 
 def inlined(function: _Function) -> _Function:
-    """A leaf helper that is called too often to pay for copying its tuples of arrays."""
+    """Compile a leaf helper into its callers, which spares copying its tuples of arrays."""
     options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False, "forceinline": True}
     return cast(_Function, numba.njit(**options)(function))
 
 
 def untyped(decorator: Any) -> Callable[[Any], Any]:
-    """For Numba's decorators whose result has another signature than the function it is made of."""
+    """Hide from mypy a decorator of Numba's that changes its function's signature."""
     return cast(Callable[[Any], Any], decorator)
 
 

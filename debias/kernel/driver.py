@@ -1,125 +1,121 @@
 """One pass through the trees: its tables, and the choice between the walk and the sweep."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from debias.kernel import categories, layout, scores, visits
-from debias.kernel.agreement import BusySplits, busy_splits
 from debias.kernel.compiling import compiled_for
 from debias.kernel.instructions import BLOCK_ROWS
-from debias.kernel.sweep_plan import Derived, Sweep, plan_sweep, suits
-from debias.kernel.visits import FirstStays
-from debias.kernel.votes import Voters
-from debias.nodes import Array, Trees
-from debias.zones import Routing, Zones
+from debias.kernel.layout import categories, lanes
+from debias.kernel.layout.tables import Layout, walk_nodes
+from debias.kernel.sweep.plan import Sweep, plan_sweep, suits_sweep
+from debias.kernel.sweep.scores import SweepMemory, add_by_sweep, sweep_memory
+from debias.kernel.sweep.unanimous import find_busy_splits
+from debias.kernel.visits import FirstStops, Visits, first_stops_by_sweep, first_stops_by_walk
+from debias.kernel.walk.scores import WalkMemory, add_by_walk, walk_memory
+from debias.kernel.weights import ColumnOf, pack_rules
+from debias.nodes import Array, SplitRules
 
-_MIN_SWEEP_ROWS = 16  # fewer never pay for planning the sweep
-_MASKS_A_WALK = 4  # that the sweep makes in the time of one row's walk down one tree
+_MIN_SWEEP_ROWS = 16  # fewer rows never repay the planning of a sweep
+_MASKS_PER_WALK = 4  # that the sweep makes in the time of one row's walk down one tree
 _PAIRS_PER_VISIT_BLOCK = 2**21
-_TABLE = np.empty((2, 2))  # of the type of every block, and of its sums
-_NO_NODES = np.empty(0, np.intp)
-_Memory = TypeVar("_Memory")
+_ANY_BLOCK = np.empty((2, 2))  # it has the type of every block of rows, and of its sums
 
 
 class Kernel:
-    """Blocks of rows are C-ordered float64, as `Rows.block` gives them. Safe across threads."""
+    """Runs one table of split rules on blocks of C-ordered float64 rows. Threads can share it."""
 
     def __init__(
         self,
-        trees: Trees,
-        columns: Array,
-        routing: Routing,
-        watched: Zones | None = None,
-        voters: Voters | None = None,
+        rules: SplitRules,
+        column_of: ColumnOf,
+        watched: SplitRules | None = None,
         *,
         rows_are_float32: bool = False,
     ) -> None:
-        """`columns` holds each node's column in a block.
+        """Lay out the tables.
 
-        Visits report a row wherever it forks. With `watched` they also report it wherever it
-        meets one of those zones, or goes another way than in the source. With `voters` they report
-        it wherever those disagree, and may wherever they vote.
+        Visits report a row wherever it takes both branches, and may do so wherever rivals vote.
+        With `watched` they also report it in each zone of those rules, and wherever it goes
+        another way than in the source.
         """
-        stay_above, stay_up_to = routing.left_up_to, routing.right_above
-        if watched is not None:  # NaN is the lowest bound, which minimum keeps and fmax drops
-            stay_above = np.minimum(watched.left_up_to, trees.native_cut)
-            stay_up_to = np.fmax(watched.right_above, trees.native_cut)
-        asked = layout.Questions.of(trees, columns, stay_above, stay_up_to)
-        busy = BusySplits(_NO_NODES, _NO_NODES)
-        if voters and suits(trees):
-            busy = busy_splits(trees, voters)
-            asked = asked.with_rivals(voters, busy.rivals)
-        lanes, lane = layout.assign_lanes(asked)
-        if rows_are_float32 and not (suits(trees) or trees.is_categorical.any()):
+        self._trees = trees = rules.trees
+        stopping = rules if watched is None else _stopping_where_watched(rules, watched)
+        busy = find_busy_splits(trees, rules.rivals if suits_sweep(trees) else None)
+        compared = lanes.list_comparisons(stopping, column_of, busy.rivals)
+        all_lanes, lane = lanes.assign_lanes(compared)
+        if rows_are_float32 and not (suits_sweep(trees) or trees.is_categorical.any()):
             cuts, buckets = np.empty(0), np.empty(0, np.uint32)
-            self._ranks = layout.rank_by_bits(lane, stay_above, stay_up_to)
+            bounds = lanes.rank_by_bits(compared, lane)
         else:
-            cuts, buckets, self._ranks = layout.rank_by_cuts(trees, asked, lanes, lane)
-        ranks = layout.Ranks(*(part[: trees.n_nodes] for part in self._ranks))
-        listings, listing_of = categories.distinct_listings(trees, lanes, cuts, lane)
-        sides, table_starts = categories.side_tables(listings, lanes)
-        self._derived = Derived(listings, listing_of, busy)
-        voted_on = np.flatnonzero(np.diff(voters.first)) if voters else _NO_NODES
+            cuts, buckets, bounds = lanes.rank_by_cuts(stopping, compared, all_lanes, lane)
+        listed = categories.find_category_splits(stopping, all_lanes, cuts, lane)
+        goes_right, starts = categories.bit_table(listed.distinct, all_lanes, categories.GOES_RIGHT)
+        nodes = walk_nodes(stopping, bounds, starts[listed.of_split])
 
-        can_stay = (ranks.left_up_to != ranks.right_above) & trees.is_numeric
-        only_halves = not (watched or voters) and np.isnan(routing.low[can_stay]).all()
-        self._trees = trees
-        self._layout = layout.Layout(
-            lanes=lanes,
+        missing_can_stop, category_stops = bool(nodes["missing_stops"].any()), None
+        has_zone = (nodes["n_stop"] > 0) & trees.is_numeric
+        only_ties = not (watched or rules.rivals or missing_can_stop or listed.can_stop)
+        only_ties = only_ties and bool(np.isnan(rules.low[has_zone]).all())
+        self.weights = pack_rules(rules, column_of, slice(0 if only_ties else None))
+        if listed.can_stop:
+            category_stops, _ = categories.bit_table(listed.distinct, all_lanes, categories.STOPS)
+        self._layout = Layout(
+            lanes=all_lanes,
             cuts=cuts,
             buckets=buckets,
-            nodes=layout.walk_nodes(trees, ranks, table_starts[listing_of], voted_on),
-            splits=np.empty(0, layout.SPLIT)
-            if only_halves
-            else layout.split_rules(trees, columns, routing),
-            sides=sides if listings else None,
+            nodes=nodes,
+            weights=self.weights if listed.can_stop else self.weights._replace(categories=None),
+            category_goes_right=goes_right if listed.distinct else None,
+            category_stops=category_stops,
+            missing_can_stop=missing_can_stop or None,
             values=trees.value,
             roots=trees.tree_start,
             outputs=trees.tree_output,
             largest_tree=int(np.diff(trees.tree_start).max()),
-            voters=voters,
         )
+        self._for_sweep = stopping.missing_weight == 1, bounds, listed, busy
         # Working memory that no thread is using. Making it anew would cost more than a small batch.
-        self._spare_walks: list[scores.WalkMemory] = []
-        self._spare_sweeps: list[scores.SweepMemory] = []
+        self._spare_walks: list[WalkMemory] = []
+        self._spare_sweeps: list[SweepMemory] = []
 
     @cached_property
     def _sweep(self) -> Sweep | None:
-        return plan_sweep(self._trees, self._layout, self._ranks, self._derived)
+        return plan_sweep(self._trees, self._layout, *self._for_sweep)
 
-    def _sweeps(self, n_rows: int) -> bool:
-        return n_rows >= _MIN_SWEEP_ROWS and n_rows >= self._fewest_to_sweep
+    def _should_sweep(self, n_rows: int) -> bool:
+        return n_rows >= _MIN_SWEEP_ROWS and n_rows >= self._fewest_rows_to_sweep
 
     @cached_property
-    def _fewest_to_sweep(self) -> float:
-        """The sweep costs as much for a few rows as for a block, and the walk pays for each."""
+    def _fewest_rows_to_sweep(self) -> float:
+        """The sweep costs as much for a few rows as for a block, and the walk pays for each row."""
         if (sweep := self._sweep) is None:
             return np.inf
-        n_masks = len(sweep.steps) + len(sweep.is_in_zone) + len(sweep.terms) / 4
-        return min(n_masks / (_MASKS_A_WALK * self._trees.n_trees), BLOCK_ROWS)
+        n_masks = len(sweep.steps) + len(sweep.can_stop) + len(sweep.terms) / 4
+        return min(n_masks / (_MASKS_PER_WALK * self._trees.n_trees), BLOCK_ROWS)
 
     @cached_property
     def score_rows(self) -> int:
-        """The rows of a block. The sweep wants them in the cache, and the walk its tree."""
-        return 2048 if suits(self._trees) else 16_384
+        """The best size of a block. The sweep keeps its rows in the cache, and the walk a tree."""
+        return 2048 if suits_sweep(self._trees) else 16_384
 
     @property
     def visit_rows(self) -> int:
-        """The rows of a block whose visits take a modest amount of memory."""
+        """The size of a block whose visits take a modest amount of memory."""
         return max(1, _PAIRS_PER_VISIT_BLOCK // self._trees.n_trees)
 
     def add_scores(self, X: Array, sums: Array) -> None:
-        """Add each row's leaves to `sums`, C-ordered float64 with a column for each output."""
+        """Add each row's leaves to `sums`, which is C-ordered float64 of shape (rows, outputs)."""
         if len(X) < _MIN_SWEEP_ROWS:
-            few = _taken(self._spare_walks) or scores.walk_memory(self._layout, _MIN_SWEEP_ROWS)
+            memory = _take(self._spare_walks) or walk_memory(self._layout, _MIN_SWEEP_ROWS)
             if len(X):
-                self._add_by_walk(self._layout, few, X, sums)
-            self._spare_walks.append(few)
-        elif not self._sweeps(len(X)):
-            self._add_by_walk(self._layout, scores.walk_memory(self._layout, len(X)), X, sums)
+                self._add_by_walk(self._layout, memory, X, sums)
+            self._spare_walks.append(memory)
+        elif not self._should_sweep(len(X)):
+            self._add_by_walk(self._layout, walk_memory(self._layout, len(X)), X, sums)
         else:
             memory = self._sweep_memory()
             self._add_by_sweep(self._layout, self._sweep, memory, X, sums)
@@ -127,44 +123,63 @@ class Kernel:
 
     @cached_property
     def _add_by_walk(self) -> Callable[..., Any]:
-        memory = scores.walk_memory(self._layout, 1)
-        return compiled_for(scores.add_by_walk, self._layout, memory, _TABLE, _TABLE)
+        memory = walk_memory(self._layout, 1)
+        return compiled_for(add_by_walk, self._layout, memory, _ANY_BLOCK, _ANY_BLOCK)
 
     @cached_property
     def _add_by_sweep(self) -> Callable[..., Any]:
         tables = self._layout, self._sweep, self._sweep_memory()
-        return compiled_for(scores.add_by_sweep, *tables, _TABLE, _TABLE)
+        return compiled_for(add_by_sweep, *tables, _ANY_BLOCK, _ANY_BLOCK)
 
-    def _sweep_memory(self) -> scores.SweepMemory:
+    def _sweep_memory(self) -> SweepMemory:
         assert self._sweep
-        return _taken(self._spare_sweeps) or scores.sweep_memory(self._layout, self._sweep)
+        return _take(self._spare_sweeps) or sweep_memory(self._layout, self._sweep)
 
     def ends(self, X: Array) -> Array:
-        """`visits(X).ends`, without following any row past a zone."""
-        return self._first_stays(X, with_ends=True)[0].ends
+        """Return `visits(X).ends`, without following any row past its first stop."""
+        return self._first_stops(X, with_ends=True)[0].ends
 
-    def visits(self, X: Array, *, with_ends: bool = True) -> visits.Visits:
-        """`ends` takes most of the time, and can be left empty."""
-        found, n_stays = self._first_stays(X, with_ends=with_ends)
-        return visits.Visits(found.ends, *visits.continue_stays(self._layout, X, found, n_stays))
+    def visits(self, X: Array, *, with_ends: bool = True) -> Visits:
+        """Find where each row goes. `ends` takes most of the time, and can be left empty."""
+        found, n_stops = self._first_stops(X, with_ends=with_ends)
+        return found.follow(self._layout, X, n_stops)
 
-    def _first_stays(self, X: Array, *, with_ends: bool) -> tuple[FirstStays, int]:
-        tables, n_stays = self._layout, np.uint64(0)
-        found = visits.new_first_stays(self._trees.n_trees, len(X), with_ends=with_ends)
-        if self._sweeps(len(X)):
+    def _first_stops(self, X: Array, *, with_ends: bool) -> tuple[FirstStops, int]:
+        layout, n_stops = self._layout, np.uint64(0)
+        found = FirstStops.allocate(self._trees.n_trees, len(X), with_ends=with_ends)
+        if self._should_sweep(len(X)):
             assert self._sweep
             memory = self._sweep_memory()
-            n_stays = visits.first_stays_by_sweep(tables, self._sweep, memory.block, X, found)
+            n_stops = first_stops_by_sweep(layout, self._sweep, memory.block, X, found)
             self._spare_sweeps.append(memory)
         elif len(X):
-            n_stays = visits.first_stays_by_walk(
-                tables, scores.walk_memory(tables, len(X)), X, found
-            )
-        return found, int(n_stays)
+            n_stops = first_stops_by_walk(layout, walk_memory(layout, len(X)), X, found)
+        return found, int(n_stops)
 
 
-def _taken(spares: list[_Memory]) -> _Memory | None:
-    """Asking first would let another thread take the last one in between."""
+def _stopping_where_watched(rules: SplitRules, watched: SplitRules) -> SplitRules:
+    """Return rules whose weight is a fraction wherever visits must report a row."""
+    trees, source = rules.trees, SplitRules.of_source(rules.trees)
+
+    def unless_changed(weight: Array, in_source: Array | float) -> Array:
+        return np.where(weight == in_source, weight, 0.5)
+
+    def keys(table: SplitRules) -> Array:
+        return np.asarray(table.category_node.astype(np.int64) << 32 | table.category_code)
+
+    return replace(
+        rules,
+        # NaN is the lowest bound, which minimum keeps and fmax drops.
+        left_up_to=np.minimum(watched.left_up_to, trees.native_cut),
+        right_above=np.fmax(watched.right_above, trees.native_cut),
+        missing_weight=unless_changed(rules.missing_weight, source.missing_weight),
+        unlisted_weight=unless_changed(rules.unlisted_weight, 1.0),
+        category_weight=unless_changed(rules.category_weight, ~np.isin(keys(rules), keys(source))),
+    )
+
+
+def _take(spares: list[Any]) -> Any:
+    """Pop a spare, if there is one. Testing first would let another thread take it in between."""
     try:
         return spares.pop()
     except IndexError:

@@ -1,7 +1,7 @@
-"""The few operations that the kernels need and Numba cannot spell.
+"""Machine operations that the kernels need and Numba does not offer.
 
-A `Mask` has a bit for each row of a block, and stays in registers. All but `add_looked_up` is plain
-LLVM, which splits the vectors to suit any processor.
+A *mask* has one bit for each row of a block, and is held in registers. Everything here except
+`add_looked_up` is plain LLVM, which splits the vectors to suit any processor.
 """
 
 from collections.abc import Callable
@@ -37,21 +37,21 @@ _instruction = untyped(intrinsic)
 
 
 def _of_values(result: Any, *parameters: Any, emit: Callable[..., Any]) -> Any:
-    """An instruction that needs only LLVM's builder and its arguments."""
+    """Define an instruction that needs only LLVM's builder and its arguments."""
     return result(*parameters), lambda _, builder, __, arguments: emit(builder, *arguments)
 
 
 def _address(
     context: Any, builder: Any, signature: Any, arguments: Any, vector: Any, position: int = 0
 ) -> Any:
-    """In the array at this position among the arguments, at the flat index that follows it."""
+    """Point into the array argument at `position`, at the flat index in the next argument."""
     array = context.make_array(signature.args[position])(context, builder, arguments[position])
     return builder.bitcast(builder.gep(array.data, [arguments[position + 1]]), vector.as_pointer())
 
 
 @_instruction
 def load(_: Any, words: Any, start: Any) -> Any:
-    """The mask that starts at this word of an array."""
+    """Load the mask that starts at this word of an array."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, signature, arguments, _MASK.with_bits(64))
@@ -84,8 +84,8 @@ without = _bitwise(lambda builder, first, second: builder.and_(first, builder.no
 
 
 @_instruction
-def held_words(_: Any, mask: Any) -> Any:
-    """A bit for each word of the mask that holds a row."""
+def occupied_words(_: Any, mask: Any) -> Any:
+    """Return one bit for each word of the mask, which is set if that word holds any row."""
 
     def emit(builder: Any, mask: Any) -> Any:
         return builder.bitcast(
@@ -97,7 +97,7 @@ def held_words(_: Any, mask: Any) -> Any:
 
 @_instruction
 def lowest_bit(_: Any, word: Any) -> Any:
-    """Its position, in a word that is not zero."""
+    """Return the position of the lowest set bit. The word must not be zero."""
     return _of_values(
         types.uint64, types.uint64, emit=lambda builder, word: builder.cttz(word, ir.IntType(1)(1))
     )
@@ -134,7 +134,7 @@ def store_numbers(_: Any, numbers: Any, start: Any, high: Any, low: Any) -> Any:
 
 @_instruction
 def count_below(_: Any, cuts: Any, start: Any, value: Any) -> Any:
-    """How many of the WINDOW numbers from `start` on are below the value."""
+    """Count how many of the WINDOW numbers from `start` on are below the value."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(ir.DoubleType(), WINDOW)
@@ -170,7 +170,7 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 @_instruction
 def has_lookup(_: Any) -> Any:
-    """Whether the processor looks 32 numbers up in a table at once, as AVX-512 does."""
+    """Tell whether the processor looks 32 numbers up in a table at once, as AVX-512 does."""
 
     def emit(context: Any, *_: Any) -> Any:
         return context.get_constant(types.boolean, _has_lookup(context))
@@ -218,11 +218,11 @@ def add_looked_up(
 
 @_instruction
 def pick(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """A choice that the compiler must not turn into a branch."""
+    """Choose between two values, in a way that the compiler does not turn into a branch."""
+    return _of_values(if_true, types.boolean, if_true, if_true, emit=select)
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        chosen = builder.select(*arguments)
-        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
-        return chosen
 
-    return if_true(types.boolean, if_true, if_true), emit
+def select(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    chosen = builder.select(condition, if_true, if_false)
+    chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return chosen

@@ -9,10 +9,10 @@ from debias.nodes import Array
 
 
 class LinearTerms(NamedTuple):
-    first_term: Array  # of each node; ends with the number of terms
+    first_term: Array  # where each node's terms start; ends with the number of terms
     column: Array  # -1 for the constant
     coefficient: Array
-    fallback: Array  # each node's plain value
+    fallback: Array  # each node's value if a feature of its terms is missing
 
 
 @kernel

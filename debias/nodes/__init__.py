@@ -1,4 +1,4 @@
-"""The common form of every model: node arrays, and the facts that an adapter reports with them."""
+"""The common form of every model: node arrays, split rules, and the facts that adapters report."""
 
 from debias.nodes.assembly import LinearLeaf, RawTree, assemble
 from debias.nodes.facts import (
@@ -13,9 +13,11 @@ from debias.nodes.facts import (
     Source,
     Training,
 )
+from debias.nodes.rules import ABSTAINS, RivalVoters, SplitRules, is_fraction
 from debias.nodes.trees import ZERO_BAND, Array, MissingRule, Placement, Trees
 
 __all__ = [
+    "ABSTAINS",
     "ZERO_BAND",
     "Array",
     "Correction",
@@ -30,8 +32,11 @@ __all__ = [
     "Outputs",
     "Placement",
     "RawTree",
+    "RivalVoters",
     "Source",
+    "SplitRules",
     "Training",
     "Trees",
     "assemble",
+    "is_fraction",
 ]

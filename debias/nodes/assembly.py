@@ -1,4 +1,4 @@
-"""From trees as a library numbers them to the node arrays."""
+"""Build the node arrays from trees that are numbered in their library's own way."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -131,7 +131,7 @@ def _indices(values: Sequence[int] | Array, name: str) -> Array:
 
 
 def _breadth_first(left: Array, right: Array, tree_of: Array, roots: Array, sizes: Array) -> Array:
-    """The reachable nodes, tree by tree and level by level. All trees descend together."""
+    """List the reachable nodes, tree by tree and level by level."""
     levels = [roots]
     visitor = np.full(len(left), -1)
     visitor[roots] = 0
@@ -157,12 +157,12 @@ def _breadth_first(left: Array, right: Array, tree_of: Array, roots: Array, size
 
 
 def group_order(groups: Array) -> Array:
-    """A stable sort of small whole numbers, which NumPy does in linear time for narrow types."""
+    """Stably sort small whole numbers, which NumPy does in linear time for narrow types."""
     return np.argsort(groups.astype(np.min_scalar_type(groups.max(initial=0))), kind="stable")
 
 
 def by_feature(features: Array) -> list[Array]:
-    """For each distinct feature in order, the positions that hold it."""
+    """Return the positions that hold each distinct feature, in the order of the features."""
     order = group_order(features)
     return np.split(order, np.flatnonzero(np.diff(features[order])) + 1) if len(order) else []
 

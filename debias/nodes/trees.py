@@ -32,7 +32,7 @@ class Placement(IntEnum):
 
 
 class MissingRule(IntEnum):
-    """Which values follow `missing_goes_left`."""
+    """Which values count as missing, and so go to the side that `missing_goes_left` names."""
 
     NAN = 0
     NAN_AND_ZERO = 1
@@ -129,6 +129,11 @@ class Trees:
         numeric: Array = ~self.is_leaf & ~self.is_categorical
         return numeric
 
+    @property
+    def zero_is_missing(self) -> Array:
+        """Whether each node treats zero as a missing value."""
+        return np.asarray(self.missing_rule == MissingRule.NAN_AND_ZERO)
+
     @cached_property
     def tree_of(self) -> Array:
         """The tree that each node belongs to."""
@@ -161,9 +166,24 @@ class Trees:
         return cut
 
     def categories_of(self, node: int) -> Array:
-        """The codes that go left at a categorical split."""
+        """Return the codes that the source sends left at a categorical split."""
         start, stop = np.searchsorted(self.category_node, np.array([node, node + 1], np.int32))
         return self.category_code[start:stop]
+
+    def sum_over_leaves(self, values: Array) -> Array:
+        """Return a copy of per-node values in which each split holds the sum of its leaves."""
+        sums = values.copy()
+        for splits in reversed(self.levels):
+            sums[splits] = sums[self.left[splits]] + sums[self.left[splits] + 1]
+        return sums
+
+    def are_category_lists(self, nodes: Array, codes: Array) -> bool:
+        """Tell whether these are distinct (categorical split, code) pairs, in order."""
+        return (
+            len(nodes) == len(codes)
+            and _are_sorted_nodes(nodes, self.is_categorical)
+            and bool((codes >= 0).all() and ((np.diff(codes) > 0) | (np.diff(nodes) > 0)).all())
+        )
 
     def _check_lengths(self) -> None:
         require(self.n_trees > 0, "it holds no tree")
@@ -220,22 +240,18 @@ class Trees:
         require((self.missing_rule <= max(MissingRule)).all(), "a missing-value rule is unknown")
 
     def _check_lists(self) -> None:
-        def points_at(nodes: Array, allowed: Array) -> bool:
-            in_range = ((nodes >= 0) & (nodes < self.n_nodes)).all()
-            return bool(in_range and allowed[nodes].all() and (np.diff(nodes) >= 0).all())
-
-        require(
-            len(self.category_node) == len(self.category_code)
-            and points_at(self.category_node, self.is_categorical)
-            and (self.category_code >= 0).all()
-            and ((np.diff(self.category_code) > 0) | (np.diff(self.category_node) > 0)).all(),
-            "its category lists are inconsistent",
-        )
+        are_lists = self.are_category_lists(self.category_node, self.category_code)
+        require(are_lists, "its category lists are inconsistent")
         require(
             len(self.linear_node) == len(self.linear_feature) == len(self.linear_coefficient)
-            and points_at(self.linear_node, self.is_leaf)
+            and _are_sorted_nodes(self.linear_node, self.is_leaf)
             and (self.linear_feature >= -1).all()
             and np.isfinite(self.linear_coefficient).all()
             and (self.leaf_width == 1 or not len(self.linear_node)),
             "its linear leaves are inconsistent",
         )
+
+
+def _are_sorted_nodes(nodes: Array, allowed: Array) -> bool:
+    in_range = ((nodes >= 0) & (nodes < len(allowed))).all()
+    return bool(in_range and allowed[nodes].all() and (np.diff(nodes) >= 0).all())

@@ -2,7 +2,7 @@
 
 from debias.zones.arrays import ZoneKind, Zones
 from debias.zones.evidence import Evidence
-from debias.zones.methods import METHODS, Method, Routing, routings
+from debias.zones.methods import METHODS, Method, split_rules
 from debias.zones.patch import Patch
 from debias.zones.rivals import Rivals
 from debias.zones.ties import THRESHOLDS, Thresholds, find_ties
@@ -14,10 +14,9 @@ __all__ = [
     "Method",
     "Patch",
     "Rivals",
-    "Routing",
     "Thresholds",
     "ZoneKind",
     "Zones",
     "find_ties",
-    "routings",
+    "split_rules",
 ]

@@ -13,9 +13,12 @@ _FLOAT32_DIGITS = 6
 
 
 def gap_zones(ensemble: Ensemble, ties: Zones, splits: Array, low: Array, high: Array) -> Zones:
-    """`low` and `high` are the ends at each of `splits`: NaN where a side had no present value."""
+    """Return `ties` with gaps at `splits`, whose nearest training values are `low` and `high`.
+
+    An end is NaN where that side of the split had no present value.
+    """
     tie_below, tie_above = ties.left_up_to[splits], ties.right_above[splits]
-    # Whatever the rows show, they take away no tie that holds none of them.
+    # A tie is kept unless a training value lies in it.
     keeps_tie = (ties.kind[splits] == ZoneKind.TIE) & (low <= tie_below) & (tie_above < high)
     rounding = _rounding(ensemble, splits, low, high)
     with np.errstate(all="ignore"):
@@ -32,29 +35,27 @@ def gap_zones(ensemble: Ensemble, ties: Zones, splits: Array, low: Array, high: 
     only_missing_right = np.isnan(high[rest])
     cases = [np.isnan(low[rest]) != only_missing_right, keeps_tie[rest]]
     kind[rest] = np.select(cases, [ZoneKind.ONE_SIDED, ZoneKind.TIE], ZoneKind.NONE)
-    one_side, cut = (
-        np.where(only_missing_right, np.inf, np.nan),
-        ensemble.trees.native_cut[splits[rest]],
-    )
+    one_side = np.where(only_missing_right, np.inf, np.nan)
+    cut = ensemble.trees.native_cut[splits[rest]]
     below[rest] = np.select(cases, [one_side, tie_below[rest]], cut)
     above[rest] = np.select(cases, [one_side, tie_above[rest]], cut)
 
-    def over(of_ties: Array, found: Array) -> Array:
+    def merge(of_ties: Array, found: Array) -> Array:
         merged = of_ties.copy()
         merged[splits] = found
         return merged
 
     return Zones(
-        kind=over(ties.kind, kind),
-        left_up_to=over(ties.left_up_to, below),
-        right_above=over(ties.right_above, above),
-        low=over(ties.low, np.where(is_gap, low, np.nan)),
-        high=over(ties.high, np.where(is_gap, high, np.nan)),
+        kind=merge(ties.kind, kind),
+        left_up_to=merge(ties.left_up_to, below),
+        right_above=merge(ties.right_above, above),
+        low=merge(ties.low, np.where(is_gap, low, np.nan)),
+        high=merge(ties.high, np.where(is_gap, high, np.nan)),
     )
 
 
 def _rounding(ensemble: Ensemble, splits: Array, low: Array, high: Array) -> Array | float:
-    """The relative error with which a training value may come back, at each split."""
+    """Return the relative error that a training value may have when it is scored, by split."""
     if ensemble.inputs.precision == "float32":
         return _FLOAT32_ROUNDING
     rounding = np.full(len(splits), _FLOAT64_ROUNDING)
@@ -66,7 +67,7 @@ def _rounding(ensemble: Ensemble, splits: Array, low: Array, high: Array) -> Arr
 
 
 def rounding_of(ensemble: Ensemble, feature: int, values: Array) -> float:
-    """The same for one feature, from some of its training values."""
+    """Return the relative error that a feature's values may have, judged from some of them."""
     trees, values = ensemble.trees, values[np.isfinite(values)]
     if ensemble.inputs.precision == "float32":
         return _FLOAT32_ROUNDING
@@ -75,8 +76,8 @@ def rounding_of(ensemble: Ensemble, feature: int, values: Array) -> float:
 
 
 def _suit_float32(values: Array, centres: Array) -> bool:
-    """Whether a feature was float32, or has so few digits that float32 would lose none."""
-    if (values % 1 == 0).all():  # which float32 holds exactly, or else confuses, as it does dates
+    """Tell whether a feature was float32, or has so few digits that float32 would lose none."""
+    if (values % 1 == 0).all():  # float32 holds whole numbers exactly, or else confuses them
         return False
     with np.errstate(over="ignore"):
         if (values.astype(np.float32) == values).all():

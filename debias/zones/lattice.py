@@ -13,7 +13,7 @@ _MIN_LOG_ODDS = np.log(1e4)
 
 
 def decimal_step(centres: Array, error: Array) -> float | None:
-    """Half the unit of the last decimal place, if the values seem to have one."""
+    """Return half the unit of the last decimal place, if the values seem to have one."""
     # Beyond 2^21, float32 itself makes many midpoints look whole.
     if (centres % 0.5 == 0).mean() >= 1 - _STRAY_SHARE and np.median(abs(centres)) < 2**21:
         return 0.5
@@ -25,27 +25,27 @@ def decimal_step(centres: Array, error: Array) -> float | None:
 
 
 def scaled_step(distances: Array, error: Array) -> float | None:
-    """The step of a lattice with any origin and unit, from the distances between neighbours."""
+    """Find the step of a lattice with any origin and unit, from distances between neighbours."""
     if len(distances) < 2:
         return None
     shortest = np.argsort(distances)[:_SAMPLE]
     distances, error = distances[shortest], error[shortest]
-    # A few of them serve as rulers, in case the shortest has a stray at one end.
-    for ruler in dict.fromkeys(len(distances) * tenths // 10 for tenths in (0, 2, 5)):
-        slack = error + error[ruler] * distances / distances[ruler]
-        others = np.arange(len(distances)) != ruler
-        if step := _best_step(distances[ruler] / _DIVISORS, distances[others], slack[others]):
+    # Several distances are tried as the unit, because the shortest may end off the lattice.
+    for unit in dict.fromkeys(len(distances) * tenths // 10 for tenths in (0, 2, 5)):
+        slack = error + error[unit] * distances / distances[unit]
+        others = np.arange(len(distances)) != unit
+        if step := _best_step(distances[unit] / _DIVISORS, distances[others], slack[others]):
             return step
     return None
 
 
 def _best_step(steps: Array, values: Array, slack: Array) -> float | None:
-    """The step whose multiples explain the values best, if it beats chance clearly."""
+    """Return the step whose multiples explain the values best, if it beats chance clearly."""
     multiples = values / steps[:, None]
     chance = np.clip(2 * slack / steps[:, None], 1e-9, 1)
     fits = abs(multiples - multiples.round()) <= chance / 2
     log_odds = np.log(_STRAY_SHARE + np.where(fits, (1 - _STRAY_SHARE) / chance, 0)).sum(axis=1)
     # Close neighbours in a forest repeat their distance, so a minority of fits proves nothing.
-    is_telling = chance < 0.5
-    log_odds[(fits & is_telling).sum(axis=1) <= is_telling.sum(axis=1) * 0.6] = -np.inf
+    is_informative = chance < 0.5
+    log_odds[(fits & is_informative).sum(axis=1) <= is_informative.sum(axis=1) * 0.6] = -np.inf
     return float(steps[log_odds.argmax()]) if log_odds.max() > _MIN_LOG_ODDS else None

@@ -1,24 +1,17 @@
-"""What each method does inside a zone."""
+"""The methods, each of which fills the table of split rules from the zones in its own way."""
 
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from dataclasses import replace
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from debias.errors import DebiasError
-from debias.nodes import Array, Ensemble, Trees
+from debias.nodes import Array, Ensemble, SplitRules, Trees
 from debias.zones.arrays import Zones
+from debias.zones.rivals import Rivals
 
 Method: TypeAlias = Literal["branches", "operators", "alternate", "left", "right", "native"]
 METHODS: tuple[Method, ...] = get_args(Method)
-
-
-class Routing(NamedTuple):
-    """One pass through the trees. The fields mean what they do in `Zones`."""
-
-    left_up_to: Array
-    right_above: Array
-    low: Array
-    high: Array
 
 
 def check_method(method: Method, ensemble: Ensemble) -> None:
@@ -31,19 +24,30 @@ def check_method(method: Method, ensemble: Ensemble) -> None:
         )
 
 
-def routings(
-    trees: Trees, zones: Zones, method: Method, twin_sides: tuple[int, ...] = ()
-) -> tuple[Routing, ...]:
-    """The passes whose mean is the method's result. Only "branches" ever takes both sides."""
+def split_rules(
+    trees: Trees,
+    zones: Zones,
+    method: Method,
+    rivals: Rivals | None = None,
+    exported_sides: tuple[int, ...] = (),
+) -> tuple[SplitRules, ...]:
+    """Return the rules of each pass through the trees. The method's result is the passes' mean.
 
-    def cut_at(cut: Array) -> Routing:
-        return Routing(cut, cut, zones.low, zones.high)
+    Only "branches" ever takes both sides of a split, or lets rivals vote. An export of "operators"
+    may hold a tree twice, and `exported_sides` then says which pass each tree came from.
+    """
+    source = SplitRules.of_source(trees)
+
+    def cut_at(cut: Array) -> SplitRules:
+        return replace(source, left_up_to=cut, right_above=cut)
 
     match method:
         case "branches":
-            return (Routing(zones.left_up_to, zones.right_above, zones.low, zones.high),)
-        case "operators" if twin_sides:  # in an export, a tree and its twin are the two passes
-            side = np.array(twin_sides)[trees.tree_of]
+            rules = replace(source, left_up_to=zones.left_up_to, right_above=zones.right_above)
+            voters = rivals.as_voters(trees) if rivals else None
+            return (replace(rules, low=zones.low, high=zones.high, rivals=voters),)
+        case "operators" if exported_sides:
+            side = np.array(exported_sides)[trees.tree_of]
             return (
                 cut_at(np.where(side > 0, zones.left_up_to, zones.right_above)),
                 cut_at(np.where(side < 0, zones.right_above, zones.left_up_to)),
@@ -51,20 +55,20 @@ def routings(
         case "operators":
             return cut_at(zones.right_above), cut_at(zones.left_up_to)
         case "alternate":
-            goes_left = (_turn_in_output(trees) % 2 == 0)[trees.tree_of]
+            goes_left = (_position_in_output(trees) % 2 == 0)[trees.tree_of]
             return (cut_at(np.where(goes_left, zones.right_above, zones.left_up_to)),)
         case "left":
             return (cut_at(zones.right_above),)
         case "right":
             return (cut_at(zones.left_up_to),)
         case "native":
-            return (cut_at(trees.native_cut),)
+            return (source,)
 
 
-def _turn_in_output(trees: Trees) -> Array:
-    """Each tree's position among those of its output, so that every class gets both sides."""
+def _position_in_output(trees: Trees) -> Array:
+    """Number the trees of each output separately, so that every class gets both sides."""
     order = np.argsort(trees.tree_output, kind="stable")
     outputs = trees.tree_output[order]
-    turn = np.empty(trees.n_trees, np.int64)
-    turn[order] = np.arange(trees.n_trees) - np.searchsorted(outputs, outputs)
-    return turn
+    position = np.empty(trees.n_trees, np.int64)
+    position[order] = np.arange(trees.n_trees) - np.searchsorted(outputs, outputs)
+    return position

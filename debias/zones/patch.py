@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from debias.errors import check_choice
-from debias.nodes import Ensemble, Placement
+from debias.nodes import Ensemble, Placement, SplitRules
 from debias.zones.arrays import ZoneKind, Zones
 from debias.zones.evidence import Evidence
-from debias.zones.methods import METHODS, Method, Routing, check_method, routings
+from debias.zones.methods import METHODS, Method, check_method, split_rules
 from debias.zones.rivals import Rivals
 from debias.zones.ties import THRESHOLDS, Thresholds
 
@@ -36,7 +36,7 @@ class Patch:
 
     @property
     def voting_rivals(self) -> Rivals | None:
-        """None unless some have a say."""
+        """The rivals, or None if there are none or the method gives them no vote."""
         has_some = self.rivals and len(self.rivals.candidate) and self.method == "branches"
         return self.rivals if has_some and not self.mutes_rivals else None
 
@@ -45,13 +45,14 @@ class Patch:
         return self.method, self.n_training_rows, self.rivals is not None
 
     @property
-    def passes(self) -> tuple[Routing, ...]:
-        twin_sides = self.ensemble.correction.twin_sides
-        return routings(self.ensemble.trees, self.zones, self.method, twin_sides)
+    def passes(self) -> tuple[SplitRules, ...]:
+        """The split rules of each pass through the trees. Every reader of a patch starts here."""
+        trees, sides = self.ensemble.trees, self.ensemble.correction.twin_sides
+        return split_rules(trees, self.zones, self.method, self.voting_rivals, sides)
 
     @property
     def n_unsettled(self) -> int:
-        """The splits that may hide an arbitrary side, which only the training rows can show."""
+        """The number of splits that may hide an arbitrary side, which only training rows show."""
         if self.n_training_rows:
             return self.evidence.n_unreached
         if self.ensemble.correction.method:
@@ -61,7 +62,7 @@ class Patch:
         return int((is_left_alone & (self.zones.kind == ZoneKind.NONE)).sum())
 
     def describe_unsettled(self) -> str:
-        """What to tell a user who left the thresholds to us, and got no zone at some of them."""
+        """Say which splits got no zone and why, unless the user stated what the thresholds are."""
         if self.thresholds != "auto" or not (n_unsettled := self.n_unsettled):
             return ""
         trees, training = self.ensemble.trees, self.ensemble.training

@@ -6,23 +6,21 @@ from typing import Self
 
 import numpy as np
 
-from debias.nodes import Array, Ensemble, MissingRule, Trees
+from debias.nodes import ZERO_BAND, Array, Ensemble, RivalVoters, Trees
 from debias.nodes.trees import column, freeze, require
-
-ABSTAINS = -1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rivals:
-    """A node's weight for its right branch is the mean vote of its split and its rivals."""
+    """The stored arrays of a model's rivals. Each rival votes beside its split's own feature."""
 
-    # One entry for each feature that may stand in.
+    # One entry for each candidate: a feature that is allowed to be a rival.
     candidates: Array = column(np.int32)
-    rounding: Array = column(np.float64)  # the relative error with which its values may come back
+    rounding: Array = column(np.float64)  # relative; a value this near a gap's end is that end
 
-    # One entry a node; none until the training rows are read.
+    # One entry a node. They are empty until the training rows are read.
     first: Array = column(np.int64)  # its first rival; ends with the number of rivals
-    saw_missing: Array = column(np.bool_)  # in its own feature, which otherwise abstains if missing
+    saw_missing: Array = column(np.bool_)  # if not, its own feature abstains when it is missing
 
     # One entry a rival.
     candidate: Array = column(np.int32)  # a position in `candidates`
@@ -52,12 +50,16 @@ class Rivals:
 
     @classmethod
     def to_find(cls, candidates: Array) -> Self:
+        """Return rivals that are yet to be found among these features."""
         empty = {declared.name: np.empty(0, declared.metadata["dtype"]) for declared in fields(cls)}
-        empty["candidates"], empty["rounding"] = (
-            candidates.astype(np.int32),
-            np.zeros(len(candidates)),
-        )
+        empty.update(candidates=candidates.astype(np.int32), rounding=np.zeros(len(candidates)))
         return cls(**empty)
+
+    def as_voters(self, trees: Trees) -> RivalVoters:
+        """Return the same arrays for the table of split rules. They are too large to copy."""
+        shared = (getattr(self, name) for name in RivalVoters._fields[1:-1])
+        zero_band = ZERO_BAND if zero_is_missing(trees) else -1.0
+        return RivalVoters._make([self.candidates, *shared, zero_band])
 
     def check_against(self, ensemble: Ensemble) -> None:
         trees, n_features = ensemble.trees, ensemble.inputs.n_features
@@ -71,23 +73,23 @@ class Rivals:
 
     @cached_property
     def nodes(self) -> Array:
-        """Those that have rivals."""
+        """The splits that have rivals."""
         return np.flatnonzero(np.diff(self.first))
 
     @cached_property
     def features(self) -> Array:
-        """Those that stand in somewhere."""
+        """The features that are a rival at some split."""
         is_used = np.zeros(len(self.candidates), np.bool_)
         is_used[self.candidate] = True
         return np.asarray(self.candidates[is_used])
 
     def brought_in(self, trees: Trees) -> Array:
-        """The features that now have a say, and that the source never uses."""
+        """Return the features that vote as rivals, and that the source never uses."""
         return np.setdiff1d(
             self.features, np.append(trees.feature[~trees.is_leaf], trees.linear_feature)
         )
 
 
 def zero_is_missing(trees: Trees) -> bool:
-    """For rivals. A library has this as one option for all features."""
-    return bool((trees.missing_rule[trees.is_numeric] == MissingRule.NAN_AND_ZERO).any())
+    """Tell whether zero counts as missing for rivals. Libraries set it for all features."""
+    return bool(trees.zero_is_missing[trees.is_numeric].any())

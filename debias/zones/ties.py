@@ -27,7 +27,7 @@ _ROWS_IF_UNKNOWN = 10_000
 
 
 def placements(trees: Trees, thresholds: Thresholds) -> Array:
-    """The adapter's placements, unless the user knows better."""
+    """Return the adapter's placements, unless the user stated what the thresholds are."""
     if thresholds == "midpoint":
         return np.where(np.isnan(trees.centre), trees.placement, Placement.MIDPOINT)
     if thresholds == "observed":
@@ -64,7 +64,7 @@ def find_ties(ensemble: Ensemble, thresholds: Thresholds) -> Zones:
 
 
 def _count_rows(ensemble: Ensemble) -> float:
-    """About how many rows the model was fitted on. Too many is the safe side."""
+    """Estimate how many rows the model was fitted on. An estimate that is too high is safe."""
     trees = ensemble.trees
     counts = np.add.reduceat(np.where(trees.is_leaf, trees.count, 0), trees.tree_start[:-1])
     if np.isnan(counts).any():
@@ -75,7 +75,7 @@ def _count_rows(ensemble: Ensemble) -> float:
 
 
 def _half_widths(centres: Array, n_rows: float, precision: str, training: Training) -> Array:
-    """For one feature's distinct midpoints, in order. NaN means no tie at all."""
+    """Return half the width of the tie at each of a feature's sorted midpoints; NaN for no tie."""
     size, last_bit = abs(centres), _last_bit(centres)
     is_float32 = precision == "float32" or were_float32(centres)
     error = _FLOAT32_ERROR if is_float32 else _FLOAT64_ERROR
@@ -97,15 +97,14 @@ def _half_widths(centres: Array, n_rows: float, precision: str, training: Traini
     distances, blur = np.diff(centres), narrow[:-1] + narrow[1:]
     is_apart = distances > (blur if training.node_midpoints else 0)
     step = decimal_step(centres, narrow) or scaled_step(distances[is_apart], blur[is_apart])
-    if step:  # so no training value is nearer than that
+    if step:  # on a lattice, no training value is nearer to a midpoint than one step
         width = np.minimum(np.clip(step / 64, narrow, wide), step / 2)
         width = np.where(is_exact | (4 * own > step), 0.0, width)
         return np.where(is_unsafe | (is_rounded & (own >= step)), np.nan, width)
 
     # The feature may be continuous, and then two training values can lie arbitrarily close.
-    density = _density(centres[np.append(True, is_apart)], n_rows)[
-        np.cumsum(np.append(0, is_apart))
-    ]
+    is_distinct = np.append(True, is_apart)
+    density = _density(centres[is_distinct], n_rows)[np.cumsum(is_distinct) - 1]
     rounding = own if is_rounded else 0
     for width in (wide, narrow, 0 * own):
         width = np.where(is_exact, 0.0, width)
@@ -115,14 +114,14 @@ def _half_widths(centres: Array, n_rows: float, precision: str, training: Traini
 
 
 def _density(centres: Array, n_rows: float) -> Array:
-    """Training values for each unit of the feature, if they are spread like its midpoints."""
+    """Estimate the training values per unit of the feature, from the spacing of its midpoints."""
     spacing = np.gradient(centres) if len(centres) > 1 else _spread_around(centres.item())
     density: Array = np.full(len(centres), max(n_rows / len(centres), 1)) / spacing
     return density
 
 
 def _spread_around(centre: float) -> float:
-    """How far a feature reaches, for all that its only midpoint shows."""
+    """Estimate the range of a feature that has only this one midpoint."""
     is_short = abs(float(f"{centre:.5g}") - centre) <= _FLOAT32_ERROR * abs(centre)
     if abs(centre) > _STANDARDISED and not is_short:
         return abs(centre) * _NARROW_SPREAD
@@ -130,14 +129,14 @@ def _spread_around(centre: float) -> float:
 
 
 def _last_bit(values: Array) -> Array:
-    """The worth of each value's lowest set bit; infinite for zero."""
+    """Return the value of each number's lowest set bit, or infinity for zero."""
     fraction, exponent = np.frexp(values)
     digits = np.ldexp(abs(fraction), 53).astype(np.int64)
     return np.where(digits == 0, np.inf, np.ldexp(digits & -digits, exponent - 53))
 
 
 def were_float32(thresholds: Array) -> bool:
-    """Whether a float64 model saw float32 values: their midpoints end after about 25 bits."""
+    """Tell whether a float64 model saw float32 values, whose midpoints end after about 25 bits."""
     thresholds = thresholds[np.isfinite(thresholds)]
     size, last_bit = abs(thresholds), _last_bit(thresholds)
     inexact = last_bit < size * 2.0**-16

@@ -6,7 +6,7 @@ from numpy import uint64
 from debias.kernel.compiling import kernel
 from debias.nodes import ZERO_BAND, Array, MissingRule, Trees
 
-# Each node's view of the split above it.
+# For each node, the split above it.
 _EDGE = np.dtype(
     [
         ("parent", np.uint32),
@@ -39,7 +39,7 @@ def climb(
     extremes: Array,
     counts: Array,
 ) -> None:
-    """Count each row at its leaf, and offer its values to every split above, in its group."""
+    """Count each row at its leaf, and update its group's extreme value at every node above."""
     for tree in range(len(leaves)):
         root = uint64(roots[tree])
         for row in range(uint64(len(X))):
@@ -48,7 +48,7 @@ def climb(
             while node != root:
                 edge = edges[node]
                 x = X[row, edge["column"]] * edge["sign"]
-                # Few rows set a record, so this branch predicts well. NaN on either side takes it.
+                # Few rows set a new extreme, so this branch predicts well. Any NaN takes it too.
                 if not x <= extremes[group, node]:
                     if np.isnan(x) and edge["missing_rule"] == _NAN_AS_ZERO:
                         x = 0.0

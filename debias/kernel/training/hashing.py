@@ -13,7 +13,7 @@ _STEP, _FIRST, _SECOND = map(
 
 @kernel
 def hash_rows(X: Array) -> Array:
-    """Fractions count as float32, so a row is the same row from CSV and from a float32 frame."""
+    """Hash each row. Fractions are rounded to float32, so a CSV and a float32 frame hash alike."""
     hashes = np.empty(len(X), np.uint64)
     for row in range(len(X)):
         total = np.uint64(0)

@@ -11,12 +11,11 @@ import numpy as np
 from numpy import uint64
 
 from debias.kernel.compiling import kernel, leaf_kernel
-from debias.nodes import Array
-from debias.zones.rivals import ABSTAINS
+from debias.nodes import ABSTAINS, Array
 
 
 class Ranges(NamedTuple):
-    """Kernels take these one by one: as a tuple, Numba 0.59 confuses their two float types."""
+    """Kernels take these arrays one by one, since Numba 0.59 confuses tuples of two float types."""
 
     extremes: Array  # (groups, leaves, 2, columns)
     saw_missing: Array  # (groups, leaves, columns)
@@ -26,7 +25,7 @@ class Ranges(NamedTuple):
 def widen(
     leaf_extremes: Array, leaf_missing: Array, X: Array, leaves: Array, groups: Array
 ) -> None:
-    """Offer each row to its leaf in every tree. `leaves` are counted over all trees."""
+    """Widen the ranges of each row's leaf in every tree. Leaves are numbered across all trees."""
     for tree in range(len(leaves)):
         for row in range(uint64(len(X))):
             group, leaf = groups[tree, row], leaves[tree, row]
@@ -65,7 +64,7 @@ def list_rivals(
     n_candidates: int,
     found: Found,
 ) -> None:
-    """Fills in `first`, and the rivals if there is room. Candidates are the first columns."""
+    """Count the rivals in `found.first`, and list as many as fit. Candidate columns come first."""
     n_columns, largest_tree = leaf_missing.shape[2], np.diff(splits.roots).max()
     extremes = np.empty((largest_tree, 2, n_columns), leaf_extremes.dtype)
     saw_missing = np.empty((largest_tree, n_columns), np.bool_)
@@ -82,12 +81,8 @@ def list_rivals(
                 a, b = leaf_extremes[0, leaf], leaf_extremes[n_groups - 1, leaf]
                 c, d = leaf_missing[0, leaf], leaf_missing[n_groups - 1, leaf]
             else:
-                a, b, c, d = (
-                    extremes[left],
-                    extremes[left + 1],
-                    saw_missing[left],
-                    saw_missing[left + 1],
-                )
+                a, b = extremes[left], extremes[left + 1]
+                c, d = saw_missing[left], saw_missing[left + 1]
             for column in range(uint64(n_columns)):
                 extremes[node, 0, column] = max(a[0, column], b[0, column])
                 extremes[node, 1, column] = max(a[1, column], b[1, column])
@@ -98,15 +93,13 @@ def list_rivals(
             own, left = splits.own_column[root + node], splits.left[root + node] - root
             found.first[root + node] = n_rivals
             found.saw_missing[root + node] = own >= 0 and saw_missing[node, own]
-            if own < 0 or not (has_rows[left] and has_rows[left + 1]):
+            right = left + 1
+            if own < 0 or not (has_rows[left] and has_rows[right]):
                 continue
             for column in range(n_candidates):
                 left_high, left_low = extremes[left, 0, column], -extremes[left, 1, column]
-                right_high, right_low = (
-                    extremes[left + 1, 0, column],
-                    -extremes[left + 1, 1, column],
-                )
-                lacks_left, lacks_right = saw_missing[left, column], saw_missing[left + 1, column]
+                right_high, right_low = extremes[right, 0, column], -extremes[right, 1, column]
+                lacks_left, lacks_right = saw_missing[left, column], saw_missing[right, column]
                 has_left, has_right = left_low <= left_high, right_low <= right_high
                 is_apart = left_high < right_low or right_high < left_low or has_left != has_right
                 if column == own or (lacks_left and lacks_right) or not is_apart:
@@ -120,8 +113,7 @@ def list_rivals(
                         goes_left = has_left
                         found.low[n_rivals] = found.high[n_rivals] = np.nan
                     found.candidate[n_rivals], found.high_goes_left[n_rivals] = column, goes_left
-                    found.missing_vote[n_rivals] = (
-                        0 if lacks_left else 1 if lacks_right else ABSTAINS
-                    )
+                    vote = 0 if lacks_left else 1 if lacks_right else ABSTAINS
+                    found.missing_vote[n_rivals] = vote
                 n_rivals += 1
     found.first[-1] = n_rivals

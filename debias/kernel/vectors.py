@@ -1,6 +1,6 @@
-"""A float64 for each of several rows, which kernels compute with as if it were one number.
+"""Vectors of one float64 for each of several rows, which kernels treat as if they were numbers.
 
-It is plain LLVM, which splits it to suit any processor. No row affects another's bits.
+They are plain LLVM, which splits them to suit any processor. No row affects another's bits.
 """
 
 import operator
@@ -11,6 +11,7 @@ from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
 from debias.kernel.compiling import untyped
+from debias.kernel.instructions import select
 
 ROWS = 16
 _VECTOR = ir.VectorType(ir.DoubleType(), ROWS)
@@ -18,7 +19,7 @@ _FIRST_EVERYWHERE = ir.Constant(ir.VectorType(ir.IntType(32), ROWS), None)
 
 
 class Doubles(types.Type):  # type: ignore[misc]
-    """ROWS of them. In arithmetic, a plain float stands for the same value in every row."""
+    """A vector of ROWS numbers. Beside it, a plain float stands for the same value in every row."""
 
 
 _DOUBLES = Doubles("debias.Doubles")
@@ -44,7 +45,7 @@ def _line(context: Any, builder: Any, kind: Any, table: Any, index: Any) -> Any:
 
 @_instruction
 def read(_: Any, table: Any, index: Any) -> Any:
-    """One line of a C-ordered table that has ROWS columns."""
+    """Load one line of a C-ordered table that has ROWS columns."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_line(context, builder, table, *arguments), align=8)
@@ -62,19 +63,25 @@ def write(_: Any, table: Any, index: Any, value: Any) -> Any:
 
 
 @_instruction
-def spread(_: Any, value: Any) -> Any:
-    return _DOUBLES(types.float64), lambda _, builder, __, given: _widened(builder, given[0])
+def broadcast(_: Any, value: Any, like: Any) -> Any:
+    """Repeat a number in every row if `like` is a vector, and otherwise return it as it is."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _widened(builder, arguments[0]) if like == _DOUBLES else arguments[0]
+
+    return _operands(like)[0](types.float64, like), emit
 
 
 @_instruction
 def if_at_most(_: Any, value: Any, bound: Any, then: Any, otherwise: Any) -> Any:
-    """`then` where value <= bound, and `otherwise` elsewhere, as wherever either is NaN."""
+    """Choose `then` where value <= bound, which NaN never is. It takes vectors or plain numbers."""
+    kinds = _operands(value, bound, then, otherwise)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vectors = [_widened(builder, argument) for argument in arguments]
-        return builder.select(builder.fcmp_ordered("<=", *vectors[:2]), *vectors[2:])
+        given = [_widened(builder, each) for each in arguments] if _DOUBLES in kinds else arguments
+        return select(builder, builder.fcmp_ordered("<=", *given[:2]), *given[2:])
 
-    return _DOUBLES(*_operands(value, bound, then, otherwise)), emit
+    return (_DOUBLES if _DOUBLES in kinds else types.float64)(*kinds), emit
 
 
 def _define(symbol: Any, operation: str) -> None:

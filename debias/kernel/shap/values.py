@@ -1,4 +1,4 @@
-"""Path-dependent SHAP values, for rows that may take both branches of a split.
+"""Compute SHAP values by quadrature, for a tile of 16 rows at a time.
 
 Along a path, let o be the product of a row's branch weights at one feature's splits, and z that of
 the cover's shares. The feature's *factor* is z (1 - t) + o t. A leaf gives a feature its value,
@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from debias.kernel.compiling import helper, kernel, leaf_helper
-from debias.kernel.descent import MAX_POINTS, Descent
-from debias.kernel.doubles import ROWS, if_at_most, read, spread, write
+from debias.kernel.shap.plan import MAX_POINTS, ShapPlan
+from debias.kernel.vectors import ROWS, broadcast, read, write
+from debias.kernel.weights import PackedRules, category_weight, feature_weight
 from debias.nodes import Array
 
 # A factor is 0 where neither the row nor any cover goes. Whatever it divides is then 0 too.
@@ -36,7 +37,7 @@ class _Path(NamedTuple):
 
 @helper
 def _lines(n_lines: int) -> Array:
-    """A table whose lines straddle no cache line more than they must."""
+    """Allocate a table with one column for each row of a tile, aligned to the cache."""
     memory = np.empty(n_lines * ROWS + _CACHE_LINE // 8)
     start = -np.int64(memory.ctypes.data) % _CACHE_LINE // 8
     return memory[start : start + n_lines * ROWS].reshape((n_lines, ROWS))
@@ -44,17 +45,18 @@ def _lines(n_lines: int) -> Array:
 
 @kernel
 def add_contributions(
-    descent: Descent,
-    rules: Array,
+    plan: ShapPlan,
+    packed: PackedRules,
     X: Array,
     columns: Array,
     places: Array,
     scale: float,
     values: Array,
 ) -> None:
-    """Add to `values`, which is (rows, places, outputs).
+    """Add the SHAP values, times `scale`, to `values`, which is (rows, places, outputs).
 
-    The feature in each slot is read from its entry of `columns`, and credited to that of `places`.
+    `packed` follows the order of the plan's splits. Each feature in use has a slot. It is read from
+    `columns[slot]` of X, and credited to `places[slot]`.
     """
     n_tiles, n_slots, n_outputs = -(-len(X) // ROWS), len(columns), values.shape[2]
     cells, totals = _lines(n_tiles * n_slots), _lines(n_tiles * n_slots * n_outputs)
@@ -64,19 +66,19 @@ def add_contributions(
     for line in range(len(totals)):
         write(totals, line, 0.0)
 
-    n_levels, n_points = descent.n_levels, min(MAX_POINTS, len(descent.points))
+    n_levels, n_points = plan.n_levels, min(MAX_POINTS, len(plan.points))
     path = _Path(
         np.empty(n_levels, np.int64),
         np.empty(2 * n_levels),
         _lines(2 * n_levels),
         _lines(n_levels * n_points),
         _lines(n_levels * n_points),
-        _lines(2 * n_levels * n_points * descent.values.shape[1]),
+        _lines(2 * n_levels * n_points * plan.values.shape[1]),
     )
-    for index in range(len(descent.trips)):
+    for index in range(len(plan.traversals)):
         for tile in range(n_tiles):
-            trip, first_line = descent.trips[index], tile * n_slots
-            _descend(descent, rules, trip, path, cells, first_line, totals, n_outputs)
+            traversal, first_line = plan.traversals[index], tile * n_slots
+            _traverse(plan, packed, traversal, path, cells, first_line, totals, n_outputs)
 
     for row in range(len(X)):
         for slot in range(n_slots):
@@ -86,39 +88,35 @@ def add_contributions(
 
 
 @leaf_helper
-def _descend(
-    descent: Descent,
-    rules: Array,
-    trip: Any,
+def _traverse(
+    plan: ShapPlan,
+    packed: PackedRules,
+    traversal: Any,
     path: _Path,
     cells: Array,
     first_line: int,
     totals: Array,
     n_outputs: int,
 ) -> None:
-    """One tile of rows through one tree. It is one function, since calls would cost the most."""
-    splits, leaves, n_points = descent.splits, descent.values, np.int64(trip["n_points"])
-    points, width = descent.points[trip["first_point"] :], leaves.shape[1]
+    """Take one tile of rows through one tree. It is one long function because calls are slow."""
+    splits, leaves, n_points = plan.splits, plan.values, np.int64(traversal["n_points"])
+    points, width = plan.points[traversal["first_point"] :], leaves.shape[1]
     reach, above, undo, below = path.reach, path.above, path.undo, path.below
     path.share[0] = 1.0
     write(reach, 0, 1.0)
     for point in range(n_points):
-        write(above, point, descent.weights[trip["first_point"] + point])
+        write(above, point, plan.weights[traversal["first_point"] + point])
 
-    for index in range(trip["first"], trip["stop"]):
+    for index in range(traversal["first"], traversal["stop"]):
         # Down to the next split.
-        split, rule = splits[np.uint64(index)], rules[np.uint64(index)]
+        split, rule = splits[np.uint64(index)], packed.rules[np.uint64(index)]
         edge, earlier = np.uint32(split["edge"]), np.uint32(split["earlier"])
         level, line = np.int64(edge >> 1) + 1, first_line + split["slot"]
         left = np.uint64(2 * level)
         right = np.uint64(2 * level + 1)
-        if rule["is_categorical"]:
-            for row in range(ROWS):
-                reach[right, row] = _is_unlisted(descent.codes, rule, cells[line, row])
-            weight = read(reach, right)
-        else:
-            weight = _right_weight(rule, read(cells, line))
-        weight = _unless_missing(rule, read(cells, line), weight)
+        for row in range(ROWS if rule["is_categorical"] else 0):
+            reach[right, row] = category_weight(packed.categories, index, cells[line, row])
+        weight = feature_weight(rule, read(cells, line), read(reach, right))
         o_earlier, z_earlier = read(reach, earlier), path.share[earlier]
         write(reach, left, o_earlier * (1.0 - weight))
         write(reach, right, o_earlier * weight)
@@ -135,7 +133,7 @@ def _descend(
             write(above, at, product)
 
         # Up through every split that this one completes.
-        is_last = index + 1 == trip["stop"]
+        is_last = index + 1 == traversal["stop"]
         stop_level = 0 if is_last else splits[np.uint64(index + 1)]["edge"] >> 1
         for done in range(level, stop_level, -1):
             split = splits[np.uint64(path.split[np.uint64(done)])]
@@ -145,13 +143,13 @@ def _descend(
             left_gain, right_gain = o_left - z_left, o_right - z_right
             earlier_gain = read(reach, earlier) - path.share[earlier]
             left_is_leaf, right_is_leaf = split["left_is_leaf"], split["right_is_leaf"]
-            total = (first_line + split["slot"]) * n_outputs + trip["output"]
+            total = (first_line + split["slot"]) * n_outputs + traversal["output"]
             for column in range(width):
                 from_left = (2 * done * width + column) * n_points
                 from_right = from_left + width * n_points
                 to_parent = (split["edge"] * width + column) * n_points
-                on_left = spread(leaves[np.uint64(child), np.uint64(column)])
-                on_right = spread(leaves[np.uint64(child + 1), np.uint64(column)])
+                on_left = broadcast(leaves[np.uint64(child), np.uint64(column)], o_left)
+                on_right = broadcast(leaves[np.uint64(child + 1), np.uint64(column)], o_left)
                 credit = read(totals, total + column)
                 for point in range(n_points):
                     t, at = points[np.uint64(point)], done * n_points + point
@@ -168,31 +166,3 @@ def _descend(
                     write(below, to_parent + point, summed)
                     credit = credit + gain * read(above, at)
                 write(totals, total + column, credit)
-
-
-@leaf_helper
-def _right_weight(rule: Any, x: Any) -> Any:
-    inside = spread(0.5)
-    if rule["left_up_to"] != rule["right_above"] and not np.isnan(rule["low"]):
-        inside = (x - rule["low"]) / (rule["high"] - rule["low"])
-    return if_at_most(x, rule["left_up_to"], 0.0, if_at_most(x, rule["right_above"], inside, 1.0))
-
-
-@leaf_helper
-def _unless_missing(rule: Any, x: Any, weight: Any) -> Any:
-    if_missing = 0.0 if rule["missing_goes_left"] else 1.0
-    band = rule["zero_band"]
-    present = if_at_most(x, x, weight, if_missing)
-    if band < 0:
-        return present
-    return if_at_most(x, band, if_at_most(-band, x, if_missing, present), present)
-
-
-@leaf_helper
-def _is_unlisted(codes: Array, rule: Any, x: float) -> float:
-    first, size = np.uint64(rule["first_code"]), np.uint64(rule["n_codes"])
-    while size > 1:
-        half = size >> np.uint64(1)
-        first += half * np.uint64(codes[first + half] <= x)
-        size -= half
-    return 0.0 if size and codes[first] == np.floor(x) else 1.0

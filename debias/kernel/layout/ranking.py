@@ -1,9 +1,8 @@
-"""From values to ranks.
+"""Turn the values of rows into ranks, which lanes.py defines.
 
 A table of equal buckets gives each value a place just below its rank, and one comparison with the
-next few cuts gives the rest. Only where cuts crowd into a bucket does a binary search come between.
-Searches go value by value: written step by step over many rows,
-they compile to gather instructions, which many processors run slowly.
+next few cuts gives the rest. Only where cuts crowd into a bucket is a binary search needed. Each
+value is searched by itself, because many processors run a search of many rows at once slowly.
 """
 
 from typing import NamedTuple
@@ -13,28 +12,45 @@ from numpy import uint64
 
 from debias.kernel.compiling import Index, inlined, leaf_helper
 from debias.kernel.instructions import BLOCK_ROWS, WINDOW, count_below, pick
-from debias.kernel.layout import Layout
+from debias.kernel.layout.tables import Layout
 from debias.nodes import ZERO_BAND, Array
 
 _ONE = uint64(1)
 
 
+class RankedRows(NamedTuple):
+    X: Array
+    ranks: Array  # row by row, and within a row lane by lane
+    missing_may_stop: bool  # a value is missing, and some split gives missing values a fraction
+
+
 class Ranking(NamedTuple):
-    ranks: Array  # a row's lie side by side, as the walk reads them
+    """Working memory."""
+
+    ranks: Array
     values: Array  # of one lane, for up to a block of rows
     places: Array  # the bucket of each
 
 
 def new_ranking(layout: Layout, n_rows: int) -> Ranking:
-    ranks = np.zeros(n_rows * len(layout.lanes) + 1, np.uint32)  # a lone leaf reads one too
+    ranks = np.zeros(n_rows * len(layout.lanes) + 1, np.uint32)  # a tree of one leaf reads one
     return Ranking(ranks, np.empty(BLOCK_ROWS), np.empty(BLOCK_ROWS, np.int32))
 
 
+@inlined
+def rank_rows(layout: Layout, X: Array, ranking: Ranking) -> RankedRows:
+    _fill_ranks(layout, X, ranking)
+    has_missing = False
+    for cell in range(uint64(len(X) * len(layout.lanes) * (layout.missing_can_stop is not None))):
+        has_missing |= ranking.ranks[cell] == 0
+    return RankedRows(X, ranking.ranks, has_missing)
+
+
 @leaf_helper
-def rank_rows(layout: Layout, X: Array, ranking: Ranking) -> None:
+def _fill_ranks(layout: Layout, X: Array, ranking: Ranking) -> None:
     n_lanes, start, values = uint64(len(layout.lanes)), uint64(0), ranking.values
     while start < uint64(len(X)):
-        n_rows = min(uint64(BLOCK_ROWS), uint64(len(X)) - start)  # which stay in the cache
+        n_rows = min(uint64(BLOCK_ROWS), uint64(len(X)) - start)  # so many fit in the cache
         for lane in range(n_lanes):
             facts, out = layout.lanes[lane], ranking.ranks[start * n_lanes + lane :]
             column, band = facts["column"], ZERO_BAND if facts["zero_is_missing"] else -1.0

@@ -1,4 +1,4 @@
-"""The tables for contributions: every split in depth-first order, with what lies above it.
+"""The tables for SHAP values: every split in depth-first order, with what lies above it.
 
 An *edge* leads from a split to a child. On the current path it has the number 2 * level + side,
 where a root is at level 1. Edge 0 leads to the root, and every row and all the cover take it.
@@ -10,12 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from debias.kernel.compiling import kernel
-from debias.nodes import ZERO_BAND, Array, MissingRule, Trees
-from debias.zones import Routing
+from debias.nodes import Array, Trees
 
-MAX_POINTS = 16  # at once; a tree that needs more is descended several times
+MAX_POINTS = 16  # quadrature points at once; a tree that needs more is traversed several times
 
-SPLIT = np.dtype(
+_SPLIT = np.dtype(
     [
         # Products of the cover's shares at the splits on this feature, down to each child.
         ("left_share", np.float64),
@@ -23,42 +22,30 @@ SPLIT = np.dtype(
         ("node", np.int32),
         ("left", np.int32),
         ("slot", np.int32),  # its feature's position among those in use
-        ("edge", np.int32),  # that leads here
+        ("edge", np.int32),  # the one that leads here
         ("earlier", np.int32),  # the nearest edge above that has the same feature, or else 0
         ("left_is_leaf", np.bool_),
         ("right_is_leaf", np.bool_),
     ],
     align=True,
 )
-RULE = np.dtype(
-    [
-        *((name, np.float64) for name in Routing._fields),
-        ("first_code", np.int32),
-        ("n_codes", np.int32),
-        ("is_categorical", np.bool_),
-        ("missing_goes_left", np.bool_),
-        ("zero_band", np.float32),  # values this close to 0 are missing; negative for none
-    ],
-    align=True,
-)
-TRIP = np.dtype(
+_TRAVERSAL = np.dtype(
     [(name, np.int32) for name in ("first", "stop", "output", "first_point", "n_points")]
 )
 
 
-class Descent(NamedTuple):
-    splits: Array  # SPLIT
-    trips: Array  # TRIP: one tree's splits, and the quadrature points to visit them with
+class ShapPlan(NamedTuple):
+    splits: Array  # _SPLIT
+    traversals: Array  # _TRAVERSAL: one tree's splits, and the quadrature points to visit them with
     points: Array
     weights: Array
-    codes: Array
     values: Array
     n_levels: int
 
 
-def plan_descent(trees: Trees, covers: Array, features: Array) -> Descent:
-    """`features` are those in use, in order."""
-    splits = np.zeros(np.count_nonzero(~trees.is_leaf), SPLIT)
+def plan_shap(trees: Trees, covers: Array, features: Array) -> ShapPlan:
+    """Make the tables. `features` lists the features that the trees use, in order."""
+    splits = np.zeros(np.count_nonzero(~trees.is_leaf), _SPLIT)
     n_distinct = np.zeros(trees.n_trees, np.int64)
     slots = np.searchsorted(features, trees.feature)
     _list_splits(trees.tree_start, trees.left, slots, covers, splits, n_distinct)
@@ -70,53 +57,29 @@ def plan_descent(trees: Trees, covers: Array, features: Array) -> Descent:
     first_point = (np.cumsum(orders) - orders)[np.searchsorted(orders, needed)]
     points, weights = np.ascontiguousarray(np.hstack(list(map(_gauss_legendre, orders.tolist()))))
     first = (trees.tree_start - np.arange(trees.n_trees + 1)) // 2
-    trips = [
+    traversals = [
         (first[tree], first[tree + 1], output, first_point[tree] + done, min(n, MAX_POINTS))
         for tree, (output, n) in enumerate(zip(trees.tree_output, needed.tolist(), strict=True))
         for done in range(0, n, MAX_POINTS)
     ]
     n_levels = int(splits["edge"].max(initial=0)) // 2 + 2
-    return Descent(
-        splits, np.array(trips, TRIP), points, weights, trees.category_code, trees.value, n_levels
-    )
-
-
-def list_rules(trees: Trees, routing: Routing, descent: Descent) -> Array:
-    """How one pass sends rows on at each of the descent's splits."""
-    nodes = np.ascontiguousarray(descent.splits["node"])
-    rules = np.zeros(len(nodes), RULE)
-    for name, values in routing._asdict().items():
-        rules[name] = values[nodes]
-    rules["first_code"] = np.searchsorted(trees.category_node, nodes)
-    rules["n_codes"] = np.searchsorted(trees.category_node, nodes, "right") - rules["first_code"]
-    rules["is_categorical"] = trees.is_categorical[nodes]
-    rules["missing_goes_left"] = trees.missing_goes_left[nodes]
-    zero_is_missing = trees.missing_rule[nodes] == MissingRule.NAN_AND_ZERO
-    rules["zero_band"] = np.where(zero_is_missing, ZERO_BAND, -1)
-    return rules
+    listed = np.array(traversals, _TRAVERSAL)
+    return ShapPlan(splits, listed, points, weights, trees.value, n_levels)
 
 
 @cache
 def _gauss_legendre(n_points: int) -> Array:
-    """Its points and weights on the interval from 0 to 1."""
+    """Return the quadrature's points and weights on the interval from 0 to 1."""
     points, weights = np.polynomial.legendre.leggauss(n_points)
     return np.array([(points + 1) / 2, weights / 2])
-
-
-@kernel
-def add_up_covers(left: Array, covers: Array) -> None:
-    """Give each split the sum of its leaves. Children come after their parents."""
-    for node in range(len(left) - 1, -1, -1):
-        if left[node] >= 0:
-            covers[node] = covers[left[node]] + covers[left[node] + 1]
 
 
 @kernel
 def _list_splits(
     roots: Array, left: Array, slots: Array, covers: Array, splits: Array, n_distinct: Array
 ) -> None:
-    """Fills `splits`, and for each tree the most distinct features on one path."""
-    size = len(splits) + 2  # of which only as much is touched as the trees are deep
+    """Fill `splits`, and find for each tree the largest number of distinct features on a path."""
+    size = len(splits) + 2  # only as much of this is touched as the trees are deep
     waiting, path = np.empty((size, 3), np.int64), np.empty(size, np.int64)
     n_listed = 0
     for tree in range(len(n_distinct)):
@@ -124,11 +87,8 @@ def _list_splits(
         n_waiting = 1 if left[roots[tree]] >= 0 else 0
         while n_waiting:
             n_waiting -= 1
-            node, edge, n_above = (
-                waiting[n_waiting, 0],
-                waiting[n_waiting, 1],
-                waiting[n_waiting, 2],
-            )
+            node, edge = waiting[n_waiting, 0], waiting[n_waiting, 1]
+            n_above = waiting[n_waiting, 2]  # the distinct features above this node
             earlier = edge
             while earlier and splits[path[earlier // 2]]["slot"] != slots[node]:
                 earlier = splits[path[earlier // 2]]["edge"]

@@ -1,0 +1,57 @@
+"""The tables that the walk and the sweep read. They are derived from the split rules."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from debias.kernel.layout.lanes import RankBounds
+from debias.kernel.weights import PackedRules
+from debias.nodes import Array, SplitRules, is_fraction
+
+_EVERY_RANK = np.uint32(2**32 - 1)
+CATEGORICAL = 2  # the `shift` of a categorical split
+
+
+class Layout(NamedTuple):
+    """Where a field is None, Numba compiles a walk that does not test for it."""
+
+    lanes: Array  # these three turn values into ranks, as lanes.py describes
+    cuts: Array
+    buckets: Array
+    nodes: Array  # as `walk_nodes` describes
+    weights: PackedRules  # for the rows that stop at a split
+    category_goes_right: Array | None  # one bit for each rank of each distinct categorical split
+    category_stops: Array | None
+    missing_can_stop: bool | None  # True if a missing value stops at some split
+    values: Array
+    roots: Array  # ends with the number of nodes
+    outputs: Array
+    largest_tree: int  # in nodes
+
+
+def walk_nodes(rules: SplitRules, bounds: RankBounds, first_category_byte: Array) -> Array:
+    """Encode each node for the walk. `first_category_byte` has one entry a categorical split.
+
+    Let t = rank - shift, unsigned. A row goes left if t < n_left, stops for the next `n_stop`
+    values of t, and otherwise goes right. So a shift of 1 wraps a missing value, whose rank is 0,
+    round to the far right. Every rank stops at a leaf, where `left` is 0, and at a split with
+    rivals. At a categorical split, `n_left` is where its bits start in the layout's tables.
+    """
+    trees, fields = rules.trees, [(name, np.uint32) for name in ("n_left", "n_stop", "left")]
+    small_fields = [("lane", bounds.lane.dtype), ("shift", np.uint8), ("missing_stops", np.uint8)]
+    nodes = np.empty(trees.n_nodes, np.dtype([*fields, *small_fields], align=True))
+    left_up_to, right_above = bounds.left_up_to[: len(nodes)], bounds.right_above[: len(nodes)]
+    shift = trees.is_numeric & (rules.missing_weight == 1)
+    nodes["n_left"] = (left_up_to + ~shift) * trees.is_numeric
+    nodes["n_stop"] = (right_above - left_up_to) | _EVERY_RANK * trees.is_leaf
+    nodes["left"] = np.maximum(trees.left, 0)
+    nodes["lane"] = bounds.lane[: len(nodes)]
+    nodes["shift"] = shift
+    nodes["missing_stops"] = is_fraction(rules.missing_weight) & ~trees.is_leaf
+    nodes["shift"][trees.is_categorical] = CATEGORICAL
+    nodes["n_left"][trees.is_categorical] = first_category_byte
+    if rules.rivals:
+        has_rivals = np.diff(rules.rivals.first) > 0
+        for name, value in (("n_left", 0), ("n_stop", _EVERY_RANK), ("shift", 0)):
+            nodes[name][has_rivals] = value
+    return nodes

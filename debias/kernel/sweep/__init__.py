@@ -1,0 +1,1 @@
+"""Scores by the sweep, which moves 512 rows past each split at once. It suits small trees."""

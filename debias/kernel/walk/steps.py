@@ -1,0 +1,134 @@
+"""Move rows down a tree until they stop: at a leaf, or at a split whose weight must be computed.
+
+From such a split a row goes on down each branch that has some weight. The sweep replaces only
+the stretch from the root to the first stop.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from debias.kernel.compiling import inlined, leaf_helper
+from debias.kernel.instructions import pick, prefetch
+from debias.kernel.layout.ranking import RankedRows
+from debias.kernel.layout.tables import CATEGORICAL, Layout
+from debias.kernel.weights import right_weight
+from debias.nodes import Array
+
+ABREAST = 8  # rows that step together, so that one's wait for memory is filled by the others
+
+
+class Paths(NamedTuple):
+    """A work list that only grows. Each entry is a row that has stopped at a node."""
+
+    node: Array
+    row: Array
+    weight: Array  # the share of the row that arrives there
+    parent: Array  # the entry of its previous stop
+    went_right: Array  # the side that it took at that stop
+
+
+def new_paths(capacity: int) -> Paths:
+    types = np.uint32, np.uint32, np.float64, np.int32, np.bool_
+    return Paths(*(np.empty(capacity + ABREAST, dtype) for dtype in types))
+
+
+@inlined
+def _step(
+    nodes: Array,
+    category_goes_right: Array | None,
+    category_stops: Array | None,
+    missing_can_stop: bool | None,
+    ranks: Array,
+    at: uint64,
+    row_start: uint64,
+) -> uint64:
+    """Return the next node of a row. It has no branch, since a wrong guess stalls eight rows."""
+    node = nodes[at]
+    rank, n_left = uint64(ranks[row_start + node["lane"]]), uint64(node["n_left"])
+    t = rank - uint64(node["shift"])
+    goes_right, stops = uint64(t >= n_left), t - n_left < node["n_stop"]
+    if category_goes_right is not None:
+        is_categorical, bit = node["shift"] == CATEGORICAL, rank & uint64(7)
+        byte = pick(is_categorical, n_left + (rank >> uint64(3)), uint64(0))
+        by_category = uint64(category_goes_right[byte]) >> bit & uint64(1)
+        goes_right = pick(is_categorical, by_category, goes_right)
+        if category_stops is not None:
+            stops |= is_categorical & bool(uint64(category_stops[byte]) >> bit & uint64(1))
+    if missing_can_stop is not None:
+        stops |= rank < node["missing_stops"]
+    return uint64(pick(stops, at, uint64(node["left"]) + goes_right))
+
+
+@inlined
+def descend(
+    layout: Layout, rows: RankedRows, node: Array, row: Array, start: uint64, end: uint64
+) -> None:
+    """Move each (node, row) down until it stops. Both arrays need ABREAST spare entries."""
+    node, row = node[start:], row[start:]
+    if rows.missing_may_stop:
+        _descend(layout, layout.missing_can_stop, rows.ranks, node, row, end - start)
+    else:  # complete rows take the compiled form that does not test for missing values
+        _descend(layout, None, rows.ranks, node, row, end - start)
+
+
+@leaf_helper
+def _descend(
+    layout: Layout, missing_can_stop: bool | None, ranks: Array, node: Array, row: Array, n: uint64
+) -> None:
+    tables = layout.nodes, layout.category_goes_right, layout.category_stops, missing_can_stop
+    n_lanes, start = uint64(len(layout.lanes)), uint64(0)
+    for spare in range(n, n + uint64(ABREAST)):
+        node[spare], row[spare] = node[n - uint64(1)], row[n - uint64(1)]
+    while start < n:
+        at, rows = node[start:], row[start:]
+        a, b, c, d = uint64(at[0]), uint64(at[1]), uint64(at[2]), uint64(at[3])
+        e, f, g, h = uint64(at[4]), uint64(at[5]), uint64(at[6]), uint64(at[7])
+        ra, rb, rc, rd = rows[0] * n_lanes, rows[1] * n_lanes, rows[2] * n_lanes, rows[3] * n_lanes
+        re, rf, rg, rh = rows[4] * n_lanes, rows[5] * n_lanes, rows[6] * n_lanes, rows[7] * n_lanes
+        before = uint64(0)
+        # Children come after their parents, so the sum grows as long as any row moves.
+        while True:
+            a, b = _step(*tables, ranks, a, ra), _step(*tables, ranks, b, rb)
+            c, d = _step(*tables, ranks, c, rc), _step(*tables, ranks, d, rd)
+            e, f = _step(*tables, ranks, e, re), _step(*tables, ranks, f, rf)
+            g, h = _step(*tables, ranks, g, rg), _step(*tables, ranks, h, rh)
+            after = a + b + c + d + e + f + g + h
+            if after == before:
+                break
+            before = after
+        at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7] = a, b, c, d, e, f, g, h
+        start += uint64(ABREAST)
+
+
+@leaf_helper
+def follow_branches(layout: Layout, rows: RankedRows, paths: Paths, n_first: uint64) -> uint64:
+    """Continue the first entries to their leaves. Returns the list's length, or 0 if it overflows.
+
+    The entries of one row in one tree come in an order that no other row affects. That keeps
+    sums the same to the last bit, whatever the batch.
+    """
+    capacity = uint64(len(paths.node) - ABREAST)
+    start, end = uint64(0), n_first
+    while start < end:
+        length = end
+        for i in range(start, end):
+            if len(layout.weights.rules):  # a large forest's rules are rarely in the cache
+                prefetch(layout.weights.rules, paths.node[i + uint64(ABREAST)])
+            left = layout.nodes[paths.node[i]]["left"]
+            if not left:
+                continue
+            if length + uint64(2) > capacity:
+                return uint64(0)
+            right = right_weight(layout.weights, rows.X, paths.node[i], paths.row[i], None)
+            for side in range(2):
+                weight = right if side else 1.0 - right
+                paths.node[length], paths.row[length] = left + side, paths.row[i]
+                paths.parent[length], paths.went_right[length] = i, side
+                paths.weight[length] = weight * paths.weight[i]
+                length += uint64(weight > 0.0)
+        if length > end:
+            descend(layout, rows, paths.node, paths.row, end, length)
+        start, end = end, length
+    return end
