@@ -7,7 +7,7 @@ import numpy as np
 from debias.adapters.writing import PlainModel, tree_spans
 from debias.errors import DebiasError
 from debias.exporting.columns import ExportColumns
-from debias.nodes import Correction, LinearLeaf, Placement, RawTree, SplitRules, Trees, assemble
+from debias.nodes import LinearLeaf, Placement, RawTree, SplitRules, Trees, assemble
 from debias.zones import Patch
 
 
@@ -38,26 +38,8 @@ def lower(patch: Patch, columns: ExportColumns) -> PlainModel:
                 plain.weight /= len(distinct)
             plain_trees.append(plain)
             source_tree.append(tree)
-    ensemble = replace(
-        patch.ensemble,
-        trees=assemble(plain_trees),
-        inputs=columns.inputs,
-        correction=_correction(patch),
-    )
+    ensemble = replace(patch.ensemble, trees=assemble(plain_trees), inputs=columns.inputs)
     return PlainModel(ensemble, np.array(source_tree))
-
-
-def corrects_nothing(patch: Patch) -> bool:
-    return patch.method == "native" or not patch.zones.kind.any()
-
-
-def _correction(patch: Patch) -> Correction:
-    earlier = patch.ensemble.correction
-    if not corrects_nothing(patch):
-        return Correction(patch.method, patch.n_unsettled)
-    if earlier.method:  # an export of an export
-        return Correction(earlier.method, earlier.n_unjudged)
-    return Correction(patch.method, int(patch.ensemble.trees.is_numeric.sum()))
 
 
 def _plain_tree(rules: SplitRules, tree: int, span: slice, columns: ExportColumns) -> RawTree:

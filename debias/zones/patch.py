@@ -24,7 +24,6 @@ class Patch:
     n_training_rows: int  # the rows that gaps were found from; 0 for ties alone
     evidence: Evidence = field(default_factory=Evidence)
     rivals: Rivals | None = None  # None unless they were asked for
-    mutes_rivals: bool = False  # while an audit scores the gaps alone; never stored
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
@@ -38,7 +37,7 @@ class Patch:
     def voting_rivals(self) -> Rivals | None:
         """The rivals, or None if there are none or the method gives them no vote."""
         has_some = self.rivals and len(self.rivals.candidate) and self.method == "branches"
-        return self.rivals if has_some and not self.mutes_rivals else None
+        return self.rivals if has_some else None
 
     @property
     def correction_kind(self) -> tuple[str, int, bool]:

@@ -107,7 +107,8 @@ def test_a_pipeline_explains_in_the_users_units():
 def test_the_worked_row_flips_and_shows_only_its_path():
     X, y = loans(300, seed=1)
     model = clone(forest()).fit(X[:150].assign(account=0), y[:150])
-    report = debias.audit(model, X.assign(account=987654, name="Ada Lovelace"), keep="name")
+    X_new = X.assign(account=987654, name="Ada Lovelace")
+    report = debias.audit(model, X_new, keep="name", show_row=True)
     worked, rows = report.to_dict()["worked_row"], report.rows().to_pandas().set_index("row")
 
     assert rows.change[worked["row"]] == rows.change[rows.flipped].max()
