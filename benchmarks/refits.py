@@ -65,8 +65,15 @@ def main(path):
     for seed in range(N_SPLITS):
         X, fresh, y, _ = train_test_split(table, targets, test_size=N_FRESH, random_state=seed)
         report = debias.stability(XGBClassifier(), X, y, fresh, cutoffs=CUTOFF, rivals=True)
-        if not seed:
+        if seed == 1:
             print(report)
+            complete = fresh.dropna()
+            for max_bin in (256, 4096):
+                model = XGBClassifier(max_bin=max_bin)
+                negated = debias.stability(model, X, y, complete, rivals=True).to_dict()["changes"][
+                    0
+                ]
+                print(f"max_bin={max_bin}, on {len(complete):,} complete rows: {negated}")
         change = next(c for c in report.to_dict()["changes"] if c["change"] == "columns reversed")
         flips = [change[kind]["decisions"] for kind in ("fitted", "patched")]
         print(f"Split {seed}: {flips[0]} decisions differ as fitted, and {flips[1]} patched")

@@ -82,9 +82,7 @@ def _surplus_rows(part: Part, train_size: int | None) -> Doubt | None:
         reason = f"{given}, and train_size says that the model was fitted on {train_size:,}"
         remedy = "Pass exactly the fitted rows, as X_train or --train."
         return Doubt("surplus", reason, remedy, "get_training_rows")
-    # An export keeps no training options, but its stamp tells whether its own gaps were right.
-    is_explained = ensemble.training.uses_some_rows or ensemble.correction.rows_are_confirmed
-    if n_fitted is None or n_given <= round(n_fitted) or is_explained:
+    if n_fitted is None or n_given <= round(n_fitted) or ensemble.training.uses_some_rows:
         return None
     reason = (
         f"{given}, but the model's counts show only {round(n_fitted):,}, and surplus rows hide "

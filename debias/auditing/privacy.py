@@ -10,6 +10,7 @@ from debias.auditing.tallies.groups import describe_group
 # A zone, a group or an audit of fewer rows says too much about each of them.
 MIN_ROWS = 5
 HOW_TO_SHOW = "To see everything, pass show_row=True or --show-row."
+_STRAY_DUPLICATES = 0.01  # the share of audited rows that may repeat a training row
 _COUNTS = ("rows", "rows_tied", "rows_changed", "decisions_flipped")
 
 
@@ -17,7 +18,7 @@ def withhold_rows(report: Json) -> Json:
     """Return the report without its details about single rows."""
     changes: Json = {"groups": [_pool_small_groups(column) for column in report["groups"]]}
     withheld = {
-        "causes": lambda causes: _drop_telling_zones(causes, report["training"]),
+        "causes": lambda causes: _drop_audited_gap_ends(causes, report["training"]),
         "performance": lambda performance: performance,
         "worked_row": _drop_cells,
     }
@@ -42,18 +43,16 @@ def _drop_cells(worked: Json) -> Json:
     return worked | lists | {"row": None, "fork": None, "outer": outer}
 
 
-def _drop_telling_zones(causes: Json, training: Json) -> Json:
-    """A tie is a cell of the rows that meet it, and the ends of a gap are training rows' cells."""
+def _drop_audited_gap_ends(causes: Json, training: Json) -> Json:
+    """The ends of a gap are cells of training rows, which may be audited rows too."""
     overlap = training["overlap"]
     ends_may_be_audited = (
         overlap["status"] == "not run"
         or overlap["is_above_chance"]
-        or (overlap["rows"] > 0 and overlap["chance_rate"] == 0)
+        or (overlap["rate"] > _STRAY_DUPLICATES and overlap["chance_rate"] == 0)
     )
     zones = [
-        zone
-        for zone in causes["zones"]
-        if zone["rows_tied"] >= MIN_ROWS and not (zone["kind"] == "gap" and ends_may_be_audited)
+        zone for zone in causes["zones"] if not (ends_may_be_audited and zone["kind"] == "gap")
     ]
     return causes | {"zones": zones}
 

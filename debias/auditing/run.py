@@ -14,7 +14,7 @@ from debias.auditing.comparing import OuterComparer, TreeComparer
 from debias.auditing.comparison import SCHEMA_VERSION, Comparison, Json, evaluate, not_run
 from debias.auditing.doubts import find_doubts
 from debias.auditing.identity import DataHash, Provenance, identify
-from debias.auditing.privacy import withhold_rows
+from debias.auditing.privacy import MIN_ROWS, withhold_rows
 from debias.auditing.report import AuditReport
 from debias.auditing.subject import Subject, without_rivals
 from debias.auditing.tallies.causes import combine_causes
@@ -143,7 +143,8 @@ class _Tallies:
         training = self.training.result(summary["rows"])
         doubts = find_doubts(subject, summary, training, plan.train_size)
         limits = plan.limits.judge(remaining, parity, doubts)
-        members = [causes.result() for causes in self.comparer.causes]
+        min_rows = 1 if plan.show_row else MIN_ROWS
+        members = [causes.result(min_rows) for causes in self.comparer.causes]
 
         def track(resamples: range) -> Iterator[int]:
             for done in resamples:

@@ -25,9 +25,11 @@ class Subject(NamedTuple):
     is_patched: bool  # it came with a patch that picks no side
 
     @property
-    def method(self) -> Method:
-        """The method by which the given model predicts."""
-        return self.served.method if self.served else "native"
+    def method(self) -> str:
+        """The method by which the given model predicts. An export has its own built in."""
+        method = self.served.method if self.served else "native"
+        stamp = self.reference.parts[-1].patch.ensemble.correction
+        return stamp.method if stamp.method and method == "native" else method
 
 
 def find_subject(model: Patched, method: Method | None, reopen: Callable[[], Patched]) -> Subject:

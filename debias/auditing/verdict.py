@@ -92,7 +92,7 @@ def _findings(remaining: Json, summary: Json, *, is_whole: bool) -> str:
     changes = _describe_changes(remaining, n_rows, is_whole=is_whole)
     if not remaining["is_patched"]:
         side = remaining["method"]
-        picks = "" if side == "native" else f"method {side!r} only picks a side, and "
+        picks = f"its method {side!r} only picks a side; " if side in ("left", "right") else ""
         if not remaining["rows_changed"] and remaining["relative_change"] > NEGLIGIBLE_CHANGE:
             changes += ", though the two sides of its zones disagree"
         return f"{picks}the patch {changes}"

@@ -132,6 +132,21 @@ def test_a_notebook_shows_the_page_and_keeps_its_own_style(browser, report, tmp_
     browser.switch_to.default_content()
 
 
+def test_a_notebook_shows_the_table_of_stability(browser, tmp_path):
+    (X_train, y), (X, _) = loans(150, seed=0), loans(300, seed=1)
+    report = debias.stability(forest(), X_train, y, X)
+    notebook = tmp_path / "notebook.html"
+    notebook.write_text(f'<meta charset="utf-8">{report._repr_html_()}', "utf-8")
+    visit(browser, notebook, 800)
+    browser.switch_to.frame(0)
+    try:
+        assert len(each(browser, "tbody tr", "it.innerText")) == 6
+        assert overflow(browser) == 0
+        browser.save_screenshot("/tmp/w/gate/use/stab.png")
+    finally:
+        browser.switch_to.default_content()
+
+
 def test_the_same_report_gives_the_same_page(report, page, tmp_path):
     report.save(tmp_path / "again.html")
     assert (tmp_path / "again.html").read_bytes() == page.read_bytes()

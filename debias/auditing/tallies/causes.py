@@ -25,7 +25,7 @@ class Causes:
         self._site_of, self._first_nodes = _sites(trees, zones)
         self._feature_of_site = np.searchsorted(self._features, trees.feature[self._first_nodes])
         self._output_of = trees.tree_output[trees.tree_of]
-        # Rows, and the sum of their absolute effects.
+        # For each cause: the rows that meet it, and the sum of their absolute effects.
         self._by_site = np.zeros((len(self._first_nodes), 2))
         self._by_feature = np.zeros((len(self._features), 2))
         self._n_rows = 0
@@ -49,7 +49,8 @@ class Causes:
         for causes, totals in ((sites, self._by_site), (features, self._by_feature)):
             add_by_cause(starts, causes, outputs, effects, self._outputs.n_outputs, totals)
 
-    def result(self) -> Json:
+    def result(self, min_rows: int) -> Json:
+        """A zone is listed only if `min_rows` rows meet it, since it tells their values."""
         n_splits, n_on_values = self._values.count_splits()
         is_score = self._outputs.link == "identity" and self._outputs.combine == "sum"
         total = self._by_feature[:, 1].sum()
@@ -63,11 +64,11 @@ class Causes:
             }
             for index in _ranked(self._by_feature)[:_MAX_FEATURES]
         ]
+        sites = np.array(_ranked(self._by_site), np.intp)
         zones = [
             self._zone(self._first_nodes[site])
             | self._effect(self._by_site[site], self._by_site[:, 1].sum())
-            for site in _ranked(self._by_site)[:_MAX_ZONES]
-            if self._by_site[site, 0]
+            for site in sites[self._by_site[sites, 0] >= min_rows][:_MAX_ZONES].tolist()
         ]
         return {
             "status": "run",
@@ -99,7 +100,7 @@ class Causes:
 
 
 def combine_causes(members: list[Json], *, is_outer: bool) -> Json:
-    """The causes of a model that averages its members, and may then calibrate them."""
+    """Average the causes of a model's members. If it `is_outer`, it transforms their scores."""
     if len(members) == 1:
         return members[0] | {"members": 1} | ({"unit": "margin"} if is_outer else {})
     by_name = defaultdict(list)
@@ -145,6 +146,7 @@ def _mean_rho(features: list[Json]) -> float:
 
 
 def _ranked(totals: Array) -> list[int]:
+    """Order causes by effect, then by rows. Those that no row meets come last."""
     met = np.flatnonzero(totals[:, 0])
     order = met[np.lexsort((-totals[met, 0], -totals[met, 1]))]
     ranked: list[int] = np.append(order, np.flatnonzero(totals[:, 0] == 0)).tolist()
@@ -152,7 +154,7 @@ def _ranked(totals: Array) -> list[int]:
 
 
 def _sites(trees: Trees, zones: Zones) -> tuple[Array, Array]:
-    """Splits with the same zone are one site. Gives each node's site, and one node of each."""
+    """Group the splits that have the same zone. Returns each node's group, and a node of each."""
     nodes = np.flatnonzero(zones.kind)
     kind = zones.kind[nodes]
     is_tie = kind == ZoneKind.TIE

@@ -79,7 +79,7 @@ def _figures(report: Json) -> list[tuple[str, str, str]]:
         return [
             rows("Rows still affected", remaining["rows_changed"]),
             rows("Decisions still affected", remaining["decisions_flipped"]),
-            rows("Rows that the patch changed", summary["rows_changed"]),
+            rows("Rows the patch changed", summary["rows_changed"]),
             rows("Decisions that it flipped", summary["decisions_flipped"]),
         ]
     return [
@@ -100,8 +100,10 @@ def scope(report: Json) -> str:
         basis += " Rivals vote too." if has_rivals else " Rivals were not looked at."
     if report["parity"]["status"] == "not run":
         basis += " Parity with the source library was not checked."
+    method, own = f"method {identity['method']}", report["remaining"]["method"]
+    method = method if own in ("native", identity["method"]) else f"{own} against {method}"
     return (
-        f"{identity['model']}, {count(identity['trees'], 'tree')}, method {identity['method']}, "
+        f"{identity['model']}, {count(identity['trees'], 'tree')}, {method}, "
         f"{count(summary['rows'], 'audited row')}. {basis}"
     )
 
