@@ -1,7 +1,8 @@
-"""Does a model have the bias, where, for whom, and how many decisions does it change?
+"""How much does an arbitrary choice still decide in a model, where, and for whom?
 
-`run` reads the rows once and shows each batch to one small tally for each section of the report.
-The tallies' results are the JSON document, and every other form of the report is made from that.
+`subject` says what is compared with what. `run` reads the rows once, and shows each batch to a
+tally for each section. Their results are the JSON report, from which `views` makes every other
+form. `refits` is the separate check of how far two fits differ.
 """
 
 from debias.auditing.api import audit

@@ -1,4 +1,4 @@
-"""Rows with their targets, groups and kept columns, in pieces of bounded size."""
+"""Reads the audited rows with their targets, groups and kept columns, in bounded pieces."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -23,6 +23,8 @@ ArrowColumns = dict[str, Any]  # of Arrow's chunked arrays
 
 
 class Batch(NamedTuple):
+    """Some rows: the features that the model reads, and the columns that go beside them."""
+
     features: Any
     truth: ArrowColumns
     groups: ArrowColumns
@@ -43,7 +45,7 @@ class Batch(NamedTuple):
             yield Batch(take(self.features, span), *extras)
 
     def for_scoring(self, rows: Array) -> "Batch":
-        """A copy of some rows, with only what the model reads."""
+        """Copy some of the rows, with only the columns that the model reads."""
         offsets = ({n: c.take(rows) for n, c in cs.items()} for cs in (self.offset, self.exposure))
         return Batch(take(self.features, rows), {}, {}, {}, {}, *offsets)
 
@@ -56,7 +58,7 @@ class Batch(NamedTuple):
 
 
 def read_batches(model: Patched, X: Any, beside: dict[str, Any]) -> Iterator[Batch]:
-    """`beside` has the other arguments of `audit`, in the order of `Batch`: names, or values."""
+    """Yield X in batches. `beside` has `audit`'s other tables, in the order of `Batch`'s fields."""
     extras = [_Extra(argument, given) for argument, given in beside.items()]
     named = {name for extra in extras for name in extra.names}
     start = 0
@@ -85,7 +87,7 @@ def _as_table(X: Any) -> Any:
 
 
 def _without(table: Any, named: set[str], model: Patched) -> Any:
-    """A model that knows no names takes every column, so it must not get the others."""
+    """Drop the named columns for a model without names, which would take them for features."""
     frame = as_frame(table)
     if frame is None or model.columns.is_named:
         return table
@@ -94,6 +96,8 @@ def _without(table: Any, named: set[str], model: Patched) -> Any:
 
 
 class _Extra:
+    """One argument that goes beside X: either names of its columns, or values for its rows."""
+
     def __init__(self, argument: str, given: Any) -> None:
         self._argument = argument
         self.names: Sequence[str] = ()
@@ -152,7 +156,7 @@ def to_arrow(values: Any) -> Any:
 
 
 def _convert(values: Any) -> Any:
-    """Mixed types become text, and so do pandas' own, such as the intervals of `cut`."""
+    """Make an Arrow array. Mixed types become text, as do pandas' own, such as intervals."""
     with suppress(pa.ArrowException, OverflowError, TypeError):
         array = pa.array(values, from_pandas=True)
         if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
@@ -161,7 +165,7 @@ def _convert(values: Any) -> Any:
 
 
 def plain_column(column: Any) -> Any:
-    """Without the encodings that differ between batches, or that Arrow cannot filter."""
+    """Undo the encodings that differ between batches, or that Arrow cannot filter."""
     chunks = []
     for chunk in column.chunks:
         if pa.types.is_dictionary(chunk.type):

@@ -22,7 +22,7 @@ _BLOCK_ROWS = 16_384
 
 
 class TreeComparer:
-    """A row that meets no zone keeps its score, so only the others are scored a second time."""
+    """Compares through the trees. Only rows that meet a zone need the source's score as well."""
 
     def __init__(self, model: Patched, final: FinalTrees) -> None:
         self._predictor, self.causes = final.predictor, [Causes(final)]
@@ -30,6 +30,7 @@ class TreeComparer:
         self._n_threads = count_threads(model.parts[0].n_jobs)
         self._outputs = self._predictor.outputs
         self._has_zones = bool(self._predictor.patch.zones.kind.any())
+        # Visits that take both branches of every zone also give the all-left and all-right sums.
         self._visits_show_sides = model.method == "branches" and self._outputs.combine == "sum"
 
     def compare(self, rows: Rows) -> Comparison:
@@ -53,7 +54,7 @@ class TreeComparer:
         return np.asarray(rows.base_margin, self._outputs.precision)
 
     def _compare_block(self, block: Array, sums: Array) -> tuple[Array, list[Meetings], Array]:
-        """From four times the base, to the original, patched, all-left and all-right sums."""
+        """Fill in the original, patched, all-left and all-right sums, which start at the base."""
         base = sums[0].copy()
         sums[:] = _sums(self._predictor, block, base)
         is_tied = np.zeros(len(block), np.bool_)
@@ -100,7 +101,7 @@ def _sums(predictor: Predictor, block: Array, base: Array) -> Array:
 
 
 class OuterComparer:
-    """For a composite, whose trees do not decide alone."""
+    """Compares the outer predictions of a composite, whose trees do not decide alone."""
 
     def __init__(self, model: Patched) -> None:
         self._models = [model.with_method("native"), model]

@@ -42,7 +42,7 @@ def model_files(path: Path, name: Callable[[Path], str] = str) -> list[Json]:
 
 
 class DataHash:
-    """Of the values, not of their container: each stream is hashed apart, so batches vanish."""
+    """Hashes the audited values, each column by itself, so that batches do not matter."""
 
     def __init__(self) -> None:
         self._streams: dict[str, Any] = defaultdict(hashlib.sha256)
@@ -90,7 +90,7 @@ class DataHash:
 
 
 class _ObjectHasher(NumpyHasher):  # type: ignore[misc]
-    """Unlike a pickle's bytes, its result is the same in every process."""
+    """Hashes an object to the same value in every process, which a pickle's bytes are not."""
 
     def save(self, value: Any) -> None:
         # joblib fails on the masked arrays in a search's cv_results_.
@@ -98,7 +98,7 @@ class _ObjectHasher(NumpyHasher):  # type: ignore[misc]
 
 
 def _model_hash(model: Patched) -> str | None:
-    """Of the patch as it would be saved. None for a composite that cannot be pickled."""
+    """Hash the patch as it would be saved. A composite that cannot be pickled gives None."""
     if model.composite is not None or model.parts[0].source.start_model is not None:
         try:
             return str(_ObjectHasher("sha256").hash(model))

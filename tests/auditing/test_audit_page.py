@@ -142,7 +142,6 @@ def test_a_notebook_shows_the_table_of_stability(browser, tmp_path):
     try:
         assert len(each(browser, "tbody tr", "it.innerText")) == 6
         assert overflow(browser) == 0
-        browser.save_screenshot("/tmp/w/gate/use/stab.png")
     finally:
         browser.switch_to.default_content()
 

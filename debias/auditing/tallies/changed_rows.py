@@ -58,7 +58,7 @@ class ChangedRows:
 
 
 class WorkedRow:
-    """The flipped row with the largest change, or the largest change if nothing flips."""
+    """Keeps the flipped row with the largest change, or the largest change if nothing flips."""
 
     def __init__(self, targets: Targets) -> None:
         self._targets = targets

@@ -14,7 +14,7 @@ _MAX_DECIMALS = 6
 
 
 class FeatureValues:
-    """Features are counted by their place in `features`, which lists those with numeric splits."""
+    """Compares thresholds with the audited values. An `index` is a place in `features`."""
 
     def __init__(self, final: FinalTrees) -> None:
         patch = final.predictor.patch
@@ -61,7 +61,7 @@ class FeatureValues:
         self._waiting.clear()
 
     def count_splits(self) -> tuple[Array, Array]:
-        """Each feature's splits, and those whose threshold equals a value. Their ratio is rho."""
+        """Count each feature's splits, and those whose threshold equals one of its values."""
         self._search()
         return self._n_splits, self._n_splits - [len(below) for below, _ in self._unmet]
 

@@ -41,7 +41,7 @@ class Performance:
             self._weights.append(_read_weights(list(batch.weight.values())))
 
     def _read(self, target: int, column: Any) -> Array:
-        """Numbers, or positions among the classes; NaN where the target is missing."""
+        """Read a target as numbers, or as positions among the classes. A missing one is NaN."""
         if self._targets.classes:
             encoded = column.combine_chunks().dictionary_encode()
             classes = self._targets.classes[target].tolist()
@@ -114,7 +114,7 @@ class Performance:
                 "metric": old.name,
                 "rows": len(truth),
                 "rows_changed": int(is_changed.sum()),
-                # One row that is sure and wrong outweighs all others, and a sample may hold none.
+                # One wrong probability of 0 outweighs all other rows, and a sample may hold none.
                 "is_clipped": old.name == "log_loss"
                 and any(
                     (targets.probabilities(scores, target) < CLIP).any()
