@@ -3,12 +3,15 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import twin
 import zoo
 from audit_cases import column, forest, loans, stump
+from releases import has
 from scipy import sparse, special
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -118,3 +121,28 @@ def test_the_worked_row_flips_and_shows_only_its_path():
     for form in (json.dumps(report.to_dict()), str(report), report._repr_html_()):
         assert "987654" not in form
         assert "Lovelace" not in form
+
+
+def jobs(job_type):
+    """Only the incomes of those with a fixed job matter, and 70 lies in their gap."""
+    X = pd.DataFrame({"income": [60.0, 80.0] * 60, "Job": ["fixed", "fixed", "other"] * 40})
+    return X.astype({"Job": job_type}), np.where(X.Job == "fixed", 2 + X.income / 20, 0)
+
+
+@pytest.mark.parametrize("in_pipeline", [False, True])
+@pytest.mark.parametrize("family", ["lightgbm", "xgboost", "histogram"])
+def test_a_category_is_named_by_its_label(family, in_pipeline):
+    if family != "lightgbm" and not has(sklearn="1.4", xgboost="3.1"):
+        pytest.skip("Older releases do not store labels.")
+    X, y = jobs(pd.CategoricalDtype(["other", "fixed"]))
+    model = zoo.FAMILIES[family].make("regression", categorical=True)
+    if in_pipeline:
+        steps = make_column_transformer((StandardScaler(), ["income"]), remainder="passthrough")
+        model = make_pipeline(steps.set_output(transform="pandas"), model)
+    patched, row = debias.wrap(model.fit(X, y), X), X[:1].assign(income=70.0)
+    explanation = patched.explain(row)
+    assert explanation.to_dict()["forks"][0]["path"][0]["value"] == "fixed"
+    assert "  Job = fixed: " in repr(explanation)
+    report = debias.audit(patched, row, show_row=True)
+    assert report.to_dict()["worked_row"]["fork"]["path"][0]["value"] == "fixed"
+    assert "Job = fixed" in report._repr_html_()
