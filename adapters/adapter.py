@@ -26,8 +26,8 @@ class Adapter(NamedTuple):
     # A test of a file's content, and its reader.
     files: tuple[tuple[Callable[[bytes], bool], Read], ...] = ()
     mlflow_key: str | None = None  # which names the model's file, in the flavor of this package
-    # From the bytes of that file, an object of the class that MLflow recorded.
-    rebuild: Callable[[bytes, str], Any] | None = None
+    # Reads that file as the `model_class` that MLflow recorded, which it takes as a keyword.
+    read_logged: Callable[..., tuple[Ensemble, Source]] | None = None
     trusted_types: Callable[[], Iterable[str]] = tuple  # that a skops file may hold
     unpack_rows: Callable[[Any], UnpackedRows] | None = None
     exports: tuple[ExportFormat, ...] = ()

@@ -1,13 +1,19 @@
-"""Saved models, told apart by content. Opening one runs no code unless pickles are allowed."""
+"""Find and open a saved model by its content. That runs no code unless pickles are allowed."""
 
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
 
 from debias.adapters import python_objects
 from debias.adapters.archives import InnerFile, list_members
-from debias.adapters.mlflow_folders import read_manifest
+from debias.adapters.mlflow_folders import (
+    MANIFEST,
+    Manifest,
+    as_logged,
+    parse_manifest,
+    read_manifest,
+)
 from debias.adapters.other_files import refusal
 from debias.adapters.registry import ADAPTERS, SavedModel
 from debias.errors import UnsupportedModelError
@@ -16,9 +22,26 @@ from debias.errors import UnsupportedModelError
 _PICKLE = rb"\x80[\x02-\x05]|ccopy_reg\n|\x04\x22\x4d\x18"
 
 
-def find_model(path: Path) -> InnerFile:
-    """The one model in a file, an archive or an MLflow folder. Only its start is read yet."""
-    members = list_members(read_manifest(path).file if path.is_dir() else path)
+class FoundModel(NamedTuple):
+    """A model's file, of which only the start has been read."""
+
+    file: InnerFile
+    manifest: Manifest | None  # if it is part of an MLflow folder, packed or not
+
+    @property
+    def start(self) -> bytes:
+        return self.file.start
+
+    def read(self) -> bytes:
+        return self.file.read()
+
+
+def find_model(path: Path) -> FoundModel:
+    """Find the one model in a file, an archive or an MLflow folder."""
+    manifest = read_manifest(path) if path.is_dir() else None
+    members = list_members(manifest.file if manifest else path)
+    if not manifest:
+        manifest, members = _packed_mlflow_model(members)
     models = [member for member in members if _opener(member)]
     if len(models) > 1:
         raise UnsupportedModelError(
@@ -27,19 +50,38 @@ def find_model(path: Path) -> InnerFile:
         )
     if not models:
         raise refusal(path, members)
-    return models[0]
+    return FoundModel(models[0], manifest)
 
 
-def open_model(member: InnerFile, *, allow_pickle: bool, trusted: Sequence[Any]) -> Any:
-    """A `SavedModel`, or the Python object that the file holds."""
-    opener = _opener(member, allow_pickle, trusted)
+def _packed_mlflow_model(members: list[InnerFile]) -> tuple[Manifest | None, list[InnerFile]]:
+    """If the members are one MLflow folder, return its manifest and only its model."""
+    found = []
+    for member in members:
+        if member.path.name == MANIFEST:
+            manifest = parse_manifest(member.name, member.read())
+            wanted = member.path.parent / PurePosixPath(manifest.file)
+            found += [(manifest, [model]) for model in members if model.path == wanted]
+    return found[0] if len(found) == 1 else (None, members)
+
+
+def open_model(found: FoundModel, *, allow_pickle: bool, trusted: Sequence[Any]) -> Any:
+    """Return a `SavedModel`, or the Python object that the file holds."""
+    opener = _opener(found.file, allow_pickle, trusted)
     assert opener
-    return opener()
+    model = opener()
+    if found.manifest and isinstance(model, SavedModel):
+        return as_logged(model, found.manifest)
+    return model
+
+
+def from_mlflow(folder: Path, model: Any, is_as_logged: bool) -> Any:
+    return model
 
 
 def _opener(
     member: InnerFile, allow_pickle: bool = False, trusted: Sequence[Any] = ()
 ) -> Callable[[], Any] | None:
+    """Choose the function that opens a file, or None if the file is no model."""
     forms = (form for adapter in ADAPTERS for form in adapter.files)
     if read := next((read for recognises, read in forms if recognises(member.start)), None):
         return lambda: SavedModel(member.read(), read)

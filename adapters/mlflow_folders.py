@@ -1,25 +1,34 @@
-"""What an MLflow folder's `MLmodel` says. None of the folder's code is imported."""
+"""Read an MLflow folder's `MLmodel`. None of the folder's code is imported."""
 
+import json
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from debias.adapters.registry import ADAPTERS, SavedModel
-from debias.errors import InvalidModelError, UnsupportedModelError, missing_package, warn
+from debias.errors import InvalidModelError, UnsupportedModelError, missing_package
 
+MANIFEST = "MLmodel"
 # For each flavor, the key that names the model's file.
 _FILE_KEYS = {"debias": "data"} | {a.package: a.mlflow_key for a in ADAPTERS if a.mlflow_key}
 _MAX_MANIFEST_BYTES = 2**24
+_MALFORMED = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
+_SCALAR_TYPES = ("binary", "boolean", "datetime", "double", "float", "integer", "long", "string")
 
 
 class Manifest(NamedTuple):
     flavor: str
-    file: Path
+    file: Path  # of the model itself
     model_class: str  # empty if it is not recorded
+    served_method: str  # what the pyfunc calls; empty if it is not recorded
+    # The name and MLflow type of each input, if the signature has named columns.
+    columns: tuple[tuple[str, str], ...]
 
 
 def read_manifest(folder: Path) -> Manifest:
-    manifest = folder / "MLmodel"
-    if not manifest.is_file():
+    """Read a folder's MLmodel. The model's file must lie inside the folder."""
+    path = folder / MANIFEST
+    if not path.is_file():
         is_spark = any(folder.glob("metadata/part-*"))
         found = (
             "a Spark ML model, which debias does not read"
@@ -27,45 +36,58 @@ def read_manifest(folder: Path) -> Manifest:
             else "a folder without an MLmodel file"
         )
         raise UnsupportedModelError(f"{folder} is {found}. Pass a model file or an MLflow model.")
+    with path.open("rb") as file:
+        manifest = parse_manifest(str(path), file.read(_MAX_MANIFEST_BYTES))
+    model_file = (folder / manifest.file).resolve()
+    if not model_file.is_relative_to(folder.resolve()):
+        raise InvalidModelError(
+            f"{path} points to {str(manifest.file)!r}, outside its folder. Pass that file itself."
+        )
+    return manifest._replace(file=model_file)
+
+
+def parse_manifest(name: str, content: bytes) -> Manifest:
+    """Parse an MLmodel file. The path of the model's file is relative to it."""
     try:
         import yaml
     except ImportError as error:
         raise missing_package("pyyaml", "Reading an MLflow folder") from error
-    with manifest.open("rb") as file:
-        content = file.read(_MAX_MANIFEST_BYTES)
     try:
-        flavors = yaml.safe_load(content)["flavors"]
-        if flavor := next((name for name in _FILE_KEYS if name in flavors), None):
-            name = flavors[flavor][_FILE_KEYS[flavor]]
-            path, model_class = (folder / name).resolve(), flavors[flavor].get("model_class", "")
-    except (yaml.YAMLError, LookupError, RecursionError, TypeError, ValueError) as error:
+        document = yaml.safe_load(content)
+        flavors = document["flavors"]
+        if flavor := next((known for known in _FILE_KEYS if known in flavors), None):
+            own, pyfunc = flavors[flavor], flavors.get("python_function", {})
+            return Manifest(
+                flavor,
+                Path(own[_FILE_KEYS[flavor]]),
+                str(own.get("model_class") or ""),
+                str(own.get("predict_method") or pyfunc.get("predict_fn") or ""),
+                _named_inputs(document),
+            )
+    except (yaml.YAMLError, *_MALFORMED) as error:
         raise InvalidModelError(
-            f"{manifest} is not a whole MLflow manifest. Log or copy the model again."
+            f"{name} is not a whole MLflow manifest. Log or copy the model again."
         ) from error
-    if not flavor:
-        raise UnsupportedModelError(
-            f"{manifest} has none of the flavors {', '.join(_FILE_KEYS)}. "
-            "Load the model yourself, and wrap the tree model inside it."
-        )
-    if not path.is_relative_to(folder.resolve()):
-        raise InvalidModelError(
-            f"{manifest} points to {name!r}, outside its folder. Pass that file itself."
-        )
-    return Manifest(flavor, path, model_class if isinstance(model_class, str) else "")
+    raise UnsupportedModelError(
+        f"{name} has none of the flavors {', '.join(_FILE_KEYS)}. "
+        "Load the model yourself, and wrap the tree model inside it."
+    )
 
 
-def from_mlflow(folder: Path, model: Any, is_as_logged: bool) -> Any:
-    """A library's own file predicts as a Booster, even if a wrapper was logged."""
-    if not isinstance(model, SavedModel):
-        return model
-    flavor, _, model_class = read_manifest(folder)
-    rebuild = next((adapter.rebuild for adapter in ADAPTERS if adapter.package == flavor), None)
-    if is_as_logged and rebuild and model_class:
-        return rebuild(model.content, model_class)
-    if model_class.endswith("Classifier"):
-        warn(
-            f"{folder} was logged as a classifier, whose predict gives labels. Read as a folder, "
-            "it is a Booster, whose predict gives probabilities. For the classifier, use "
-            "debias.mlflow.wrap, or give a command its models:/, runs:/ or file:/ URI."
-        )
-    return model
+def _named_inputs(document: Any) -> tuple[tuple[str, str], ...]:
+    try:
+        inputs = json.loads(document["signature"]["inputs"])
+        columns = tuple((spec["name"], spec["type"]) for spec in inputs)
+    except _MALFORMED:  # as when there is no signature, or its columns have no names
+        return ()
+    if not all(isinstance(name, str) and kind != "tensor" for name, kind in columns):
+        return ()
+    return tuple((name, kind if kind in _SCALAR_TYPES else "") for name, kind in columns)
+
+
+def as_logged(saved: SavedModel, manifest: Manifest) -> SavedModel:
+    """Have a library's own file read as the class that was logged, as MLflow would load it."""
+    read = next((a.read_logged for a in ADAPTERS if a.package == manifest.flavor), None)
+    if not (read and manifest.model_class):
+        return saved
+    return saved._replace(read=partial(read, model_class=manifest.model_class))

@@ -13,7 +13,7 @@ ADAPTER = Adapter(
         (legacy.is_legacy, objects.read_file),
     ),
     mlflow_key="data",
-    rebuild=objects.rebuild,
+    read_logged=objects.read_logged,
     trusted_types=lambda: (
         "xgboost.core.Booster",
         *(f"xgboost.sklearn.XGB{role}" for role in _ROLES),

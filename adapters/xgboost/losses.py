@@ -1,13 +1,22 @@
-"""What follows from an XGBoost objective's loss: how a row counts, and how errors are measured."""
+"""What follows from an XGBoost objective: what a row adds to a cover, and its variance power.
 
+XGBoost stores no counts. A leaf's cover is the sum of its rows' hessians, times their weights.
+In the first round all rows have the same margin, so their hessians are known.
+"""
+
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from debias.nodes import Outputs, Trees
+from debias.nodes import Array, Ensemble
 
-_UNIT_HESSIAN = ("reg:squarederror", "reg:linear", "reg:absoluteerror", "reg:quantileerror")
+_SQUARED = ("reg:squarederror", "reg:linear")
+_ABSOLUTE = ("reg:absoluteerror", "reg:quantileerror")
 _LOGISTIC = ("binary:logistic", "reg:logistic", "binary:logitraw")
+_UNEVEN_ABSOLUTE_HESSIANS_SINCE = (3, 4, 0)
+_UNESTIMATED_BASE = 0.5
+_MIN_COVERS_FOR_A_FACTOR = 8
 
 
 def variance_power(objective: Any) -> float | None:
@@ -18,29 +27,82 @@ def variance_power(objective: Any) -> float | None:
     return {"count:poisson": 1.0, "reg:gamma": 2.0}.get(objective["name"])
 
 
-def count_rows(trees: Trees, objective: Any, outputs: Outputs) -> float | None:
-    """XGBoost stores hessians, not counts. In the first round every row has the same one."""
-    hessian = _first_hessian(objective, np.array(outputs.base))
-    if not hessian or trees.leaf_width > 1:
-        return None
-    first = slice(trees.tree_start[1])
-    n_rows = float(trees.count[first][trees.is_leaf[first]].sum() / hessian)
-    return n_rows if np.isfinite(n_rows) else None
+def with_covers(ensemble: Ensemble, version: tuple[int, ...], n_first_trees: int) -> Ensemble:
+    """Record what the covers show of the rows. `n_first_trees` are those of the first round."""
+    trees, objective = ensemble.trees, ensemble.origin.details["objective"]
+    name, base = objective["name"], np.array(ensemble.outputs.base)
+    covers = np.where(trees.is_leaf, trees.count, 0)
+    totals = np.add.reduceat(covers, trees.tree_start[:-1])
+    hessians = _first_hessians(objective, base, version)
+    if hessians is None or not np.isfinite([*totals, *hessians]).all() or hessians.min() <= 0:
+        return ensemble
+    if trees.leaf_width > 1:  # a leaf with several outputs sums their hessians
+        hessians = np.full(len(base), hessians.sum())
+
+    training = replace(ensemble.training, n_rows=float(totals[0] / hessians[0]))
+    positive_weight = float(objective.get("reg_loss_param", {}).get("scale_pos_weight", 1))
+    row_covers = np.outer(hessians, [1, positive_weight or 1])
+    max_row_cover = None
+    if name in _SQUARED:
+        factor = _custom_factor(covers, totals) if base[0] == _UNESTIMATED_BASE else 1
+        row_covers = row_covers * factor
+        max_row_cover = row_covers.max() if base[0] != _UNESTIMATED_BASE or version < (2,) else None
+        n_first_trees = trees.n_trees if positive_weight == 1 else n_first_trees
+    elif name in _LOGISTIC:
+        max_row_cover = trees.leaf_width * max(positive_weight, 1) / 4
+    elif name.startswith("multi:"):
+        max_row_cover = trees.leaf_width / 2
+    elif name == "count:poisson":
+        # Without its base score, a cover is the sum of the exposures, which are often whole too.
+        exposures = covers[: trees.tree_start[n_first_trees]] * np.exp(base[0]) / hessians[0]
+        row_covers = row_covers * (not np.allclose(exposures, exposures.round(), 1e-5, 0))
+    elif variance_power(objective):  # a row's hessian depends on its target; only the mean is known
+        row_covers = row_covers * 0
+
+    if row_covers.min() > 0:
+        training = replace(
+            training,
+            n_counted_trees=n_first_trees,
+            row_covers=tuple(map(tuple, row_covers.tolist())),
+            max_row_cover=max_row_cover and float(max_row_cover),
+        )
+    return replace(ensemble, training=training)
 
 
-def _first_hessian(objective: Any, base: Any) -> Any:
+def without_covers(ensemble: Ensemble) -> Ensemble:
+    """Forget what the covers show, for a fit whose hessians were not its objective's."""
+    unknown = replace(ensemble.training, n_rows=None, row_covers=(), max_row_cover=None)
+    return replace(ensemble, training=unknown)
+
+
+def _custom_factor(covers: Array, totals: Array) -> float:
+    """Find the hessian of a custom objective, which is stored under the name of squared error.
+
+    Return 1 if there is no sign of one, and 0 if its hessians change from round to round.
+    """
+    if np.ptp(totals) > 8 * np.sqrt(totals.max()):  # more than subsampling could explain
+        return 0
+    distinct = np.unique(covers)
+    if len(distinct) <= _MIN_COVERS_FOR_A_FACTOR or (distinct % 1).any():
+        return 1
+    return float(np.gcd.reduce(distinct.astype(np.int64)))
+
+
+def _first_hessians(objective: Any, base: Array, version: tuple[int, ...]) -> Array | None:
+    """Find each output's hessian for a row of weight 1 in the first round, if it is known."""
     name = objective["name"]
-    if name in _UNIT_HESSIAN:
-        return 1.0
+    is_even = name in _ABSOLUTE and version < _UNEVEN_ABSOLUTE_HESSIANS_SINCE
+    if is_even or name in (*_SQUARED, "binary:hinge"):
+        return np.ones(len(base))
     if name in _LOGISTIC:
-        share = 1 / (1 + np.exp(-base[0]))
-        return share * (1 - share)
+        share = 1 / (1 + np.exp(-base))
+        return np.asarray(share * (1 - share))
     if name.startswith("multi:"):
-        share = 1 / np.exp(base - base[0]).sum()
-        return 2 * share * (1 - share)
+        share = np.exp(base) / np.exp(base).sum()
+        return np.asarray(2 * share * (1 - share))
     if name == "count:poisson":
         step = objective.get("poisson_regression_param", {}).get("max_delta_step", 0.7)
-        return np.exp(base[0] + float(step))
+        return np.asarray(np.exp(base + float(step)))
     power = variance_power(objective)
-    # These depend on the target, so this is the mean hessian if boosting starts at its mean.
-    return None if power is None else np.exp(base[0] * (2 - power))
+    # This is the mean over the rows, if boosting starts at the mean target.
+    return None if power is None else np.exp(base * (2 - power))

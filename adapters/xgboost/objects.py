@@ -2,21 +2,68 @@
 
 import codecs
 import json
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from debias.adapters.reading import is_fitted_wrapper, parsing, prediction_methods
 from debias.adapters.xgboost import document, legacy
+from debias.adapters.xgboost.losses import without_covers
 from debias.adapters.xgboost.settings import with_settings
-from debias.errors import InvalidModelError, UnsupportedModelError, missing_package, warn
-from debias.nodes import Ensemble, Outputs, Source
+from debias.errors import InvalidModelError, UnsupportedModelError, warn
+from debias.nodes import Array, Ensemble, Outputs, Source
+
+_OWN_CLASSES = "Booster|(Dask)?XGB(Model|Ranker|(RF)?(Classifier|Regressor))"
 
 
 def read_file(content: bytes, n_iterations: int | None) -> tuple[Ensemble, Source]:
+    """Read a saved model. It predicts as a Booster, but stops at its best iteration."""
+    ensemble, source = _read_saved(content, n_iterations, stop_at_best=True)
+    used, stored = ensemble.origin.n_iterations, ensemble.origin.n_iterations_stored
+    if n_iterations is None and used < stored:
+        warn(
+            f"The file records a best iteration, so {used} of its {stored} rounds predict. "
+            f"Pass n_iterations={stored} (--n-iterations) to use all, as XGBoost's Booster does."
+        )
+    ensemble = _with_saved_wrapper(ensemble)
+    if (missing := ensemble.inputs.missing_value) is not None:
+        warn(f"The file records missing={missing:g}, so that number counts as missing.")
+    return ensemble, source(ensemble)
+
+
+def read_logged(
+    content: bytes, n_iterations: int | None, *, model_class: str
+) -> tuple[Ensemble, Source]:
+    """Read a saved model as the class that MLflow would load it into."""
+    package, _, name = model_class.rpartition(".")
+    if not (package.startswith("xgboost.") and re.fullmatch(_OWN_CLASSES, name)):
+        raise UnsupportedModelError(
+            f"The model was logged as a {model_class}, which is not one of XGBoost's own classes. "
+            "Load it with mlflow.xgboost.load_model, and wrap the result."
+        )
+    ensemble, source = _read_saved(content, n_iterations, stop_at_best=name != "Booster")
+    ensemble = replace(ensemble, origin=replace(ensemble.origin, name=name))
+    if name == "Booster":
+        return ensemble, source(ensemble)
+    ensemble = _with_saved_wrapper(ensemble)
+    outputs = ensemble.outputs
+    if name.endswith("Classifier"):
+        classes = outputs.classes[0] if outputs.classes else np.arange(2)
+        outputs = replace(_as_classifier(outputs, classes), methods=("predict", "predict_proba"))
+    else:
+        outputs = _without_classes(outputs, is_ranker=name.endswith("Ranker"))
+    ensemble = replace(ensemble, outputs=outputs)
+    return ensemble, source(ensemble)
+
+
+def _read_saved(
+    content: bytes, n_iterations: int | None, *, stop_at_best: bool
+) -> tuple[Ensemble, Callable[[Ensemble], Source]]:
+    """Parse a file. The function that comes with it links the finished ensemble to XGBoost."""
     content = content.removeprefix(codecs.BOM_UTF8)
     name = "UBJSON file" if document.is_ubjson(content) else "JSON file"
     decode: Callable[[bytes], Any] = document.decode
@@ -27,15 +74,8 @@ def read_file(content: bytes, n_iterations: int | None) -> tuple[Ensemble, Sourc
             decode(content),
             name=name,
             n_iterations=n_iterations,
-            stop_at_best=True,
+            stop_at_best=stop_at_best,
             tree_method="auto",
-        )
-        ensemble = _with_saved_wrapper(ensemble)
-    used, stored = ensemble.origin.n_iterations, ensemble.origin.n_iterations_stored
-    if n_iterations is None and used < stored:
-        warn(
-            f"The file records a best iteration, so {used} of its {stored} rounds predict. "
-            f"Pass n_iterations={stored} (--n-iterations) to use all, as XGBoost's Booster does."
         )
 
     @cache
@@ -56,7 +96,7 @@ def read_file(content: bytes, n_iterations: int | None) -> tuple[Ensemble, Sourc
             )
         return booster
 
-    return ensemble, Source(scores=scores_of(load_booster, ensemble))
+    return ensemble, lambda finished: Source(scores=scores_of(load_booster, finished))
 
 
 def _base_score(saved: Any) -> list[float]:
@@ -70,13 +110,12 @@ def saved_wrapper(ensemble: Ensemble) -> dict[str, Any]:
 
 
 def _with_saved_wrapper(ensemble: Ensemble) -> Ensemble:
-    wrapper, outputs = saved_wrapper(ensemble), ensemble.outputs
-    training = replace(ensemble.training, uses_some_rows=(wrapper.get("subsample") or 1) < 1)
-    ensemble = _with_missing(replace(ensemble, training=training), wrapper.get("missing"))
-    if (missing := ensemble.inputs.missing_value) is not None:
-        warn(f"The file records missing={missing:g}, so that number counts as missing.")
-    # Until 1.6 it encoded any labels itself.
-    classes = np.array(wrapper.get("classes_") or wrapper.get("_le", {}).get("classes_", ()))
+    with parsing("XGBoost model"):
+        wrapper, outputs = saved_wrapper(ensemble), ensemble.outputs
+        training = replace(ensemble.training, uses_some_rows=(wrapper.get("subsample") or 1) < 1)
+        ensemble = _with_missing(replace(ensemble, training=training), wrapper.get("missing"))
+        # Before 1.6 the wrapper encoded any labels itself.
+        classes = np.array(wrapper.get("classes_") or wrapper.get("_le", {}).get("classes_", ()))
     if outputs.decision == "largest_score" and classes.shape == outputs.classes[0].shape:
         return replace(ensemble, outputs=replace(outputs, classes=(classes,)))
     return ensemble
@@ -112,6 +151,7 @@ def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
     outputs = replace(ensemble.outputs, methods=prediction_methods(model, "xgboost"))
     if is_wrapper:
         ensemble = _with_missing(ensemble, model.missing)
+        ensemble = without_covers(ensemble) if callable(model.objective) else ensemble
         outputs = _wrapper_outputs(model, outputs)
     ensemble = with_settings(replace(ensemble, outputs=outputs), booster.save_config())
     return ensemble, Source(scores=scores_of(lambda: booster, ensemble))
@@ -120,12 +160,17 @@ def read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
 def _wrapper_outputs(model: Any, outputs: Outputs) -> Outputs:
     import xgboost
 
-    if not isinstance(model, xgboost.XGBClassifier):
-        is_ranker = isinstance(model, xgboost.XGBRanker)
-        return replace(
-            outputs, role="ranker" if is_ranker else "regressor", classes=(), decision="none"
-        )
-    classes = np.array(model.classes_)
+    if isinstance(model, xgboost.XGBClassifier):
+        return _as_classifier(outputs, np.array(model.classes_))
+    return _without_classes(outputs, is_ranker=isinstance(model, xgboost.XGBRanker))
+
+
+def _without_classes(outputs: Outputs, *, is_ranker: bool) -> Outputs:
+    role: Literal["ranker", "regressor"] = "ranker" if is_ranker else "regressor"
+    return replace(outputs, role=role, classes=(), decision="none")
+
+
+def _as_classifier(outputs: Outputs, classes: Array) -> Outputs:
     is_multilabel = len(classes) <= 2 and outputs.n_outputs > 1 and not outputs.predicts_class_index
     return replace(
         outputs,
@@ -155,23 +200,3 @@ def scores_of(get_booster: Callable[[], Any], ensemble: Ensemble) -> Callable[[A
         return result
 
     return scores
-
-
-def rebuild(content: bytes, class_name: str) -> Any:
-    """A file as the Booster or wrapper that was saved. Only XGBoost's own classes are made."""
-    read_file(content, None)  # XGBoost may crash on a damaged one
-    try:
-        import xgboost
-    except ImportError as error:
-        raise missing_package("xgboost", "Loading an XGBoost model as it was logged") from error
-    package, _, name = class_name.rpartition(".")
-    kind = getattr(xgboost, name, None) if package.startswith("xgboost.") else None
-    if not (isinstance(kind, type) and issubclass(kind, xgboost.Booster | xgboost.XGBModel)):
-        raise UnsupportedModelError(
-            f"The model was logged as a {class_name}, which is not one of XGBoost's own classes. "
-            "Load it with mlflow.xgboost.load_model, and wrap the result."
-        )
-    model = kind()
-    with parsing("XGBoost model"):
-        model.load_model(bytearray(content))
-    return model

@@ -52,9 +52,9 @@ def wrap(
     >>> debias.mlflow.wrap("logged", [[60], [80]]).predict([[75]])
     array([0.75])
     """
-    as_logged = WrapOptions(**options, is_as_logged=True)
+    wrap_options = WrapOptions(**options)
     with fetched(os.fspath(model_uri)) as folder:
-        return patch_model(folder, TrainingRows(X_train, y_train, train_weight), as_logged)
+        return patch_model(folder, TrainingRows(X_train, y_train, train_weight), wrap_options)
 
 
 def save_model(
