@@ -12,12 +12,12 @@ from debias.compat import get_old_tags, get_tags
 from debias.composites import FitsAndPatches, weight_parameter
 from debias.errors import DataError
 from debias.explaining.contributions import Contributions
-from debias.inputs import as_frame, batches_of
+from debias.inputs import as_frame
 from debias.nodes import Array
 from debias.patched.estimators import offered_if
 from debias.training.candidates import RivalsOption
-from debias.training.search import GapSearch
-from debias.wrapping import WrapOptions, patch_ties
+from debias.training.rows import TrainingRows
+from debias.wrapping import WrapOptions, add_gaps, patch_ties
 from debias.zones import Method, Thresholds
 
 
@@ -53,15 +53,18 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
         if sample_weight is not None:
             fit_params["sample_weight"] = sample_weight
         self.estimator_ = clone(self.estimator).fit(X, y, **fit_params)
-        options = WrapOptions(self.method, self.thresholds, n_jobs=self.n_jobs, rivals=self.rivals)
+        options = WrapOptions(
+            self.method, self.thresholds, n_jobs=self.n_jobs, check_train=False, rivals=self.rivals
+        )
         patched = patch_ties(self.estimator_, options, gaps_follow=self.gaps)
         if self.gaps:
             weights = np.asarray(fit_params.get(weight_parameter(self.estimator_), sample_weight))
-            search = GapSearch(patched, weights=weights if weights.ndim else None, replays=True)
-            search.read([X] if hasattr(X, "shape") else batches_of(X))
-            search.replay(np.asarray(y))
-            # These are the fitted rows, whatever the library's way of counting.
-            patched = search.finish(check=False, are_fitted_rows=True)
+            rows = TrainingRows(
+                X if hasattr(X, "shape") or not hasattr(X, "__array__") else np.asarray(X),
+                np.asarray(y) if patched.needs_replay else None,
+                weights != 0 if weights.ndim else None,  # rows that are not checked need no more
+            )
+            patched = add_gaps(patched, rows, options, are_fitted_rows=True)
         self.patched_ = patched
         for attribute in ("n_features_in_", "feature_names_in_", "classes_"):
             if hasattr(self, attribute):  # from an earlier fit
@@ -74,7 +77,7 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
         return self._call("predict", X, params)
 
     def contributions(self, X: Any, **params: Any) -> Contributions:
-        """The SHAP values of `patched_`, as in `PatchedModel.contributions`."""
+        """Compute the SHAP values of `patched_`, as in `PatchedModel.contributions`."""
         self._check_rows(X)
         return self.patched_.contributions(X, **params)
 

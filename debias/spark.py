@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
+from itertools import accumulate, chain
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from debias.zones import Method, Thresholds
 
 try:
     from pyspark.sql import DataFrame
+    from pyspark.sql.functions import spark_partition_id
     from pyspark.sql.pandas.types import from_arrow_schema
     from pyspark.sql.types import StructType
 except ImportError as error:
@@ -29,6 +31,7 @@ __all__ = ["score", "wrap"]
 
 _Value = TypeVar("_Value")
 _SUMMARY = "summary binary"
+_PARTITION = "partition"
 _MERGING_TASKS = 8
 
 
@@ -42,8 +45,9 @@ def score(
     exposure: str | None = None,
     contributions: bool = False,
     reasons: int | None = None,
+    cutoff: float | None = None,
 ) -> DataFrame:
-    """A lazy frame with one row for each row of `frame`, and the columns of `debias score`.
+    """Score a frame lazily. The result has its rows, and the columns of `debias score`.
 
     Parameters
     ----------
@@ -60,6 +64,8 @@ def score(
         Add each feature's SHAP value, and their base.
     reasons : int
         Add this many features that raised the score most, with their amounts.
+    cutoff : float
+        Decide at this score, as an audit does.
 
     Returns
     -------
@@ -73,7 +79,8 @@ def score(
     """
     kept = cluster.kept_columns(_columns(frame), keep)
     explaining = Explaining(contributions, reasons)
-    scorer = Scorer(patched, kept, with_original, 1, OffsetColumns.of(offset, exposure), explaining)
+    offset_columns = OffsetColumns.of(offset, exposure)
+    scorer = Scorer(patched, kept, with_original, 1, offset_columns, explaining, cutoff)
     offsets = cluster.kept_columns(frame.columns, scorer.offsets.names, "offset or exposure")
     features = cluster.feature_columns(scorer.model, frame.columns, kept + offsets)
     needed = list(dict.fromkeys([*kept, *features, *offsets]))
@@ -102,6 +109,7 @@ def wrap(
     model: Any,
     X_train: DataFrame,
     *,
+    train_weight: str | None = None,
     method: Method | None = None,
     thresholds: Thresholds = "auto",
     n_iterations: int | None = None,
@@ -110,12 +118,14 @@ def wrap(
     trusted: Sequence[str | type] = (),
     rivals: RivalsOption = None,
 ) -> PatchedModel:
-    """As `debias.wrap`, with training rows that stay on the executors. It runs a job at once.
+    """Patch a model with training rows that stay on the executors. This runs a job at once.
 
     Parameters
     ----------
     model, X_train, method, thresholds, n_iterations, check_train, allow_pickle, trusted, rivals
         As in `debias.wrap`, except that `X_train` is a Spark DataFrame.
+    train_weight : str
+        The column of `X_train` that holds the `sample_weight` of the fit.
 
     Returns
     -------
@@ -130,22 +140,36 @@ def wrap(
     options = WrapOptions(
         method, thresholds, n_iterations, None, check_train, allow_pickle, trusted, rivals
     )
-    search = cluster.start_search(model, options)
-    features = cluster.feature_columns(search.model, _columns(X_train))
-    shared = _shared(X_train, search.model)
+    plan = cluster.plan_search(model, options)
+    weights = cluster.weight_columns(_columns(X_train), train_weight)
+    features = cluster.feature_columns(plan.model, X_train.columns, weights)
+    rows = _select(X_train, features + weights).withColumn(_PARTITION, spark_partition_id())
+    first_rows = _first_rows(rows) if plan.needs_positions else {}
+    shared = _shared(X_train, plan)
+
+    def split(batch: pa.RecordBatch) -> tuple[pa.Table, Any]:
+        own = pa.table(batch.columns[: len(features)], features)
+        return own, batch.column(len(features)).to_numpy(zero_copy_only=False) if weights else None
 
     def summarise(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        tables = (pa.table(batch).rename_columns(features) for batch in batches)
-        yield _packed(cluster.summarise(shared(), tables))
+        if (first := next(filter(len, batches), None)) is not None:
+            first_row = first_rows.get(first.column(_PARTITION)[0].as_py(), 0)
+            every_batch = map(split, chain([first], batches))
+            yield _packed(cluster.summarise_partition(shared(), every_batch, first_row))
 
     def merge(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         yield _packed(_merged(cell.as_py() for batch in batches for cell in batch.column(0)))
 
-    summaries = _select(X_train, features).mapInArrow(summarise, _SUMMARY)
+    summaries = rows.mapInArrow(summarise, _SUMMARY)
     # So that the driver gets a few summaries, however many partitions there are.
     few = summaries.repartition(_MERGING_TASKS).mapInArrow(merge, _SUMMARY)
-    search.merge(_merged(row.summary for row in few.collect()))
-    return search.finish(check=check_train)
+    return cluster.finish_search(plan, _merged(row.summary for row in few.collect()), options)
+
+
+def _first_rows(rows: DataFrame) -> dict[int, int]:
+    """Find the position of each partition's first row. This takes a job of its own."""
+    sizes = dict(sorted(map(tuple, rows.groupBy(_PARTITION).count().collect())))
+    return dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
 
 
 def _packed(summaries: list[GapSummary]) -> pa.RecordBatch:
@@ -157,7 +181,7 @@ def _merged(packed: Iterable[bytes]) -> list[GapSummary]:
 
 
 def _shared(frame: DataFrame, value: _Value) -> Callable[[], _Value]:
-    """A function that gives the value on an executor."""
+    """Send a value to the executors, and return a function that fetches it there."""
     if not hasattr(frame, "_jdf"):  # Spark Connect cannot broadcast, so it goes with each task
         return lambda: value
     broadcast = frame.sparkSession.sparkContext.broadcast(value)
@@ -174,6 +198,6 @@ def _columns(frame: Any) -> list[str]:
 
 
 def _select(frame: DataFrame, names: list[str]) -> DataFrame:
-    """The columns under their numbers, since `mapInArrow` reads a dot in a name as a path."""
+    """Select and number the columns, since `mapInArrow` reads a dot in a name as a path."""
     quoted = [f"`{name.replace('`', '``')}`" for name in names]
     return frame.select(quoted).toDF(*(f"_{position}" for position in range(len(names))))

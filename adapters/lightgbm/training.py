@@ -33,8 +33,8 @@ def read_training(
     is_spread = int(settings.get("num_machines", 1)) > 1 and settings["tree_learner"] != "feature"
     n_sampled = int(settings.get("bin_construct_sample_cnt", _DEFAULT_SAMPLE))
     n_rows = _most_rows(trees, settings)
-    slack = 0.0
-    if settings.get("enable_bundle") != "0":
+    slack, has_bundles = 0.0, settings.get("enable_bundle") != "0"
+    if has_bundles:
         n_used = len(np.unique(np.concatenate([tree.feature[tree.left >= 0] for tree in trees])))
         unsampled = 1 / n_sampled if n_rows > n_sampled else 0  # conflicts that it cannot show
         slack = min(
@@ -60,6 +60,7 @@ def read_training(
         doubt=doubt or "LightGBM cuts just beside zero, wherever the neighbouring values lie",
         gaps_refusal=_gaps_refusal(settings),
         count_slack=slack,
+        bundles_features=has_bundles,
         n_counted_trees=_count_even_trees(blocks) if is_spread else None,
         n_rows=n_rows if np.isfinite(n_rows) else None,
         uses_some_rows=_bagged_share(settings) < 1 or _uses_goss(settings),

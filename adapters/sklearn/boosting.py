@@ -81,6 +81,7 @@ def read_gradient(
             counts_are_rows=True,
             node_midpoints=True,
             smallest_gap=FEATURE_THRESHOLD,
+            max_row_cover=1.0,
             uses_some_rows=model.subsample < 1 or model.n_iter_no_change is not None,
         ),
         _origin(model, origin, len(stages), len(model.estimators_)),

@@ -190,10 +190,13 @@ def _read_average(model: Any, members: Sequence[Any], outputs: Outputs, origin: 
         node_midpoints=True,
         smallest_gap=FEATURE_THRESHOLD,
         n_rows=_count_rows(model, members[0]),
+        max_row_cover=1.0 if _covers_are_sample_weights(model, members[0]) else None,
         uses_some_rows=_counts_only_a_sample(model),
     )
     if VERSION < _ROUTES_AS_FITTED_SINCE and any(map(saw_missing_values, members)):
-        training = replace(training, count_slack=_MISROUTED_SHARE, doubt=_MISROUTED)
+        training = replace(
+            training, count_slack=_MISROUTED_SHARE, doubt=_MISROUTED, max_row_cover=None
+        )
         for raw in trees:
             raw.placement = (
                 Placement.RANDOM if raw.placement is Placement.RANDOM else Placement.UNKNOWN
@@ -213,6 +216,13 @@ def _count_rows(model: Any, member: Any) -> float | None:
         return float(model._n_samples)
     is_drawn = getattr(model, "bootstrap", False)
     return float(member.tree_.weighted_n_node_samples[0]) if is_drawn else None
+
+
+def _covers_are_sample_weights(model: Any, member: Any) -> bool:
+    """Class weights and repeated draws would multiply the weights that `fit` was given."""
+    has_class_weights = any(getattr(m, "class_weight", None) is not None for m in (model, member))
+    draws_rows = getattr(model, "bootstrap", False) or hasattr(model, "samplers_")
+    return not (has_class_weights or draws_rows or isinstance(model, _BAGGING))
 
 
 def _counts_only_a_sample(model: Any) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from debias.adapters.exports import EXPORT_MARK, RECORD, read_export
 from debias.adapters.reading import iterations_to_use, parsing
 from debias.adapters.xgboost import ubjson
-from debias.adapters.xgboost.losses import count_rows, variance_power
+from debias.adapters.xgboost.losses import variance_power, with_covers
 from debias.adapters.xgboost.signs import place_thresholds
 from debias.errors import UnsupportedModelError
 from debias.nodes import (
@@ -120,9 +120,8 @@ def parse(
             correction = read_export(trees, attributes[EXPORT_MARK], attributes.get(RECORD, ""))
         details = _details(learner, model, round_starts[: used + 1])
         is_forest = used == 1 and len(trees) > len({tree.output for tree in trees})
-        nodes = assemble(trees)
-        return Ensemble(
-            nodes,
+        ensemble = Ensemble(
+            assemble(trees),
             _inputs(learner, model, version),
             outputs,
             Training(
@@ -131,7 +130,6 @@ def parse(
                 node_midpoints=True,
                 rounded_midpoints=True,
                 doubt=doubt,
-                n_rows=count_rows(nodes, learner["objective"], outputs),
                 never_rivals=None,
                 categorical_features=tuple(
                     i for i, kind in enumerate(details["feature_types"]) if kind == "c"
@@ -140,6 +138,7 @@ def parse(
             Origin("XGBoost", name, ".".join(map(str, version)), objective, used, stored, details),
             correction,
         )
+        return with_covers(ensemble, version, n_first_trees=round_starts[1])
 
 
 def _details(learner: Any, model: Any, round_starts: list[int]) -> dict[str, Any]:

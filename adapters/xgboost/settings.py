@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 
 from debias.adapters.reading import with_constraints
+from debias.adapters.xgboost.losses import without_covers
 from debias.nodes import Ensemble
 
 
@@ -13,6 +14,8 @@ def with_settings(ensemble: Ensemble, config: str) -> Ensemble:
     is_subsampled = any(float(share) < 1 for share in _values_of("subsample", config))
     training = replace(ensemble.training, uses_some_rows=is_subsampled)
     ensemble = replace(ensemble, training=training)
+    if is_subsampled and "gradient_based" in _values_of("sampling_method", config):
+        ensemble = without_covers(ensemble)  # it scales up the hessians of the rows that it draws
 
     monotone = [
         feature

@@ -1,11 +1,12 @@
-"""What a composite did to its rows and targets in `fit`, done again. Only clones are fitted."""
+"""Repeat what a Pipeline's steps did to the rows in `fit`. Only clones are fitted."""
 
+import copy
 import inspect
 from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import TransformerMixin, clone
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import TargetEncoder
@@ -14,7 +15,7 @@ from sklearn.utils import _safe_indexing
 from debias.engine.parts import Difference, Step
 from debias.errors import ignoring
 from debias.inputs.batches import is_sparse
-from debias.training.replay import ReplayError
+from debias.training.replay import ReplayError, RowSubset
 
 # Their `fit_transform` is only a shorter way to what `transform` gives.
 _SAME_IN_FIT = (
@@ -33,11 +34,12 @@ def transform(X: Any, step: Any) -> Any:
 
 
 def pipeline_step(step: Any) -> Step:
+    """Describe what a step does to rows now, and what it did to them in `fit`."""
     forward = partial(transform, step=step)
     if not (difference := _difference(step)):
         return Step(forward, estimator=step)
     if difference.kind == "drawn":
-        return Step(forward, partial(take_rows, step.sample_indices_), difference, step)
+        return RowSubset(forward, partial(take_rows, step.sample_indices_), difference, step)
     return Step(forward, partial(_replay, step, difference.step), difference, step)
 
 
@@ -46,6 +48,7 @@ def take_rows(rows: Any, X: Any, y: Any) -> tuple[Any, Any]:
 
 
 def _difference(step: Any) -> Difference | None:
+    """Say how a step's rows in `fit` may differ from those of `transform`, if they can."""
     name = type(step).__name__
     if hasattr(step, "fit_resample"):
         only_draws = hasattr(step, "sample_indices_") and not getattr(step, "shrinkage", None)
@@ -74,35 +77,67 @@ def _transformers_in(container: Any) -> list[Any]:
 
 
 def _replay(step: Any, name: str, X: Any, y: Any) -> tuple[Any, Any]:
-    """Twice, to see that chance has no part in it."""
+    """Return the rows and targets that a step gave in `fit`, by fitting clones of it."""
     with ignoring(Warning):  # the user saw them at the fit
-        twin, rows, targets = _fit_clone(step, X, y, seed=0)
+        refitted, rows, targets = _fit_clone(step, X, y, seed=0)
         if not _are_close(rows, _fit_clone(step, X, y, seed=1)[1]):
+            if hasattr(step, "transform") and _are_close(rows, _transform_copy(refitted, X)):
+                return _transform_copy(step, X), y  # it learns at random, but fit only transforms
             raise ReplayError(
                 f"{name} draws random numbers without a seed, so it gives other rows each time. "
-                "With a whole number as its random_state (or as that of its cv), it would not"
+                "Give it (or its cv) a whole number as random_state, and fit again"
             )
-        if hasattr(step, "transform") and not _are_close(twin.transform(X), step.transform(X)):
+        if hasattr(step, "transform") and not _are_close(
+            _transform_copy(refitted, X), _transform_copy(step, X)
+        ):
             raise ReplayError(
-                f"Fitted again, {name} learns something else, so it was fitted on other rows or "
-                "targets than X_train and y_train, or with weights"
+                f"Fitted again, {name} learns something else. Check that X_train and y_train are "
+                "those of the fit, and that it had no weights"
             )
     return rows, targets
 
 
+def _transform_copy(step: Any, X: Any) -> Any:
+    return step.transform(copy.deepcopy(X))  # a step with copy=False writes into its input
+
+
 def _fit_clone(step: Any, X: Any, y: Any, seed: int) -> tuple[Any, Any, Any]:
-    twin = clone(step)
+    """Fit a clone with `seed` wherever it has none. Return it, with its rows and targets."""
+    # `clone` hands back a frozen estimator itself, and the user's own must not change.
+    unfitted, X = copy.deepcopy((clone(step), X))
+    _turn_off_caches(unfitted, set())
     unseeded = [
         name
-        for name, value in twin.get_params().items()
+        for name, value in unfitted.get_params().items()
         if name.rpartition("__")[2] == "random_state"
         and isinstance(value, np.random.RandomState | None)
     ]
-    twin.set_params(**dict.fromkeys(unseeded, seed))
-    if hasattr(twin, "fit_resample"):
-        rows, targets = twin.fit_resample(X, y)
-        return twin, rows, np.asarray(targets)
-    return twin, twin.fit_transform(X, y), y
+    unfitted.set_params(**dict.fromkeys(unseeded, seed))
+    if hasattr(unfitted, "fit_resample"):
+        rows, targets = unfitted.fit_resample(X, y)
+        return unfitted, rows, np.asarray(targets)
+    return unfitted, unfitted.fit_transform(X, y), y
+
+
+def _turn_off_caches(value: Any, seen: set[int]) -> None:
+    """Unset `memory` at every depth, which would write rows to disk and unpickle from there."""
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    if isinstance(value, BaseEstimator):
+        # In a step of the user's own, the name may mean something else.
+        bases = [c for c in type(value).__mro__ if c.__module__.startswith("sklearn.")]
+        if any("memory" in getattr(base, "_parameter_constraints", ()) for base in bases):
+            value.memory = None
+        value = list(vars(value).values())
+    if isinstance(value, dict):  # such as the grid of a search, which could set it again
+        for name, choices in value.items():
+            if str(name).rpartition("__")[2] == "memory" and isinstance(choices, list | tuple):
+                value[name] = [None]
+        value = list(value.values())
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object):
+        for item in value:
+            _turn_off_caches(item, seen)
 
 
 def _are_close(first: Any, second: Any) -> bool:

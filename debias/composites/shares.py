@@ -11,7 +11,8 @@ from sklearn.model_selection import check_cv
 
 from debias import compat
 from debias.composites.fitting import take_rows
-from debias.engine.parts import Step
+from debias.engine.parts import Difference, Step
+from debias.training.replay import RowSubset
 
 _FITTED_BEFORE = (
     "The model inside was fitted before it was calibrated or frozen, so X_train must be the rows "
@@ -29,17 +30,26 @@ class ColumnSample(NamedTuple):
 
 
 def shares_of(model: Any) -> Callable[[int], Step]:
-    """For a member's position, the step from the model's rows to that member's."""
+    """Return a function from a member's position to the step that gives that member its rows."""
     if isinstance(model, compat.FrozenEstimator) or _is_prefit(model):
         return lambda _: Step(hint=_FITTED_BEFORE)
     if isinstance(model, ensemble.BaggingClassifier | ensemble.BaggingRegressor):
-        samples = cache(lambda: model.estimators_samples_)  # which draws all of them again
-        return lambda index: Step(
+        samples = cache(lambda: model.estimators_samples_)  # each access draws them all again
+        return lambda index: RowSubset(
             ColumnSample(model.estimators_features_[index]).transform,
             partial(_bag, model, samples, index),
+            Difference(type(model).__name__, "drawn"),
             estimator=ColumnSample(model.estimators_features_[index]),
         )
-    return lambda index: Step(as_fitted=partial(_share, model, index))
+    takes_some = isinstance(model, multiclass.OneVsOneClassifier) or _has_folds(model)
+    return lambda index: (RowSubset if takes_some else Step)(None, partial(_share, model, index))
+
+
+def _has_folds(model: Any) -> bool:
+    """Tell whether a calibrator fitted each of its members on a fold of the rows."""
+    return isinstance(model, calibration.CalibratedClassifierCV) and (
+        len(model.calibrated_classifiers_) > 1 or model.ensemble is True
+    )
 
 
 def _is_prefit(model: Any) -> bool:
@@ -48,19 +58,18 @@ def _is_prefit(model: Any) -> bool:
 
 def _bag(model: Any, samples: Callable[[], Any], index: int, X: Any, y: Any) -> tuple[Any, Any]:
     columns = ColumnSample(model.estimators_features_[index]).transform(X)
-    return take_rows(samples()[index], columns, _positions(model, y))
+    return take_rows(samples()[index], columns, _class_positions(model, y))
 
 
-def _positions(model: Any, y: Any) -> Any:
-    """A classifier's members learn the positions of its classes."""
+def _class_positions(model: Any, y: Any) -> Any:
+    """Replace each class by its position, which is what a classifier's members learn."""
     is_coded = y is not None and y.ndim == 1 and hasattr(model, "classes_")
     return np.searchsorted(model.classes_, y) if is_coded else y
 
 
 def _share(model: Any, index: int, X: Any, y: Any) -> tuple[Any, Any]:
-    if isinstance(model, calibration.CalibratedClassifierCV):
-        if len(model.calibrated_classifiers_) == 1 and model.ensemble is not True:
-            return X, y
+    """Return the rows and targets that one member was fitted on."""
+    if _has_folds(model):
         folds = check_cv(model.cv, y, classifier=True).split(X, y)
         return take_rows(next(islice(folds, index, None))[0], X, y)
     if isinstance(model, multiclass.OneVsOneClassifier):
@@ -76,5 +85,5 @@ def _share(model: Any, index: int, X: Any, y: Any) -> tuple[Any, Any]:
         transformed = model.transformer_.transform(y.reshape(len(y), -1))
         return X, np.asarray(transformed).reshape(y.shape)
     if isinstance(model, ensemble.VotingClassifier | ensemble.StackingClassifier):
-        return X, _positions(model, y)
+        return X, _class_positions(model, y)
     return X, y

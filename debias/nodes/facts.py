@@ -122,10 +122,10 @@ class Outputs:
 
 @dataclass(frozen=True)
 class Training:
-    """What is known about how the thresholds and counts came about."""
+    """What is known about how the thresholds and the counts came about."""
 
     family: Literal["tree", "forest", "boosted"]
-    counts_are_rows: bool  # otherwise they are weighted, and only show that a leaf had a row
+    counts_are_rows: bool  # otherwise they are sums of weights or of hessians
     counts_zero_weights: bool = False  # rows of zero weight were binned and counted too
     node_midpoints: bool = False  # midpoints of a node's own rows, not of global bins
     rounded_midpoints: bool = False  # stored at the inputs' precision, so perhaps on a value
@@ -133,7 +133,15 @@ class Training:
     doubt: str = ""  # why some thresholds are not known to be midpoints
     gaps_refusal: str = ""  # why gaps would break a guarantee of this model
     count_slack: float = 0.0  # the share of a tree's rows that its counts may put in another leaf
-    n_counted_trees: int | None = None  # if only the first trees have counts, not estimates
+    # Training may have seen a sparse feature at its most common value, in any row.
+    bundles_features: bool = False
+    n_counted_trees: int | None = None  # if only the first trees' counts show numbers of rows
+    # For each output, the two amounts that a row of weight 1 may add to a weighted count in those
+    # trees. The row's label decides between them. An offset would change both.
+    row_covers: tuple[tuple[float, ...], ...] = ()
+    max_row_cover: float | None = (
+        None  # the most that such a row adds, in any tree, with any offset
+    )
     n_rows: float | None = None  # that were fitted, where the first tree's counts are no plain sum
     # The model shows why it counts fewer rows than `fit` got: subsampling, or a validation split.
     uses_some_rows: bool = False
@@ -200,6 +208,12 @@ class Ensemble:
             "it takes the median of several outputs",
         )
         require(len(self.correction.twin_sides) in (0, trees.n_trees), "a twin has no tree")
+        row_covers = self.training.row_covers
+        require(
+            len(row_covers) in (0, self.outputs.n_outputs)
+            and all(len(pair) == 2 and 0 < min(pair) <= max(pair) < np.inf for pair in row_covers),
+            "the covers of its rows do not match its outputs",
+        )
 
     @property
     def n_fitted_rows(self) -> float | None:

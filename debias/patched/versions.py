@@ -21,7 +21,13 @@ ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
     3: {
         "inputs": {"given_names": None, "labels_are_cut": False},
         "origin": {"served_method": ""},
-        "training": {"uses_some_rows": False, "categorical_features": []},
+        "training": {
+            "uses_some_rows": False,
+            "categorical_features": [],
+            "bundles_features": False,
+            "row_covers": [],
+            "max_row_cover": None,
+        },
         "correction": {"rows_are_confirmed": False},
     },
 }

@@ -3,16 +3,20 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from debias.errors import DataError
 from debias.patched import Patched
-from debias.training.gaps import GapSummary
-from debias.training.search import GapSearch
+from debias.training.gaps import GapSummary, Trust
+from debias.training.rows import checked_weights
+from debias.training.search import GapSearch, SearchPlan
 from debias.wrapping import WrapOptions, patch_ties
 
 
 def kept_columns(
     found: Sequence[Any], keep: str | Sequence[str], argument: str = "keep"
 ) -> list[str]:
+    """Check that the frame has each column that `argument` names exactly once, and list them."""
     names = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
     for name in names:
         if (count := list(found).count(name)) != 1:
@@ -24,23 +28,48 @@ def kept_columns(
 
 
 def feature_columns(model: Patched, found: Sequence[Any], keep: Sequence[str] = ()) -> list[Any]:
+    """List the frame's columns that the model takes, in the model's order."""
     columns = model.columns
     if not columns.is_named and len(found) > len(columns.features) > 0:
         found = [name for name in found if name not in keep]
     return [found[position] for position in columns.locate(found)]
 
 
-def start_search(model: Any, options: WrapOptions) -> GapSearch:
-    """The driver's side of finding gaps. Its `model` goes to the workers."""
-    return GapSearch(patch_ties(model, options, gaps_follow=True), rows_are_in_order=False)
+def weight_columns(found: Sequence[Any], train_weight: Any) -> list[str]:
+    """List the column that holds the fit's weights, if one is named."""
+    if not isinstance(train_weight, str | None):
+        raise DataError(
+            f"train_weight is a {type(train_weight).__name__}. On a cluster, pass the name of the "
+            "column of X_train that holds the weights."
+        )
+    return kept_columns(found, () if train_weight is None else train_weight, "train_weight")
 
 
-def summarise(model: Patched, batches: Iterable[Any]) -> list[GapSummary]:
-    """A worker's side."""
-    return GapSearch(model, rows_are_in_order=False).read(filter(len, batches))
+def plan_search(model: Any, options: WrapOptions) -> SearchPlan:
+    """Patch the model's ties on the driver, and return what the workers need to find its gaps."""
+    return SearchPlan.of(patch_ties(model, options, gaps_follow=True), options.rivals)
+
+
+def summarise_partition(
+    plan: SearchPlan, batches: Iterable[tuple[Any, Any]], first_row: int
+) -> list[GapSummary]:
+    """Read one partition on a worker. Each batch is its features, and its weights or None."""
+    search = GapSearch(plan, first_row)
+    for features, weights in batches:
+        if len(features):
+            search.read(features, None if weights is None else checked_weights(np.asarray(weights)))
+    return search.summaries
 
 
 def merge(first: list[GapSummary], second: list[GapSummary]) -> list[GapSummary]:
+    """Combine the summaries of two partitions. An empty list stands for no partition."""
     if not (first and second):
         return first or second
     return list(map(GapSummary.merged, first, second))
+
+
+def finish_search(plan: SearchPlan, summaries: list[GapSummary], options: WrapOptions) -> Patched:
+    """Return the model with the gaps that the merged summaries show."""
+    search = GapSearch(plan)
+    search.merge(summaries)
+    return search.finish(Trust.CHECKED if options.check_train else Trust.UNCHECKED)

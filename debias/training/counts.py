@@ -1,18 +1,31 @@
-"""Rows against the counts that a model stored, as exact as its adapter says that they are."""
+"""Compare the training rows with the counts that a model stored at its leaves."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from debias.errors import DataError
 from debias.nodes import Array, Ensemble, Trees
 from debias.nodes.assembly import by_feature
+from debias.training import covers
+from debias.training.bundles import count_unexplained
 from debias.zones.ties import were_float32
 
-_ROUNDING, _PART_OF_A_ROW = 1e-5, 0.01  # what float32 hessians may be off by
-_MOST_MISPLACED = 0.01
-_SKIPPING = (
+_PART_OF_A_ROW = 0.01
+_MAX_MISPLACED_SHARE = 0.01  # of rows that still count as confirmed
+_HOW_TO_SKIP = (
     "check_train=False (--no-check-train) skips this check, but gaps from other rows can make "
     "the model worse."
 )
+
+
+class LeafTotals(NamedTuple):
+    """What the training rows brought to the leaves. Each array has an entry for each node."""
+
+    n_rows: int  # all that were read
+    rows: Array  # without those of zero weight, unless the model counts them
+    weights: Array | None = None  # None unless the weights were given
+    common_child: Array | None = None  # as `bundles.common_children` gives it
 
 
 def _sum_by_tree(trees: Trees, at_nodes: Array) -> Array:
@@ -20,7 +33,7 @@ def _sum_by_tree(trees: Trees, at_nodes: Array) -> Array:
 
 
 def matches_counts(ensemble: Ensemble, found: Array) -> Array:
-    """For each tree, whether the rows found at its leaves are the very ones that it counted."""
+    """Tell, for each tree, whether its leaves get exactly the numbers of rows that they counted."""
     trees = ensemble.trees
     n_differing = _sum_by_tree(trees, found != trees.count)
     # A misplaced row changes two leaves.
@@ -29,56 +42,114 @@ def matches_counts(ensemble: Ensemble, found: Array) -> Array:
     )
 
 
-def confirms_counts(ensemble: Ensemble, found: Array, n_rows: int) -> bool:
-    """Whether the rows are the fitted ones. Hessians show it only in the first tree."""
+def confirms_rows(ensemble: Ensemble, totals: LeafTotals) -> bool:
+    """Tell whether the rows reproduce what the model stored, and so are the fitted ones."""
     trees, training, n_fitted = ensemble.trees, ensemble.training, ensemble.n_fitted_rows
-    if n_fitted is None or abs(n_rows - n_fitted) > _ROUNDING * n_rows + _PART_OF_A_ROW:
+    if not training.counts_are_rows:
+        found = totals.rows if totals.weights is None else totals.weights
+        return covers.reproduces_covers(ensemble, found)
+    # A forest's total includes its rows of zero weight, and a single tree's does not.
+    sizes = np.array([totals.n_rows, _sum_by_tree(trees, totals.rows)[0]])
+    if n_fitted is None or (abs(sizes - n_fitted) > _PART_OF_A_ROW).all():
         return False
-    if training.counts_are_rows:
-        n_misplaced = _sum_by_tree(trees, abs(found - trees.count))[: training.n_counted_trees] / 2
-        return bool((n_misplaced <= min(training.count_slack, _MOST_MISPLACED) * n_rows).all())
-    leaves = np.flatnonzero(trees.is_leaf[: trees.tree_start[1]])
-    stored = trees.count[leaves] * n_rows / trees.count[leaves].sum()
-    return len(leaves) > 1 and np.allclose(stored, found[leaves], _ROUNDING, _PART_OF_A_ROW)
+    surplus, counted = totals.rows - trees.count, slice(training.n_counted_trees)
+    n_misplaced = _sum_by_tree(trees, abs(surplus)) / 2
+    if totals.common_child is None:
+        n_unexplained = n_misplaced
+    else:
+        n_unexplained = count_unexplained(trees, surplus, totals.common_child)
+    return bool(
+        (n_misplaced[counted] <= _MAX_MISPLACED_SHARE * totals.n_rows).all()
+        and (n_unexplained[counted] <= training.count_slack * totals.n_rows).all()
+    )
 
 
-def check_counts(ensemble: Ensemble, found: Array, n_rows: int, extremes: Array) -> None:
-    """Refuse rows that cannot be the fitted ones. More rows than a tree saw are normal."""
+def _count_lacking(trees: Trees, surplus: Array, totals: LeafTotals) -> Array:
+    if totals.common_child is None:
+        return _sum_by_tree(trees, np.maximum(-surplus, 0))
+    return count_unexplained(trees, surplus, totals.common_child)
+
+
+def check_rows(ensemble: Ensemble, totals: LeafTotals, extremes: Array) -> None:
+    """Refuse rows that cannot be the fitted ones. More rows than a tree counted are normal."""
+    training = ensemble.training
+    zero_weights = "with" if training.counts_zero_weights else "without"
+    remedy = (
+        f"Pass all the fitted rows ({zero_weights} those of zero weight), with the same columns "
+        "and at full precision."
+    )
+    if fault := _too_few_rows(ensemble, totals, _counted_rows(ensemble)):
+        if totals.n_rows >= _first_count(ensemble) and _lost_float32(ensemble, extremes):
+            remedy = (
+                "The model was fitted on float32 values and these rows hold others, as they do "
+                "after a float32 frame is saved as CSV. Pass X_train.astype('float32'), or save it "
+                "as Parquet."
+            )
+        elif totals.weights is not None:
+            remedy += " If this model was fitted without weights, leave out train_weight."
+    elif totals.weights is not None:
+        fault = _too_little_weight(ensemble, totals.weights)
+        remedy = "Pass all the fitted rows, each with the weight that it had in the fit."
+    elif (fewest := covers.fewest_rows(ensemble)) is not None:
+        fault = _too_few_rows(ensemble, totals, fewest)
+        remedy = (
+            "Pass all the fitted rows. If the fit had whole-number weights, pass those too, as "
+            "train_weight (--train-weight COL)."
+        )
+    if fault:
+        raise DataError(
+            f"X_train is not what the model was fitted on: {fault}. {remedy} {_HOW_TO_SKIP}"
+        )
+
+
+def _counted_rows(ensemble: Ensemble) -> Array:
+    """Give each leaf the rows that it counted. A weighted or estimated count stands for one row."""
     trees, training = ensemble.trees, ensemble.training
     stored = np.nan_to_num(trees.count)
     n_counted = training.n_counted_trees if training.counts_are_rows else 0
     is_counted = trees.tree_of < (trees.n_trees if n_counted is None else n_counted)
-    # Any other count only shows that the leaf had a row.
-    needed = np.where(is_counted, stored, np.sign(stored))
-    lacking = np.where(trees.is_leaf, np.maximum(needed - found, 0), 0)
-    fails = _sum_by_tree(trees, lacking) > training.count_slack * _sum_by_tree(trees, needed)
-    n_fitted = _sum_by_tree(trees, stored)[0] if training.counts_are_rows else 0
+    return np.where(is_counted, stored, np.sign(stored))
 
-    if fails.any():
-        leaf = np.flatnonzero((lacking > 0) & fails[trees.tree_of])[0]
-        fault = (
-            f"{np.count_nonzero(lacking):,} of {trees.is_leaf.sum():,} leaves get too few of its "
-            f"{n_rows:,} rows. One in tree {trees.tree_of[leaf]} gets {found[leaf]:,} and was "
-            f"fitted on {f'{stored[leaf]:,.0f}' if is_counted[leaf] else 'some'}"
+
+def _first_count(ensemble: Ensemble) -> float:
+    """Count the rows of the first tree, or return 0 if its counts are weighted."""
+    counts = _sum_by_tree(ensemble.trees, np.nan_to_num(ensemble.trees.count))
+    return float(counts[0]) if ensemble.training.counts_are_rows else 0
+
+
+def _too_few_rows(ensemble: Ensemble, totals: LeafTotals, needed: Array) -> str:
+    """Describe how the leaves lack rows, or return "" if they do not."""
+    trees, training = ensemble.trees, ensemble.training
+    surplus = totals.rows - needed
+    allowed = training.count_slack * _sum_by_tree(trees, needed)
+    if (fails := _count_lacking(trees, surplus, totals) > allowed).any():
+        lacks_rows = trees.is_leaf & (surplus < 0)
+        leaf = np.flatnonzero(lacks_rows & fails[trees.tree_of])[0]
+        return (
+            f"{lacks_rows.sum():,} of {trees.is_leaf.sum():,} leaves get too few of its "
+            f"{totals.n_rows:,} rows. One in tree {trees.tree_of[leaf]} gets "
+            f"{totals.rows[leaf]:,} and needs {needed[leaf]:,.0f}"
         )
-    elif n_rows < n_fitted * (1 - training.count_slack):
-        fault = f"it has {n_rows:,} rows, and the first tree was fitted on {n_fitted:,.0f}"
-    else:
-        return
-    weights = "with" if training.counts_zero_weights else "without"
-    remedy = (
-        f"Pass all the fitted rows ({weights} those of zero weight), with the same columns and at "
-        "full precision."
+    n_fitted = _first_count(ensemble)
+    if totals.n_rows < n_fitted * (1 - training.count_slack):
+        return f"it has {totals.n_rows:,} rows, and the first tree was fitted on {n_fitted:,.0f}"
+    return ""
+
+
+def _too_little_weight(ensemble: Ensemble, found: Array) -> str:
+    """Describe how the leaves lack weight, or return "" if they do not."""
+    trees, needed = ensemble.trees, covers.least_weight(ensemble)
+    if not len(light := np.flatnonzero(found < needed)):
+        return ""
+    return (
+        f"{len(light):,} of {trees.is_leaf.sum():,} leaves get too little of train_weight. One in "
+        f"tree {trees.tree_of[light[0]]} gets {found[light[0]]:.4g} and needs "
+        f"{needed[light[0]]:.4g}"
     )
-    if n_rows >= n_fitted and _lost_float32(ensemble, extremes):
-        remedy = (
-            "The model was fitted on float32 values and these rows hold others, as they do after a "
-            "float32 frame is saved as CSV. Pass X_train.astype('float32'), or save it as Parquet."
-        )
-    raise DataError(f"X_train is not what the model was fitted on: {fault}. {remedy} {_SKIPPING}")
 
 
 def _lost_float32(ensemble: Ensemble, extremes: Array) -> bool:
+    """Tell whether a feature was fitted as float32, and its values here have more digits."""
     trees, splits = ensemble.trees, np.flatnonzero(ensemble.trees.is_numeric)
     for group in by_feature(trees.feature[splits]):
         values = extremes[:, trees.left[splits[group]]]

@@ -1,7 +1,8 @@
-"""One pass over the training rows, for the ends of every gap."""
+"""The pass of the training rows through one tree model, which finds the ends of every gap."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, fields, replace
+from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 
@@ -12,200 +13,229 @@ from debias.kernel.training.extremes import climb, climb_table
 from debias.kernel.training.ranges import Ranges
 from debias.nodes import Array, Ensemble, Placement, Trees
 from debias.training import rivals
-from debias.training.counts import check_counts, confirms_counts, matches_counts
+from debias.training.bundles import CommonValues, common_children
+from debias.training.counts import LeafTotals, check_rows, confirms_rows, matches_counts
+from debias.training.samples import TreeSamples
 from debias.training.sketch import RowSketch
-from debias.zones import Evidence, Rivals, Zones, find_ties
+from debias.zones import Evidence, Patch, find_ties
 from debias.zones.gaps import gap_zones
 
-# Bits of a row's group in one tree: it meets a tie; it is outside the bootstrap sample.
+# A row's group in one tree has two bits: it lies on a tie, and it is outside the tree's sample.
 _TIED_BIT, _UNSAMPLED_BIT = 0, 1
+_SAMPLED_GROUPS = slice(1 << _UNSAMPLED_BIT)
 
 
-class GapSummary(NamedTuple):
+class Trust(Enum):
+    """How far the rows are trusted to be those that the trees were fitted on."""
+
+    FITTED = auto()  # the caller has just fitted the model on them
+    CHECKED = auto()  # they are refused unless the stored counts allow them
+    UNCHECKED = auto()  # the user has turned that check off
+    SUBSTITUTE = auto()  # the trees saw other rows, so all of these keep their predictions
+
+
+@dataclass
+class GapSummary:
     """All that a finder keeps of the rows that it has read."""
 
+    # For each group and node. At a left child, the largest value that its parent sent there. At a
+    # right child, the smallest, negated. It is NaN until a present value comes.
     extremes: Array
-    counts: Array
-    n_rows: int
-    ranges: Ranges | None = None  # for rivals
+    counts: Array  # for each group and node, the rows at a leaf
+    n_rows: int = 0
+    draws: Array | None = None  # at each leaf, where a tree counts a row once for each draw
+    weights: Array | None = None  # at each leaf, if the rows came with weights
+    common: CommonValues | None = None  # if the model bundles features
+    ranges: Ranges | None = None  # if rivals are wanted
 
     def merged(self, other: "GapSummary") -> "GapSummary":
-        extremes = np.fmax(self.extremes, other.extremes)
-        ranges = rivals.merged(self.ranges, other.ranges) if self.ranges and other.ranges else None
-        return GapSummary(extremes, self.counts + other.counts, self.n_rows + other.n_rows, ranges)
+        """Combine the summaries of two sets of rows."""
+        ways: dict[str, Any] = {
+            "extremes": np.fmax,
+            "common": CommonValues.merged,
+            "ranges": rivals.merged,
+        }
+        merged = {}
+        for name in (declared.name for declared in fields(self)):
+            ours, theirs = getattr(self, name), getattr(other, name)
+            if ours is None or theirs is None:
+                merged[name] = theirs if ours is None else ours
+            else:
+                merged[name] = ways[name](ours, theirs) if name in ways else ours + theirs
+        return GapSummary(**merged)
 
 
 class GapFinder:
     """Reads training rows in batches, and keeps for each node only an extreme value and a count.
 
-    Rows are kept apart in groups, because which ones a tree was fitted on shows only at the end.
-    Finders that read different parts of the rows can be merged.
+    It keeps the rows apart in groups, because it learns only at the end which of them a tree was
+    fitted on. Finders that read different parts of the rows can merge their summaries.
     """
 
     def __init__(
         self,
-        ensemble: Ensemble,
-        ties: Zones,
-        tree_rows: Callable[[], list[Array]] | None,
-        weights: Array | None = None,
-        wanted: Rivals | None = None,
+        patch: Patch,
+        stored: Ensemble,
+        samples: TreeSamples | None,
+        candidates: Array | None,
+        first_row: int = 0,
     ) -> None:
-        """`tree_rows` gives each tree's bootstrap sample, and `weights` each row's weight."""
-        if ensemble.training.gaps_refusal:
+        """Prepare for the rows from position `first_row` on.
+
+        `stored` is the patch's ensemble, with its counts described as they apply to these rows.
+        `candidates` are the features that may be rivals, or None for no rivals.
+        """
+        if stored.training.gaps_refusal:
             raise DebiasError(
-                f"X_train cannot be used: {ensemble.training.gaps_refusal}. "
+                f"X_train cannot be used: {stored.training.gaps_refusal}. "
                 "Wrap the model without it, or train with the 'basic' method."
             )
-        trees = ensemble.trees
-        self.ensemble, self.ties, self.n_rows = ensemble, ties, 0
-        self._reader = Reader(ensemble, also=wanted.candidates if wanted else None)
-        columns = self._reader.column_of(trees.feature)
+        trees = stored.trees
+        self._patch, self._ensemble, self._samples = patch, stored, samples
+        self._first_row = first_row
+        ties = find_ties(patch.ensemble, patch.thresholds) if patch.n_training_rows else patch.zones
+        self._ties = ties
+        self._reader = Reader(stored, also=candidates)
+        self._columns = self._reader.column_of(trees.feature)
+        self._table = climb_table(trees, self._columns)
 
         self._native = single_pass_kernel(trees, ties, "native", self._reader)
-        has_ties = ensemble.training.node_midpoints and ties.kind.any()
+        has_ties = stored.training.node_midpoints and ties.kind.any()
         self._tied = single_pass_kernel(trees, ties, "branches", self._reader) if has_ties else None
-        samples = tree_rows() if tree_rows else []
-        self._samples = _as_bits(samples) if len(samples) == trees.n_trees else None
-        # A sampler's trees count a row as often as it was drawn.
-        has_draws = self._samples is not None and not ensemble.training.counts_are_rows
-        self._draws = list(map(np.sort, samples)) if has_draws else []
-        self._drawn_counts = np.zeros(trees.n_nodes if has_draws else 0, np.int64)
-        self._weights = None if ensemble.training.counts_zero_weights else weights
-        self._table = climb_table(trees, columns)
-        self.sketch: RowSketch | None = None  # if set, it is shown every row
+        self.sketch: RowSketch | None = None  # if the caller sets one, it is shown every row
 
+        shape = (4 if samples else 2 if self._tied else 1, trees.n_nodes)
+        self.summary = GapSummary(np.full(shape, np.nan), np.zeros(shape, np.int64))
+        if samples and samples.draws:
+            self.summary.draws = np.zeros(trees.n_nodes, np.int64)
         self._rivals = None
-        if wanted:
-            n_kept_apart = 1 if self._samples is None else 2
-            self._rivals = rivals.RivalFinder(ensemble, wanted, self._reader, n_kept_apart)
+        if candidates is not None:
+            self._rivals = rivals.RivalFinder(stored, candidates, self._reader)
+            self.summary.ranges = self._rivals.no_ranges(n_groups=2 if samples else 1)
 
-        n_groups = 4 if self._samples is not None else 2 if self._tied else 1
-        # At a left child, the largest value that its parent sent there. At a right child, the
-        # smallest, negated. NaN until a present value comes.
-        self.extremes = np.full((n_groups, trees.n_nodes), np.nan)
-        self.counts = np.zeros((n_groups, trees.n_nodes), np.int64)
-
-    def update(self, X: Any) -> None:
-        """Read the next batch."""
+    def update(self, X: Any, weights: Array | None = None) -> int:
+        """Read the next batch, and return its number of rows. `weights` may run on past them."""
+        n_read = 0
         for block in self._reader.blocks(X, self._native.visit_rows):
-            self._update(block)
+            self._update(block, None if weights is None else weights[n_read:][: len(block)])
+            n_read += len(block)
             if self.sketch:
                 self.sketch.add(self._reader.without_also(block))
+        return n_read
 
-    def _update(self, rows: Array) -> None:
+    def _update(self, rows: Array, weights: Array | None) -> None:
+        summary, training = self.summary, self._ensemble.training
+        start = self._first_row + summary.n_rows
+        summary.n_rows += len(rows)
         leaves = self._native.ends(rows)
         groups = np.zeros(leaves.shape, np.uint8)
         if self._tied:
             groups |= (self._tied.ends(rows) != leaves).view(np.uint8) << _TIED_BIT
-        if self._samples is not None:
-            is_unsampled = ~_bits_at(self._samples, self.n_rows, len(rows))
+        if self._samples:
+            is_unsampled = ~self._samples.were_drawn(start, len(rows))
             groups |= is_unsampled.view(np.uint8) << _UNSAMPLED_BIT
-        start, self.n_rows = self.n_rows, self.n_rows + len(rows)
-        for at_leaves, draws in zip(leaves, self._draws, strict=False):
-            first, end = np.searchsorted(draws, [start, self.n_rows])
-            np.add.at(self._drawn_counts, at_leaves[draws[first:end] - start], 1)
-        if self._weights is not None:  # the model learnt nothing from a row without weight
-            kept = np.flatnonzero(self._weights[start : self.n_rows])
+            if summary.draws is not None:
+                self._samples.count_draws(leaves, start, summary.draws)
+        if training.bundles_features:
+            common = CommonValues.of(rows)
+            summary.common = summary.common.merged(common) if summary.common else common
+        if weights is not None and not training.counts_zero_weights:
+            kept = np.flatnonzero(weights)  # the model learnt nothing from a row of zero weight
             rows, leaves, groups = rows[kept], leaves.take(kept, axis=1), groups.take(kept, axis=1)
-        if self._rivals:
-            self._rivals.update(rows, leaves, groups >> _UNSAMPLED_BIT)
-        climb(
-            self._table,
-            self.ensemble.trees.tree_start,
-            rows,
-            leaves,
-            groups,
-            self.extremes,
-            self.counts,
-        )
+            if summary.weights is None:
+                summary.weights = np.zeros(self._ensemble.trees.n_nodes)
+            np.add.at(summary.weights, leaves.ravel(), np.tile(weights[kept], len(leaves)))
+        if self._rivals and summary.ranges:
+            self._rivals.update(summary.ranges, rows, leaves, groups >> _UNSAMPLED_BIT)
+        roots = self._ensemble.trees.tree_start
+        climb(self._table, roots, rows, leaves, groups, summary.extremes, summary.counts)
 
-    @property
-    def summary(self) -> GapSummary:
-        ranges = self._rivals.ranges if self._rivals else None
-        return GapSummary(self.extremes, self.counts, self.n_rows, ranges)
-
-    def merge(self, other: GapSummary) -> None:
-        """Add what another finder for the same model has read."""
-        self.extremes, self.counts, self.n_rows, ranges = self.summary.merged(other)
-        if self._rivals and ranges:
-            self._rivals.ranges = ranges
-
-    def find_rivals(self, *, keeps_every_row: bool = False) -> Rivals | None:
-        """None unless they are wanted. More rows than a tree saw only give it fewer."""
-        if not self._rivals:
-            return None
-        return self._rivals.finish(only_sampled=self._samples_match() and not keeps_every_row)
-
-    def finish(self, *, check: bool, keeps_every_row: bool = False) -> tuple[Zones, Evidence]:
-        """`keeps_every_row` leaves no row in a zone, even if a tree cannot have seen it."""
-        if check:
-            check_counts(self.ensemble, self.counts.sum(axis=0), self.n_rows, self.extremes)
-        trees = self.ensemble.trees
+    def finish(self, trust: Trust) -> Patch:
+        """Return the patch with its gaps and rivals. Checked rows may raise a DataError."""
+        ensemble, summary, trees = self._ensemble, self.summary, self._ensemble.trees
+        is_confirmed = self._check() if trust is Trust.CHECKED else trust is Trust.FITTED
+        keeps_every_row = trust is Trust.SUBSTITUTE
         extremes, has_rows = np.full(trees.n_nodes, np.nan), np.zeros(trees.n_nodes, np.bool_)
         for group, by_tree in enumerate(self._fitted_groups() | keeps_every_row):
             if by_tree.any():
                 is_used = by_tree.all() or by_tree[trees.tree_of]
-                np.fmax(extremes, self.extremes[group], out=extremes, where=is_used)
-                has_rows |= (self.counts[group] > 0) & is_used
-        # A split with a side that no row reached keeps its tie.
-        splits, is_reached = np.flatnonzero(trees.is_numeric), _reached(trees, has_rows)
-        unreached = splits[:0]
-        if not is_reached.all():
-            has_sides = is_reached[trees.left[splits]] & is_reached[trees.left[splits] + 1]
-            splits, unreached = splits[has_sides], splits[~has_sides]
+                np.fmax(extremes, summary.extremes[group], out=extremes, where=is_used)
+                has_rows |= (summary.counts[group] > 0) & is_used
+
+        splits, unreached = _splits_by_reach(trees, has_rows)
         left = trees.left[splits].astype(np.intp)
-        ties = find_ties(self.ensemble, "observed") if keeps_every_row else self.ties
-        zones = gap_zones(self.ensemble, ties, splits, extremes[left], -extremes[left + 1])
-        if not check:
-            n_unreached = np.count_nonzero(trees.placement[unreached] != Placement.NONE)
-            return zones, Evidence(is_confirmed=False, n_unreached=int(n_unreached))
-        in_sample = self.counts[: 1 << _UNSAMPLED_BIT].sum(axis=0)
-        if self._draws:
-            return zones, Evidence(self._samples_match())
-        return zones, Evidence(confirms_counts(self.ensemble, in_sample, self.n_rows))
+        ties = find_ties(ensemble, "observed") if keeps_every_row else self._ties
+        if trust in (Trust.FITTED, Trust.CHECKED):
+            unreached = unreached[:0]  # no fitted row came to them either
+        n_unreached = int(np.count_nonzero(trees.placement[unreached] != Placement.NONE))
+        found_rivals = None
+        if self._rivals and summary.ranges:  # more rows than a tree saw only give it fewer
+            only_sampled = self._samples_match() and not keeps_every_row
+            found_rivals = self._rivals.finish(summary.ranges, only_sampled=only_sampled)
+        return replace(
+            self._patch,
+            zones=gap_zones(ensemble, ties, splits, extremes[left], -extremes[left + 1]),
+            n_training_rows=summary.n_rows,
+            evidence=Evidence(is_confirmed, n_unreached),
+            rivals=found_rivals,
+        )
+
+    def _check(self) -> bool:
+        """Refuse rows that the stored counts rule out, and tell whether they confirm them."""
+        ensemble, summary = self._ensemble, self.summary
+        totals = LeafTotals(summary.n_rows, summary.counts.sum(axis=0), summary.weights)
+        if summary.common:
+            children = common_children(ensemble.trees, self._columns, summary.common, totals.n_rows)
+            totals = totals._replace(common_child=children)
+        check_rows(ensemble, totals, summary.extremes)
+        if summary.draws is not None:
+            return self._samples_match()
+        in_sample = summary.counts[_SAMPLED_GROUPS].sum(axis=0)
+        return confirms_rows(ensemble, totals._replace(rows=in_sample))
+
+    @property
+    def lacks_samples(self) -> bool:
+        """Whether the trees are bagged, and the rows cannot be matched to their samples."""
+        ensemble, training = self._ensemble, self._ensemble.training
+        is_bagged = training.family == "forest" and training.counts_are_rows
+        if not (is_bagged and training.node_midpoints) or self._samples_match():
+            return False
+        first = slice(ensemble.trees.tree_start[1])
+        n_counted = ensemble.trees.count[first][ensemble.trees.is_leaf[first]].sum()
+        saw_all = matches_counts(ensemble, self.summary.counts.sum(axis=0)).all()
+        return bool(n_counted < (ensemble.n_fitted_rows or 0) and not saw_all)
 
     def _samples_match(self) -> bool:
-        """A small tree can match by chance, so the samples count only if all trees match."""
-        if self._samples is None:
+        """Tell whether the samples give every tree its counts. One tree may match by chance."""
+        if not self._samples:
             return False
-        found = (
-            self._drawn_counts if self._draws else self.counts[: 1 << _UNSAMPLED_BIT].sum(axis=0)
-        )
-        return bool(matches_counts(self.ensemble, found).all())
+        summary = self.summary
+        in_sample = summary.counts[_SAMPLED_GROUPS].sum(axis=0)
+        found = in_sample if summary.draws is None else summary.draws
+        return bool(matches_counts(self._ensemble, found).all())
 
     def _fitted_groups(self) -> Array:
-        """For each group and tree, whether the tree may have been fitted on those rows."""
-        trees = self.ensemble.trees
-        group = np.arange(len(self.counts))
+        """Tell, for each group and tree, whether the tree may have been fitted on those rows."""
+        counts, n_trees = self.summary.counts, self._ensemble.trees.n_trees
+        group = np.arange(len(counts))
         if self._samples_match():
-            return np.repeat((group & (1 << _UNSAMPLED_BIT) == 0)[:, None], trees.n_trees, axis=1)
+            return np.repeat((group & (1 << _UNSAMPLED_BIT) == 0)[:, None], n_trees, axis=1)
         # A tree that saw an unknown subset did not see a row that lies on one of its midpoints.
-        saw_all = matches_counts(self.ensemble, self.counts.sum(axis=0))
+        saw_all = matches_counts(self._ensemble, counts.sum(axis=0))
         used: Array = (group & (1 << _TIED_BIT) == 0)[:, None] | saw_all
         return used
 
 
-def _as_bits(samples: list[Array]) -> Array:
-    size = max(int(sample.max()) for sample in samples) + 1
-    return np.array([np.packbits(np.bincount(sample, minlength=size) > 0) for sample in samples])
-
-
-def _bits_at(bits: Array, start: int, length: int) -> Array:
-    """Bits beyond the end are false."""
-    window = np.zeros((len(bits), length // 8 + 2), np.uint8)
-    stored = bits[:, start // 8 :][:, : window.shape[1]]
-    window[:, : stored.shape[1]] = stored
-    return np.unpackbits(window, axis=1)[:, start % 8 :][:, :length].view(np.bool_)
-
-
-def _reached(trees: Trees, leaf_has_rows: Array) -> Array:
-    is_reached, empty = (
-        leaf_has_rows | ~trees.is_leaf,
-        np.flatnonzero(trees.is_leaf & ~leaf_has_rows),
-    )
+def _splits_by_reach(trees: Trees, leaf_has_rows: Array) -> tuple[Array, Array]:
+    """List the numeric splits with rows on both sides, and then the others, which get no gap."""
+    splits = np.flatnonzero(trees.is_numeric)
+    if not len(empty := np.flatnonzero(trees.is_leaf & ~leaf_has_rows)):
+        return splits, splits[:0]
+    is_reached = leaf_has_rows | ~trees.is_leaf
     while len(empty):
         parents = trees.parent[empty]
         parents = np.unique(parents[parents >= 0])
         empty = parents[~is_reached[trees.left[parents]] & ~is_reached[trees.left[parents] + 1]]
         is_reached[empty] = False
-    return is_reached
+    has_sides = is_reached[trees.left[splits]] & is_reached[trees.left[splits] + 1]
+    return splits[has_sides], splits[~has_sides]

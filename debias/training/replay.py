@@ -1,23 +1,27 @@
-"""The rows that trees were fitted on, where the steps before them give other rows now."""
+"""Recover the rows that trees were fitted on, where the steps before them give others now."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
 from debias.engine.parts import Part, Step
-from debias.errors import DataError
 from debias.inputs import batches_of
 from debias.inputs.batches import joined
 
 
 class ReplayError(Exception):
-    """Why a step's rows cannot be had again: a sentence that names it."""
+    """Says, in a sentence that names the step, why its rows cannot be recovered."""
+
+
+class RowSubset(Step):
+    """A step that gave only some of its rows to the trees in `fit`, such as a fold or a sample."""
 
 
 def replay(
     parts: Sequence[Part], X: Any, y: Any, depth: int = 0
 ) -> Iterator[tuple[Part, Any | ReplayError]]:
-    """As `deliver`, but with all the rows at once, and each step doing what it did in `fit`."""
+    """Give each part the rows that it got in `fit`. A step that several routes share runs once."""
     for steps, sharing in groupby(parts, lambda part: part.route[depth : depth + 1]):
         group = list(sharing)
         if not steps:
@@ -32,6 +36,7 @@ def replay(
 
 
 def _as_fitted(step: Step, X: Any, y: Any) -> tuple[Any, Any]:
+    X = copy.deepcopy(X) if step.estimator is not None else X  # copy=False writes into it
     if not step.as_fitted:
         return (joined(list(batches_of(step.forward(X)))) if step.forward else X), y
     try:
@@ -48,18 +53,3 @@ def _as_fitted(step: Step, X: Any, y: Any) -> tuple[Any, Any]:
         raise ReplayError(
             f"{name} cannot be run again ({type(error).__name__}: {str(error)[:200]})"
         ) from error
-
-
-def name_steps(part: Part) -> str:
-    return " and ".join(dict.fromkeys(difference.step for difference in part.differences))
-
-
-def refusal(part: Part, reason: ReplayError) -> DataError:
-    kind = "Classifier" if part.patch.ensemble.outputs.classes else "Regressor"
-    return DataError(
-        f"In fit, {name_steps(part)} gave the trees other rows than transform gives now, and "
-        f"debias cannot recover them. {reason}. There are two other ways on: make "
-        f"debias.Debiased{kind} the final step at the next fit, or pass check_train=False "
-        "(--no-check-train) now. That takes the rows of transform, keeps every prediction on "
-        "X_train as it is, and counts as unconfirmed."
-    )

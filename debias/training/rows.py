@@ -1,6 +1,7 @@
 """The training rows as users pass them: features, and perhaps targets and weights."""
 
 from collections.abc import Iterator, Sequence
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,12 +37,12 @@ class TrainingRows:
     ) -> None:
         """Optional targets name a column that is used if it is there."""
         self.X = X
-        self._targets = _Beside("y_train", targets, is_optional=targets_are_optional)
-        self._weights = _Beside("train_weight", weights)
-        for beside in (self._targets, self._weights):
-            if X is None and beside.is_given and not beside.is_optional:
+        self._targets = _RowValues("y_train", targets, is_optional=targets_are_optional)
+        self._weights = _RowValues("train_weight", weights)
+        for values in (self._targets, self._weights):
+            if X is None and values.is_given and not values.is_optional:
                 raise DebiasError(
-                    f"{beside.argument} is given without X_train. Pass the training rows too."
+                    f"{values.argument} is given without X_train. Pass the training rows too."
                 )
 
     @property
@@ -51,10 +52,13 @@ class TrainingRows:
 
     def batches(self, model: Patched) -> Iterator[TrainingBatch]:
         """Read the rows once, and take out the columns that hold only targets or weights."""
-        n_rows = 0
+        n_rows, has_weight = 0, not self._weights.is_given
         for batch in batches_of(self.X):
             targets, weights = self._targets.read(batch, n_rows), self._weights.read(batch, n_rows)
-            n_rows += count_rows(batch) or 0
+            if weights is not None:
+                weights = checked_weights(weights)
+                has_weight = has_weight or bool(weights.any())
+            n_rows += _count_rows(batch)
             named = {*self._targets.names, *self._weights.names}.difference(model.columns.names)
             if named and (frame := as_frame(batch)) is not None:
                 batch = frame.drop(named, strict=False).to_native()
@@ -62,9 +66,26 @@ class TrainingRows:
         if n_rows:
             self._targets.check_length(n_rows)
             self._weights.check_length(n_rows)
+            if not has_weight:
+                raise DataError("train_weight is zero for every row. Pass the weights of the fit.")
 
 
-class _Beside:
+def checked_weights(given: Array) -> Array:
+    """Return the weights of one batch as a vector of floats, or refuse them."""
+    remedy = "Pass one finite number of at least 0 for each row."
+    if given.size != len(given):
+        raise DataError(f"train_weight has {given.size // len(given)} values a row. {remedy}")
+    if given.dtype.kind not in "biuf":
+        for cell in given.flat:
+            if not isinstance(cell, Number):
+                raise DataError(f"train_weight holds {str(cell)!r}, which is no number. {remedy}")
+    weights = given.astype(np.float64).ravel()
+    if len(unusable := weights[~np.isfinite(weights) | (weights < 0)]):
+        raise DataError(f"train_weight holds {unusable[0]:g}. {remedy}")
+    return weights
+
+
+class _RowValues:
     """One value for each training row, given as an array or as the names of columns."""
 
     def __init__(self, argument: str, given: Any, *, is_optional: bool = False) -> None:
@@ -75,7 +96,7 @@ class _Beside:
 
     def read(self, batch: Any, first_row: int) -> Array | None:
         if self._values is not None:
-            n_rows = count_rows(batch) or 0
+            n_rows = _count_rows(batch)
             if first_row + n_rows > len(self._values):
                 self.check_length(first_row + n_rows)
             return np.asarray(self._values[first_row : first_row + n_rows])
@@ -99,6 +120,10 @@ class _Beside:
                 f"{self.argument} has {len(self._values):,} values, and X_train has {n_rows:,} "
                 "rows. Pass one value for each row."
             )
+
+
+def _count_rows(batch: Any) -> int:
+    return batch.num_row() if hasattr(batch, "num_row") else count_rows(batch) or 0  # a DMatrix
 
 
 def targets_as_in_fit(y: Array, targets: Targets) -> Array:

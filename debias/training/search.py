@@ -1,9 +1,9 @@
-"""From ties to gaps, for every tree model inside a patched one, in one reading of the rows."""
+"""Find the gaps and rivals of every tree model inside a patched one, in one reading of the rows."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import copy
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,203 +13,175 @@ from debias.inputs import count_rows
 from debias.inputs.batches import joined
 from debias.nodes import Array, Ensemble
 from debias.patched.interface import Patched
-from debias.training.gaps import GapFinder, GapSummary
-from debias.training.replay import ReplayError, name_steps, refusal, replay
+from debias.training.candidates import RivalsOption, candidates_of
+from debias.training.gaps import GapFinder, GapSummary, Trust
+from debias.training.outcome import NOT_IN_MEMORY, finish_part
+from debias.training.replay import ReplayError, RowSubset, replay
 from debias.training.rivals import check_memory
 from debias.training.rows import TrainingBatch, targets_as_in_fit
+from debias.training.samples import TreeSamples
 from debias.training.sketch import RowSketch
-from debias.zones import Evidence, Patch, find_ties
-
-_NOT_IN_MEMORY = ReplayError(
-    "That needs the rows in one process: use debias.wrap(model, X_train, y_train=y_train)"
-)
+from debias.zones import Patch
 
 
 def find_gaps(
-    model: Patched, batches: Iterable[TrainingBatch], *, check: bool, are_fitted_rows: bool = False
+    model: Patched,
+    batches: Iterable[TrainingBatch],
+    *,
+    check: bool,
+    are_fitted_rows: bool = False,
+    rivals: RivalsOption = None,
 ) -> Patched:
     """Read the training rows once, and return the model with their gaps and rivals."""
-    replays = (check or are_fitted_rows) and model.needs_replay
-    search = GapSearch(model, replays=replays)
-    targets: list[Any] = []
+    trust = Trust.FITTED if are_fitted_rows else Trust.CHECKED if check else Trust.UNCHECKED
+    search = GapSearch(SearchPlan.of(model, rivals))
+    search.sketch_rows()
+    held: list[TrainingBatch] = []  # only for steps that gave other rows in `fit`
     for batch in batches:
-        search.read([batch.features])
-        targets += [batch.targets] if replays else []
-    if replays:
-        has_targets = targets and all(y is not None for y in targets)
-        y = targets_as_in_fit(np.concatenate(targets), model.targets) if has_targets else None
-        search.replay(y)
-    return search.finish(check=check, are_fitted_rows=are_fitted_rows)
+        search.read(batch.features, batch.weights)
+        if trust is not Trust.UNCHECKED and model.needs_replay:
+            held.append(batch)
+    if held:
+        search.replay(held)
+    return search.finish(trust)
+
+
+class SearchPlan(NamedTuple):
+    """What a search needs before it reads any row. A cluster sends it to every worker."""
+
+    model: Patched
+    # The next two have an entry for each part that gets gaps.
+    candidates: list[Array | None]  # the features that may be rivals
+    samples: list[TreeSamples | None]
+
+    @classmethod
+    def of(cls, model: Patched, rivals: RivalsOption = None) -> "SearchPlan":
+        parts, candidates = _parts_with_gaps(model), candidates_of(model, rivals)
+        check_memory(
+            (part.patch.ensemble, candidates[part.patch], part.source.tree_rows is not None)
+            for part in parts + [part for part in parts if part.differences]
+            if part.patch in candidates
+        )
+        return cls(
+            model, [candidates.get(part.patch) for part in parts], list(map(TreeSamples.of, parts))
+        )
+
+    @property
+    def needs_positions(self) -> bool:
+        """Whether a row's position in the training table matters, as it does for bagged trees."""
+        return any(self.samples)
+
+
+def _parts_with_gaps(model: Patched) -> list[Part]:
+    return [part for part in model.parts if not part.is_out_of_fold]
 
 
 class GapSearch:
-    """Searches that read different rows can be merged, as on a cluster."""
+    """Reads training rows. Searches that read different rows can merge their summaries."""
 
-    def __init__(
-        self,
-        model: Patched,
-        *,
-        rows_are_in_order: bool = True,
-        weights: Array | None = None,
-        replays: bool = False,
-    ) -> None:
-        """Bootstrap samples name rows by position, so they serve only if the order is kept.
-
-        If it `replays`, it keeps the rows in memory for any step that gave other rows in `fit`.
-        """
-        self.model = model
-        self._parts = [part for part in model.parts if not part.is_out_of_fold]
-        self._to_replay = [part for part in self._parts if replays and part.differences]
-        check_memory(
-            (patch.ensemble, patch.rivals, rows_are_in_order and source.tree_rows is not None)
-            for patch, source, *_ in self._parts + self._to_replay
-            if patch.rivals
-        )
+    def __init__(self, plan: SearchPlan, first_row: int = 0) -> None:
+        """Prepare for the rows from position `first_row` of the training table on."""
+        self.plan, self._parts = plan, _parts_with_gaps(plan.model)
         self._finders = {
-            part.patch: _finder(part, _counting_draws(part), rows_are_in_order, weights)
-            for part in self._parts
+            part.patch: GapFinder(part.patch, _behind_samplers(part), samples, wanted, first_row)
+            for part, wanted, samples in zip(
+                self._parts, plan.candidates, plan.samples, strict=True
+            )
         }
-        if rows_are_in_order and self._parts:
-            self._finders[self._parts[0].patch].sketch = RowSketch()
-        self._weights = weights
-        self._held: list[Any] = []
         self._replayed: dict[Patch, GapFinder | ReplayError] = {}
 
-    def read(self, batches: Iterable[Any]) -> list[GapSummary]:
-        for batch in batches:
-            if self._to_replay:
-                self._held.append(batch)
-            for part, rows in deliver(self._parts, batch):
-                self._finders[part.patch].update(rows)
+    def sketch_rows(self) -> None:
+        """Keep hashes of the rows, by which an audit can recognise them."""
+        if self._parts:
+            self._finders[self._parts[0].patch].sketch = RowSketch()
+
+    def read(self, batch: Any, weights: Array | None = None) -> None:
+        """Pass one batch of rows to every tree model."""
+        if any(step.estimator is not None for part in self._parts for step in part.route):
+            batch = copy.deepcopy(batch)  # a step with copy=False writes into its input
+        n_read = dict.fromkeys(self._finders, 0)
+        for part, rows in deliver(self._parts, batch):
+            own_weights = None if weights is None else weights[n_read[part.patch] :]
+            n_read[part.patch] += self._finders[part.patch].update(rows, own_weights)
+
+    @property
+    def summaries(self) -> list[GapSummary]:
         return [finder.summary for finder in self._finders.values()]
 
     def merge(self, summaries: list[GapSummary]) -> None:
+        """Add what another search with the same plan has read."""
         for finder, summary in zip(self._finders.values(), summaries, strict=False):
-            finder.merge(summary)
+            finder.summary = finder.summary.merged(summary)
 
-    def replay(self, y: Any) -> None:
-        """Run the rows that were read through the steps as `fit` did. `y` may be None."""
-        if not self._held:
-            return
-        X, self._held = joined(self._held), []
-        if y is not None and len(y) != count_rows(X):
-            raise DataError(
-                f"y_train has {len(y):,} values, and X_train has {count_rows(X):,} rows. "
-                "Pass the target of each row."
-            )
-        for part, rows in replay(self._to_replay, X, y):
+    def replay(self, batches: list[TrainingBatch]) -> None:
+        """Run all the rows through the steps as `fit` did, for the parts where that may differ."""
+        X = joined([batch.features for batch in batches])
+        y = _joined_values([batch.targets for batch in batches])
+        y = None if y is None else targets_as_in_fit(y, self.plan.model.targets)
+        weights = _joined_values([batch.weights for batch in batches])
+        positions = {part.patch: position for position, part in enumerate(self._parts)}
+        for part, rows in replay([part for part in self._parts if part.differences], X, y):
             if isinstance(rows, ReplayError):
                 self._replayed[part.patch] = rows
                 continue
-            weights = self._weights if count_rows(rows) == count_rows(X) else None
-            finder = self._replayed[part.patch] = _finder(part, part.patch.ensemble, True, weights)
-            finder.update(rows)
+            stored, own_weights, at = part.patch.ensemble, weights, positions[part.patch]
+            if weights is not None and (_is_drawn(part) or count_rows(rows) != len(weights)):
+                stored, own_weights = _without_covers(stored), None  # which row has which is lost
+            finder = GapFinder(part.patch, stored, self.plan.samples[at], self.plan.candidates[at])
+            finder.update(rows, own_weights)
+            self._replayed[part.patch] = finder
 
-    def finish(self, *, check: bool, are_fitted_rows: bool = False) -> Patched:
-        if not all(finder.n_rows for finder in self._finders.values()):
+    def finish(self, trust: Trust) -> Patched:
+        """Return the model with its gaps and rivals."""
+        if not all(summary.n_rows for summary in self.summaries):
             raise DataError(
                 "X_train holds no rows. Pass the rows that the model was fitted on; "
                 "an iterator of batches can be read only once."
             )
-        routed = {part.patch: part for part in self._parts}
+        routed = {part.patch: part for part in self._parts}  # `map_parts` gives no routes
 
         def with_gaps(part: Part) -> Part:
             if part.patch not in routed:
                 return part
-            with _hinting(routed[part.patch]):
-                patch = self._finish(routed[part.patch], check, are_fitted_rows)
-            if sketch := self._finders[part.patch].sketch:
-                sketch.settle()
-            return part._replace(patch=patch, source=replace(part.source, training_rows=sketch))
+            finder = self._finders[part.patch]
+            replayed = self._replayed.get(part.patch, NOT_IN_MEMORY)
+            patch = finish_part(routed[part.patch], finder, replayed, trust)
+            if any(isinstance(step, RowSubset) for step in routed[part.patch].route):
+                patch = replace(patch, ensemble=_with_facts(patch.ensemble, uses_some_rows=True))
+            if finder.sketch:
+                finder.sketch.settle()
+            source = replace(part.source, training_rows=finder.sketch)
+            return part._replace(patch=patch, source=source)
 
-        patched = self.model.map_parts(with_gaps)
-        if len(self._parts) < len(self.model.parts):
+        patched = self.plan.model.map_parts(with_gaps)
+        if len(self._parts) < len(self.plan.model.parts):
             warn(
                 "The final estimator of a stack gets ties but no gaps: it was fitted on "
                 "out-of-fold predictions, which X_train cannot give again."
             )
         return patched
 
-    def _finish(self, part: Part, check: bool, are_fitted_rows: bool) -> Patch:
-        if not part.differences:
-            return _with_gaps(part, self._finders[part.patch], check, are_fitted_rows)
-        replayed = self._replayed.get(part.patch, _NOT_IN_MEMORY)
-        if isinstance(replayed, GapFinder):
-            with suppress(DataError):
-                return _with_gaps(part, replayed, check, are_fitted_rows)
-            replayed = ReplayError(
-                "Run again, the steps give rows that the trees were not fitted on. Check that "
-                "X_train and y_train are exactly those of the fit, in the same order"
-            )
-        return self._finish_unreplayed(part, replayed, check, are_fitted_rows)
 
-    def _finish_unreplayed(
-        self, part: Part, reason: ReplayError, check: bool, are_fitted_rows: bool
-    ) -> Patch:
-        """With the rows that `transform` gives, where nothing speaks against them."""
-        finder, kinds = self._finders[part.patch], {found.kind for found in part.differences}
-        if kinds == {"drawn"}:  # more rows than a tree saw only narrow its gaps
-            return _with_gaps(part, finder, check)
-        doubt = (
-            f"In fit, {name_steps(part)} may have given the trees other rows than transform gives "
-            f"now, and debias cannot recover them. {reason}."
-        )
-        unconfirmed = f"{doubt} The gaps come from the rows of transform, and are unconfirmed."
-        if not check:
-            if are_fitted_rows:
-                warn(unconfirmed)
-            return _with_gaps(part, finder, check, keeps_every_row=True)
-        if "certain" not in kinds:
-            with suppress(DataError):
-                patch = _with_gaps(part, finder, check)
-                if not patch.evidence.is_confirmed:
-                    warn(unconfirmed)
-                return patch
-        if part.patch.n_training_rows:
-            warn(f"{doubt} The trees keep the gaps that they had, and get no new rivals.")
-            return part.patch
-        raise refusal(part, reason)
+def _joined_values(by_batch: list[Array | None]) -> Array | None:
+    given = [values for values in by_batch if values is not None]
+    return np.concatenate(given) if len(given) == len(by_batch) else None
 
 
-def _finder(
-    part: Part, ensemble: Ensemble, rows_are_in_order: bool, weights: Array | None
-) -> GapFinder:
-    patch = part.patch
-    ties = find_ties(patch.ensemble, patch.thresholds) if patch.n_training_rows else patch.zones
-    samples = part.source.tree_rows if rows_are_in_order else None
-    return GapFinder(ensemble, ties, samples, weights, patch.rivals)
+def _is_drawn(part: Part) -> bool:
+    return any(difference.kind == "drawn" for difference in part.differences)
 
 
-def _counting_draws(part: Part) -> Ensemble:
-    """Behind a sampler that draws rows, a leaf may have counted one of them many times."""
+def _behind_samplers(part: Part) -> Ensemble:
+    """Distrust the counts behind a step that draws rows, since it may draw one many times."""
     ensemble = part.patch.ensemble
-    if all(difference.kind != "drawn" for difference in part.differences):
+    if not _is_drawn(part):
         return ensemble
-    return replace(ensemble, training=replace(ensemble.training, counts_are_rows=False))
+    return _with_facts(_without_covers(ensemble), counts_are_rows=False)
 
 
-def _with_gaps(
-    part: Part,
-    finder: GapFinder,
-    check: bool,
-    are_fitted_rows: bool = False,
-    *,
-    keeps_every_row: bool = False,
-) -> Patch:
-    gaps, evidence = finder.finish(check=check, keeps_every_row=keeps_every_row)
-    if are_fitted_rows:
-        evidence = Evidence(is_confirmed=True)
-    rivals = finder.find_rivals(keeps_every_row=keeps_every_row)
-    return replace(
-        part.patch, zones=gaps, n_training_rows=finder.n_rows, evidence=evidence, rivals=rivals
-    )
+def _without_covers(ensemble: Ensemble) -> Ensemble:
+    return _with_facts(ensemble, row_covers=(), max_row_cover=None)
 
 
-@contextmanager
-def _hinting(part: Part) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        if hint := next((step.hint for step in part.route if step.hint), None):
-            raise DataError(f"{hint} {error}") from error
-        raise
+def _with_facts(ensemble: Ensemble, **facts: Any) -> Ensemble:
+    return replace(ensemble, training=replace(ensemble.training, **facts))

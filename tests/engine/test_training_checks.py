@@ -1,0 +1,220 @@
+"""The fitted rows are accepted however the model was trained, and other rows are refused."""
+
+import warnings
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from releases import since
+from sklearn import ensemble
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, scale
+from sklearn.tree import DecisionTreeRegressor
+
+import debias
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::debias.DebiasWarning")
+
+RNG = np.random.default_rng(0)
+X, UNRELATED = RNG.normal(size=(2, 1200, 3))
+SIGNAL = X[:, 0] + X[:, 1] * X[:, 2] + RNG.normal(size=len(X))
+BINARY, CLASSES = (SIGNAL > 0.8).astype(int), np.digitize(SIGNAL, [-0.7, 0.9])
+WEIGHTS = {
+    "whole": RNG.integers(1, 4, len(X)).astype(float),
+    "fractional": RNG.uniform(0.1, 3, len(X)),
+    "some zero": RNG.choice([0, 0.4, 1.7], len(X)),
+}
+LOGISTIC, SOFTMAX = (
+    {"objective": "binary:logistic"},
+    {"objective": "multi:softprob", "num_class": 3},
+)
+# The objectives whose first hessians are known.
+COUNTED = {
+    "squared": ({}, SIGNAL),
+    "logistic": (LOGISTIC, BINARY),
+    "whole scale_pos_weight": (LOGISTIC | {"scale_pos_weight": 3}, BINARY),
+    "fractional scale_pos_weight": (LOGISTIC | {"scale_pos_weight": 2.57}, BINARY),
+    "hinge": ({"objective": "binary:hinge"}, BINARY),
+    "softmax": (SOFTMAX, CLASSES),
+    "poisson": ({"objective": "count:poisson"}, CLASSES),
+    "dart": ({"booster": "dart", "rate_drop": 0.3}, SIGNAL),
+    "parallel trees": (LOGISTIC | {"num_parallel_tree": 3}, BINARY),
+    "two targets": ({}, np.column_stack([SIGNAL, CLASSES])),
+    "vector leaves": ({"multi_strategy": "multi_output_tree"}, np.column_stack([SIGNAL, CLASSES])),
+}
+UNCOUNTED = {
+    "absolute": ({"objective": "reg:absoluteerror"}, SIGNAL),
+    "huber": ({"objective": "reg:pseudohubererror"}, SIGNAL),
+    "gamma": ({"objective": "reg:gamma"}, np.exp(SIGNAL / 3)),
+    "tweedie": ({"objective": "reg:tweedie"}, CLASSES),
+}
+
+
+def boost(options, y, *, obj=None, start=None, rows=X, **columns):
+    settings = {"tree_method": "hist", "max_depth": 4, "min_child_weight": 20} | options
+    return xgboost.train(settings, xgboost.DMatrix(rows, y, **columns), 3, obj=obj, xgb_model=start)
+
+
+def is_confirmed(model, rows=X, **options):
+    return all(p.patch.evidence.is_confirmed for p in debias.wrap(model, rows, **options).parts)
+
+
+def assert_refused(model, rows, message="not what the model was fitted on", **options):
+    with pytest.raises(debias.DataError, match=message):
+        debias.wrap(model, rows, **options)
+
+
+@pytest.mark.parametrize("name", COUNTED)
+def test_xgboosts_covers_refuse_a_sample_and_unrelated_rows(name, tmp_path):
+    booster = boost(*COUNTED[name])
+    booster.save_model(tmp_path / "model.json")
+    debias.wrap(booster, X).save(tmp_path / "model.debias")
+    for model in (booster, tmp_path / "model.json", tmp_path / "model.debias"):
+        assert is_confirmed(model)
+        assert not is_confirmed(model, np.vstack([X, UNRELATED[:200]]))
+        assert_refused(model, X[::2])
+        if name == "whole scale_pos_weight":  # fewer rows, all positive, give the same covers
+            assert not is_confirmed(model, UNRELATED)
+        else:
+            assert_refused(model, UNRELATED)
+
+
+@pytest.mark.parametrize("name", COUNTED | UNCOUNTED)
+def test_xgboosts_own_rows_are_accepted(name):
+    options, y = (COUNTED | UNCOUNTED)[name]
+    rng, n_outputs = np.random.default_rng(1), options.get("num_class", y[0].size)
+    offsets = [rng.normal(size=len(X)), np.log(WEIGHTS["whole"]), np.zeros(len(X))]
+    models = [
+        boost(options | {"subsample": 0.5}, y),
+        boost(options, y, weight=WEIGHTS["fractional"]),
+        boost(options, y[:500], rows=X[:500], start=boost(options, y)),
+        *(boost(options, y, base_margin=np.repeat(offset, n_outputs)) for offset in offsets),
+    ]
+    for model in models:
+        assert debias.wrap(model, X).patch.n_training_rows == len(X)
+    for weights in WEIGHTS.values():
+        margins = np.repeat(offsets[0], n_outputs)
+        model = boost(options, y, weight=weights, base_margin=margins)
+        assert debias.wrap(model, X, train_weight=weights).patch.n_training_rows == len(X)
+
+
+@pytest.mark.parametrize("hessians", [(2, 2), (2, 20)])
+def test_the_rows_of_a_custom_objective_are_accepted(hessians):
+    def objective(margins, data):
+        errors = margins - data.get_label()
+        hessian = np.where(errors > 0, *hessians).astype(float)
+        return hessian * errors, hessian
+
+    assert debias.wrap(boost({}, SIGNAL, obj=objective), X).patch.n_training_rows == len(X)
+
+
+@pytest.mark.parametrize("name", ["squared", "logistic", "softmax", "poisson"])
+@pytest.mark.parametrize("kind", WEIGHTS)
+def test_train_weight_confirms_a_weighted_xgboost_fit(name, kind):
+    weights = WEIGHTS[kind]
+    model = boost(*COUNTED[name], weight=weights)
+    assert is_confirmed(model, train_weight=weights)
+    if kind == "whole":  # the covers are those of a larger table
+        assert_refused(model, X, "whole-number weights.*train_weight")
+    else:
+        assert not is_confirmed(model)
+    if name in ("squared", "logistic", "softmax") or kind == "whole":
+        assert_refused(model, X[::2], train_weight=weights[::2])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        DecisionTreeRegressor(max_depth=6),
+        ensemble.GradientBoostingRegressor(n_estimators=3),
+        ensemble.ExtraTreesRegressor(3, max_depth=4),
+        pytest.param(ensemble.RandomForestRegressor(3, max_depth=6), marks=since(sklearn="1.4")),
+    ],
+)
+def test_train_weight_confirms_a_weighted_scikit_learn_fit(model):
+    weights = WEIGHTS["some zero"]
+    model.set_params(random_state=0).fit(X, SIGNAL, sample_weight=weights)
+    assert is_confirmed(model, train_weight=weights)
+    if not getattr(model, "bootstrap", False):
+        assert_refused(model, X, "too little of train_weight", train_weight=(weights > 0) * 1.0)
+
+
+def test_rows_of_zero_weight_are_left_out_by_every_way_in(cli, tmp_path):
+    table = pd.DataFrame({"x": [1.0, 2, 5], "w": [1, 0, 1]})
+    model = DecisionTreeRegressor().fit(table[["x"]], [0, 0, 1], sample_weight=table.w)
+    debias.wrap(model).save(source := tmp_path / "source.debias")
+    table.to_csv(tmp_path / "train.csv", index=False)
+    train = ["--train", tmp_path / "train.csv", "--train-weight", "w"]
+    assert cli("patch", source, *train, "-o", tmp_path / "patched.debias").code == 0
+    for patched in (
+        debias.wrap(model, table, train_weight="w"),
+        debias.wrap(model, iter([table[["x"]][:2], table[["x"]][2:]]), train_weight=[1, 0, 1]),
+        debias.load(tmp_path / "patched.debias"),
+    ):
+        assert patched.predict(table[["x"]]).tolist() == [0, 0.25, 1]
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ([1, -1, 1], "holds -1"),
+        ([1, np.nan, 1], "holds nan"),
+        ([1, np.inf, 1], "holds inf"),
+        ([1, None, 1], "holds 'None', which is no number"),
+        (["a", "b", "c"], "holds 'a', which is no number"),
+        ([0, 0, 0], "zero for every row"),
+        ([1, 1], "has 2 values"),
+        (np.ones((3, 2)), "2 values a row"),
+        ("w", "no such column"),
+    ],
+)
+def test_unusable_weights_are_refused(weights, message):
+    rows = [[1], [2], [5]]
+    assert_refused(
+        DecisionTreeRegressor().fit(rows, [0, 0, 1]), rows, message, train_weight=weights
+    )
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda model: ensemble.BaggingClassifier(model, n_estimators=2, random_state=0),
+        lambda model: ensemble.BaggingClassifier(make_pipeline(StandardScaler(), model), 2),
+        lambda model: CalibratedClassifierCV(model, cv=2),
+    ],
+)
+def test_members_that_were_fitted_on_a_share_of_the_rows(around):
+    model = around(xgboost.XGBClassifier(n_estimators=2, max_depth=3)).fit(X, BINARY)
+    assert all(part.patch.ensemble.training.uses_some_rows for part in debias.wrap(model, X).parts)
+
+
+@pytest.mark.parametrize("share", [0.02, 0.25])
+def test_rows_that_lightgbm_hid_in_a_bundle_are_accepted(share):
+    """LightGBM bundles a rare high value with a rare low one, however often they meet."""
+    rng = np.random.default_rng(0)
+    one_hot, flag = np.eye(3)[rng.choice(3, 5000, p=[0.4, 0.35, 0.25])], rng.random(5000) < share
+    rows = scale(np.column_stack([one_hot[:, :2], 1 - one_hot[:, 2], flag, rng.normal(size=5000)]))
+    y = one_hot @ [1, 2, 9] + 3 * flag + rows[:, 4] + rng.normal(size=5000)
+    model = lightgbm.LGBMRegressor(n_estimators=10, verbose=-1).fit(rows, y)
+    patched = debias.wrap(model, rows)
+    np.testing.assert_allclose(patched.predict(rows), model.predict(rows))
+
+    trees = patched.patch.ensemble.trees
+    found = np.concatenate(
+        [np.bincount(leaves) for leaves in model.predict(rows, pred_leaf=True).T]
+    )
+    assert sorted(found) != sorted(trees.count[trees.is_leaf])
+    assert_refused(model, rows[::2])
+    for order in ([0, 1, 3, 2, 4], [2, 1, 0, 3, 4], [0, 1, 2, 4, 3]):
+        assert_refused(model, rows[:, order])
+
+
+def test_a_forest_says_when_it_cannot_find_its_samples():
+    model = ensemble.RandomForestRegressor(3, max_depth=5, random_state=0).fit(X, SIGNAL)
+    with warnings.catch_warnings(action="error"):
+        assert is_confirmed(model)
+    with pytest.warns(debias.DebiasWarning, match="which rows each tree.*order of the fit"):
+        assert not is_confirmed(model, X[::-1])
