@@ -1,7 +1,7 @@
 """What an adapter reports beside the trees. Nothing downstream asks which library it was."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -215,9 +215,13 @@ class Ensemble:
             "the covers of its rows do not match its outputs",
         )
 
+    def served_by(self, method: str) -> "Ensemble":
+        """Return a copy that remembers which method its MLflow pyfunc called."""
+        return replace(self, origin=replace(self.origin, served_method=method))
+
     @property
     def n_fitted_rows(self) -> float | None:
-        """As far as the counts show. Weights and unrecorded subsampling distort it."""
+        """The fitted rows, as far as the counts show. Weights and subsampling distort it."""
         n_rows = self.training.n_rows
         if n_rows is None and self.training.counts_are_rows:
             first = slice(self.trees.tree_start[1])
