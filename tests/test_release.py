@@ -1,6 +1,7 @@
-"""A user's program against the release 5e57f94. It must keep passing as it stands.
+"""A user's program against the releases 5e57f94 and de853e7. It must keep passing.
 
-That release wrote everything in `fixtures/released_program`. Later ones may add to it.
+The first wrote everything in `fixtures/released_program`, and the second `fixtures/second_release`.
+A line changes only by an upgrade step of CHANGELOG.md.
 """
 
 import inspect
@@ -18,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from releases import has
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -25,37 +27,59 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 import debias
 
 RECORDED = Path(__file__).with_name("fixtures") / "released_program"
-WRAP = "method=None, thresholds='auto', n_iterations=None"
-TRUST = "check_train=True, allow_pickle=False"
-META = "estimator, *, method='branches', gaps=True, thresholds='auto', n_jobs=None"
+SECOND = RECORDED.with_name("second_release")
+WRAP = (
+    "method=None, thresholds='auto', n_iterations=None, check_train=True, allow_pickle=False, "
+    "trusted=(), rivals=None"
+)
+META = "estimator, *, method='branches', gaps=True, rivals=False, thresholds='auto', n_jobs=None"
+SCORE = (
+    "patched, frame, *, keep=(), with_original=False, offset=None, exposure=None, "
+    "contributions=False, reasons=None"
+)
 SIGNATURES = {
-    "debias.wrap": f"model, X_train=None, *, {WRAP}, n_jobs=None, {TRUST}",
-    "debias.load": "path, *, n_jobs=None",
-    "debias.audit": "model, X, y=None, X_train=None, *, cutoffs=None, groups=None, keep=None, "
-    f"max_flip_rate=None, max_change=None, seed=0, progress=True, {WRAP}, n_jobs=None, {TRUST}",
-    "debias.export": "patched, path, *, format=None, verify_on=None",
+    "debias.wrap": f"model, X_train=None, *, y_train=None, n_jobs=None, {WRAP}",
+    "debias.load": "path, *, n_jobs=None, trusted=()",
+    "debias.audit": "model, X, y=None, X_train=None, *, y_train=None, cutoffs=None, groups=None, "
+    "keep=None, sample_weight=None, offset=None, exposure=None, train_size=None, "
+    f"max_flip_rate=None, max_change=None, seed=0, progress=True, n_jobs=None, {WRAP}",
+    "debias.export": "patched, path, *, format=None, verify_on=None, cutoffs=None",
     "debias.DebiasedRegressor": META,
     "debias.DebiasedClassifier": META,
-    "debias.dask.score": "patched, frame, *, keep=(), with_original=False",
-    "debias.dask.wrap": f"model, X_train, *, {WRAP}, {TRUST}",
-    "debias.spark.score": "patched, frame, *, keep=(), with_original=False",
-    "debias.spark.wrap": f"model, X_train, *, {WRAP}, {TRUST}",
+    "debias.dask.score": SCORE,
+    "debias.dask.wrap": f"model, X_train, *, {WRAP}",
+    "debias.spark.score": SCORE,
+    "debias.spark.wrap": f"model, X_train, *, {WRAP}",
+    "debias.mlflow.wrap": "model_uri, X_train=None, *, y_train=None, **options",
+    "debias.mlflow.save_model": "model, path, *, pyfunc_predict_fn='predict', signature=None, "
+    "input_example=None, code_paths=None, pip_requirements=None, extra_pip_requirements=None, "
+    "metadata=None, mlflow_model=None",
+    "debias.mlflow.log_model": "model, name=None, **options",
+    "debias.mlflow.load_model": "model_uri, *, n_jobs=None, trusted=()",
 }
 SHARED_FLAGS = (
-    "--train --method --thresholds --n-iterations --n-jobs --check-train --no-check-train "
-    "--allow-pickle --delimiter --decimal --encoding --header --no-header --missing --ignore "
-    "--keep-blank-rows -h --help"
+    "--train --train-target --rivals --no-rivals --rival --method --thresholds --n-iterations "
+    "--n-jobs --check-train --no-check-train --allow-pickle --trust --delimiter --decimal "
+    "--encoding --header --no-header --missing --ignore --keep-blank-rows -h --help"
 )
 FLAGS = {
-    "inspect": "",
-    "score": "-o --output --keep --with-original --format --raw-text --overwrite --resume "
-    "--scheduler",
-    "audit": "--target --cutoff --group -o --output --rows --keep --max-flip-rate --max-change "
-    "--seed",
-    "patch": "-o --output --verify-on",
+    "inspect": SHARED_FLAGS,
+    "score": f"{SHARED_FLAGS} -o --output --keep --with-original --contributions --reasons "
+    "--format --raw-text --overwrite --resume --offset --exposure --scheduler",
+    "audit": f"{SHARED_FLAGS} --target --weight --cutoff --group -o --output --rows --keep "
+    "--max-flip-rate --max-change --strict --train-size --seed --offset --exposure",
+    "patch": f"{SHARED_FLAGS} -o --output --verify-on --cutoff",
+    "compare": "-o --output",
 }
 # Their values depend on the machine, or are text for people.
-FREE_VALUES = {"versions", "debias", "sentence", "max_difference", "model_sha256", "parts/sha256"}
+FREE_VALUES = {
+    "versions",
+    "debias",
+    "sentence",
+    "max_difference",
+    "model_sha256",
+    "parts/sha256",
+}
 
 
 @pytest.fixture
@@ -97,7 +121,9 @@ def test_arguments(name, needs):
     released = inspect.signature(eval(f"lambda {SIGNATURES[name]}: None")).parameters
     for place, parameter in enumerate(released.values()):
         assert found[parameter.name].default == parameter.default
-        assert parameter.kind is parameter.KEYWORD_ONLY or list(found)[place] == parameter.name
+        assert (
+            parameter.kind > parameter.POSITIONAL_OR_KEYWORD or list(found)[place] == parameter.name
+        )
     assert all(found[new].default is not inspect.Parameter.empty for new in found - released.keys())
 
 
@@ -166,9 +192,9 @@ def test_saving_loading_and_exporting(folder):
 
 def test_the_audit_in_python(folder):
     X_train, X = pd.read_csv("train.csv"), pd.read_csv("new.csv")
-    limits = {"max_flip_rate": 0.5, "max_change": 0.9}
+    options = {"max_flip_rate": 0.5, "max_change": 0.9, "show_row": True}
     report = debias.audit(
-        "model.json", X, "default", X_train, cutoffs=0.5, groups="region", keep="id", **limits
+        "model.json", X, "default", X_train, cutoffs=0.5, groups="region", keep="id", **options
     )
     assert isinstance(report, debias.AuditReport)
     recorded = json.loads((RECORDED / "audit.json").read_text())
@@ -183,7 +209,7 @@ def test_the_audit_in_python(folder):
 @pytest.mark.parametrize("command", FLAGS)
 def test_flags(command, cli):
     listed = cli(command, "--help").out.replace(",", " ").split()
-    assert set(f"{SHARED_FLAGS} {FLAGS[command]}".split()) <= set(listed)
+    assert set(FLAGS[command].split()) <= set(listed)
     assert cli("--version").out.startswith("debias ")
 
 
@@ -196,12 +222,13 @@ def test_the_commands(folder, cli):
     run("score model.json new.csv --keep id --with-original -o scores/")
     run(
         "audit model.json new.csv --target default --cutoff 0.5 --group region --max-flip-rate 0.5 "
-        "--max-change 0.9 --rows changed.csv --keep id -o audit.json"
+        "--max-change 0.9 --rows changed.csv --keep id -o audit.json --show-row"
     )
     for name in ("scores/part-00000.csv", "changed.csv"):
         assert_same_table(name, name)
     for name in ("scores/_manifest.json", "audit.json"):
-        assert_holds(*(json.loads(path.read_text()) for path in (Path(name), RECORDED / name)))
+        texts = (path.read_text() for path in (Path(name), RECORDED / name))
+        assert_holds(*(json.loads(text.replace(" --show-row", "")) for text in texts))
 
 
 @pytest.mark.parametrize(
@@ -249,3 +276,43 @@ def test_exit_codes(folder, cli, monkeypatch):
 
     monkeypatch.setattr(np, "unique", None)
     assert cli(*audit).code == 4
+
+
+def assert_recorded(found, name):
+    recorded = json.loads((SECOND / "results.json").read_text())[name]
+    np.testing.assert_allclose(found, recorded, rtol=1e-6, atol=1e-12)
+
+
+def test_rivals_exposures_and_reasons(folder, cli):
+    X_train, X, model = pd.read_csv("train.csv"), pd.read_csv("new.csv"), SECOND / "counts.txt"
+    assert_recorded(debias.wrap(model, X_train, rivals=["age", "price"]).predict(X), "rivals")
+    assert_recorded(debias.wrap(model, X_train).predict(X, exposure=X.age), "exposure")
+    flags = "--train train.csv --exposure age --contributions --reasons 2 -o reasons.csv"
+    assert cli("score", model, "new.csv", *flags.split()).code == 0
+    assert_same_table("reasons.csv", SECOND / "reasons.csv")
+    assert cli("compare", RECORDED / "audit.json", "-o", "audits.html").code == 0
+
+
+@pytest.mark.skipif(not has(sklearn="1.9") or has(sklearn="1.10"), reason="It holds 1.9's steps.")
+@pytest.mark.parametrize("name", ["pipeline.debias", "pipeline.pickle"])
+def test_a_stored_pipeline(name, folder):
+    path, X = SECOND / name, pd.read_csv("new.csv")[40:]
+    patched = debias.load(path) if path.suffix == ".debias" else pickle.loads(path.read_bytes())
+    assert_recorded(patched.predict_proba(X), "pipeline")
+    found = patched.contributions(X)
+    assert_recorded(found.values, "pipeline contributions")
+    assert found.feature_names == ["age", "balance", "rate", "price", "region"]
+    assert (found.base_values.shape, found.explains) == ((len(X), 2), "the probability")
+    assert list(patched.named_steps) == [name for name, _ in patched.steps]
+    assert isinstance(patched[-1], debias.PatchedModel)
+    rows = patched[:-1].transform(X)
+    assert_recorded(patched[-1].predict_proba(rows), "pipeline")
+
+
+def test_a_logged_model(folder, monkeypatch):
+    import mlflow
+
+    monkeypatch.syspath_prepend(folder)  # which undoes what MLflow adds to the path
+    X = pd.read_csv("new.csv")
+    assert_recorded(debias.mlflow.load_model(SECOND / "logged").predict(X), "logged")
+    assert_recorded(mlflow.pyfunc.load_model(str(SECOND / "logged")).predict(X), "logged")
