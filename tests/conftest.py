@@ -84,10 +84,9 @@ def cli(capfd):
 
 
 @pytest.fixture(scope="session")
-def credit(shared_data):
-    """A table with text and missing cells: (X_train, y_train, fresh rows, their targets)."""
-    import pandas as pd
+def credit():
+    """A lender's table, with text and missing cells: (X_train, y_train, fresh rows, targets)."""
+    from credit import applicants
 
-    X = pd.read_csv(shared_data / "frames" / "credit_data.csv")
-    y = (X.pop("Status") == "bad").astype(int)
+    X, y = applicants()
     return X[:1500], y[:1500], X[1500:], y[1500:]
