@@ -21,7 +21,9 @@ FixedThresholdClassifier = _added("sklearn.model_selection", "FixedThresholdClas
 TunedThresholdClassifierCV = _added("sklearn.model_selection", "TunedThresholdClassifierCV", (1, 5))
 FrozenEstimator = _added("sklearn.frozen", "FrozenEstimator", (1, 6))
 # Older transformers take no Arrow table, and the oldest know no frame but pandas'.
-TAKES_ARROW, TAKES_POLARS = _VERSION >= (1, 7), _VERSION >= (1, 4)
+FRAME_LIBRARIES = [
+    library for library, since in (("polars", (1, 4)), ("pyarrow", (1, 7))) if since <= _VERSION
+]
 
 
 def as_matrix(X: Any) -> Any:

@@ -1,23 +1,22 @@
 """Score a Dask DataFrame, or find gaps from one."""
 
 import pickle
+import re
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import reduce
+from itertools import accumulate, compress
 from typing import Any
 
-import numpy as np
-
-from debias.errors import DataError, warn
-from debias.inputs import Column
-from debias.inputs.labels import is_missing
+from debias.errors import DataError
 from debias.patched import Patched, PatchedModel
 from debias.patched.offsets import OffsetColumns
 from debias.scoring import cluster
 from debias.scoring.batch import Scorer
 from debias.scoring.reasons import Explaining
 from debias.training.candidates import RivalsOption
+from debias.training.columns import with_names
 from debias.training.gaps import GapSummary
+from debias.training.search import SearchPlan
 from debias.wrapping import WrapOptions
 from debias.zones import Method, Thresholds
 
@@ -34,7 +33,8 @@ except ImportError as error:
 __all__ = ["score", "wrap"]
 
 _SUMMARIES_A_MERGE = 4
-_BOOLEANS = {"False": False, "True": True}
+# What `str` makes of a boolean, a number or a date.
+_OBJECT = re.compile(r"True|False|-?(0|[1-9]\d*)(\.\d+)?(e[+-]\d+)?|\d{4}-\d\d-\d\d( \d\d:.*)?")
 
 
 def score(
@@ -47,6 +47,7 @@ def score(
     exposure: str | None = None,
     contributions: bool = False,
     reasons: int | None = None,
+    cutoff: float | None = None,
 ) -> dd.DataFrame:
     """A lazy frame with the index and partitions of `frame`, and the columns of `debias score`.
 
@@ -65,6 +66,8 @@ def score(
         Add each feature's SHAP value, and their base.
     reasons : int
         Add this many features that raised the score most, with their amounts.
+    cutoff : float
+        Decide by `score >= cutoff`, as an audit does.
 
     Returns
     -------
@@ -78,7 +81,9 @@ def score(
     """
     kept = cluster.kept_columns(_columns(frame), keep)
     explaining = Explaining(contributions, reasons)
-    scorer = Scorer(patched, kept, with_original, 1, OffsetColumns.of(offset, exposure), explaining)
+    scorer = Scorer(
+        patched, kept, with_original, 1, OffsetColumns.of(offset, exposure), explaining, cutoff
+    )
     offsets = cluster.kept_columns(frame.columns, scorer.offsets.names, "offset or exposure")
     features = cluster.feature_columns(scorer.model, _columns(frame), kept + offsets)
     needed = frame[list(dict.fromkeys([*kept, *features, *offsets]))]
@@ -96,6 +101,7 @@ def wrap(
     model: Any,
     X_train: dd.DataFrame,
     *,
+    train_weight: str | None = None,
     method: Method | None = None,
     thresholds: Thresholds = "auto",
     n_iterations: int | None = None,
@@ -110,6 +116,8 @@ def wrap(
     ----------
     model, X_train, method, thresholds, n_iterations, check_train, allow_pickle, trusted, rivals
         As in `debias.wrap`, except that `X_train` is a Dask DataFrame.
+    train_weight : str
+        The column of `X_train` that holds the `sample_weight` of the fit.
 
     Returns
     -------
@@ -124,20 +132,26 @@ def wrap(
     options = WrapOptions(
         method, thresholds, n_iterations, None, check_train, allow_pickle, trusted, rivals
     )
-    search = cluster.start_search(model, options)
-    features = cluster.feature_columns(search.model, _columns(X_train))
-    shared = _shared(search.model)
+    plan = cluster.plan_search(model, options)
+    weights = cluster.weight_columns(_columns(X_train), train_weight)
+    features = cluster.feature_columns(plan.model, _columns(X_train), weights)
+    plan = plan._replace(model=with_names(plan.model, X_train[features].head(0)))
+    partitions = X_train[list(dict.fromkeys(features + weights))].to_delayed()
+    # A bootstrapped tree names its rows by position, so the partitions are counted first.
+    sizes = [0] * len(partitions)
+    if plan.needs_positions:
+        sizes = list(dask.compute(*map(dask.delayed(len), partitions)))
+    shared = _shared(plan)
     summaries = [
-        dask.delayed(_summarise)(shared, part, _converts_objects())
-        for part in X_train[features].to_delayed()
+        dask.delayed(_summarise)(shared, rows, first_row, features, weights, _converts_objects())
+        for rows, first_row in zip(partitions, accumulate(sizes, initial=0), strict=False)
     ]
     while len(summaries) > 1:
         summaries = [
             dask.delayed(reduce)(cluster.merge, summaries[start : start + _SUMMARIES_A_MERGE])
             for start in range(0, len(summaries), _SUMMARIES_A_MERGE)
         ]
-    search.merge(summaries[0].compute())
-    return search.finish(check=check_train)
+    return cluster.finish_search(plan, summaries[0].compute(), options)
 
 
 def _columns(frame: Any) -> list[Any]:
@@ -160,61 +174,39 @@ def _converts_objects() -> bool:
 
 
 def _as_input(model: Patched, rows: pd.DataFrame, converts_objects: bool) -> pd.DataFrame:
-    """The rows as pandas held them before Dask gave them its type for text."""
-    columns = model.columns
-    rows = rows.set_axis(columns.names if columns.is_named else rows.columns, axis=1)
-    known = columns.features or [Column("", "either")] * rows.shape[1]
-    for position, (dtype, column) in enumerate(zip(rows.dtypes, known, strict=True)):
-        if isinstance(dtype, pd.StringDtype):
-            codes, distinct = pd.factorize(rows.iloc[:, position])
-            name = rows.columns[position]
-            values = _restored(list(distinct), column, name) if converts_objects else distinct
-            # scikit-learn cannot compare pd.NA, and tells None from NaN.
-            missing = None if column.missing_is_none or None in column.labels else np.nan
-            cells = np.array([*values, missing], object)[codes]
-            rows.isetitem(position, pd.Series(cells, rows.index, object))
-    return rows
-
-
-def _restored(cells: list[str], column: Column, name: Any) -> list[Any]:
-    """The objects behind some text, as far as the model shows them."""
-    if column.kind == "either":
-        return _guessed(cells, name)
-    if column.kind == "number":
-        return list(map(_as_number, cells))
-    labels = {str(label): label for label in column.labels if not is_missing(label)}
-    has_numbers = bool(labels) and all(isinstance(v, int | float) for v in labels.values())
-    return [labels.get(cell, _as_number(cell) if has_numbers else cell) for cell in cells]
-
-
-def _guessed(cells: list[str], name: Any) -> list[Any]:
-    """Where the model shows nothing, text such as "7" or "True" may have been text all along."""
-    are_booleans = _BOOLEANS.keys() >= set(cells)
-    if any(isinstance(_as_number(cell), float) for cell in cells):
-        warn(
-            f"Column {name!r} holds text that Dask may have made from numbers or booleans, and "
-            "the model does not show which it takes. It is given "
-            f"{'booleans' if are_booleans else 'the text'}. To leave nothing to guess, call "
-            'dask.config.set({"dataframe.convert-string": False}) before you build the frame.'
-        )
-    return [_BOOLEANS[cell] for cell in cells] if are_booleans else cells
-
-
-def _as_number(cell: str) -> Any:
-    with suppress(ValueError):
-        return float(_BOOLEANS.get(cell, cell))
-    return cell  # for the model to refuse
+    """Undo Dask's type for text, into which it turns every column of Python objects."""
+    columns = model.columns.among(rows.columns)
+    text = [isinstance(dtype, pd.StringDtype) for dtype in rows.dtypes]
+    for (name, cells), column in compress(zip(rows.items(), columns.features, strict=True), text):
+        is_unclear = converts_objects and column.kind == "unknown" and not column.labels
+        if is_unclear and (cell := next(filter(_OBJECT.fullmatch, cells.dropna().unique()), None)):
+            raise DataError(
+                f"Column {name!r} holds {cell!r}, which Dask may have made from another type. "
+                "Wrap the model with its pandas frame as X_train, or call "
+                'dask.config.set({"dataframe.convert-string": False}) before you build the frame.'
+            )
+    return model.conform(rows, list(compress(rows.columns, text)))
 
 
 def _score_partition(
     rows: pd.DataFrame, scorer: Scorer, features: list[Any], kept: list[str], converts_objects: bool
 ) -> pd.DataFrame:
-    X = _as_input(scorer.model, rows[features], converts_objects)
+    X = _as_input(scorer.model, rows[features], converts_objects) if len(rows) else rows
     scores = scorer.scores(X, [rows[name] for name in scorer.offsets.names]).to_pandas(
         use_threads=False
     )
     return rows[kept].assign(**{name: column.array for name, column in scores.items()})
 
 
-def _summarise(model: Patched, rows: pd.DataFrame, converts_objects: bool) -> list[GapSummary]:
-    return cluster.summarise(model, [_as_input(model, rows, converts_objects)])
+def _summarise(
+    plan: SearchPlan,
+    rows: pd.DataFrame,
+    first_row: int,
+    features: list[Any],
+    weights: list[str],
+    converts_objects: bool,
+) -> list[GapSummary]:
+    X = _as_input(plan.model, rows[features], converts_objects)
+    return cluster.summarise_partition(
+        plan, [(X, rows[weights[0]] if weights else None)], first_row
+    )

@@ -2,15 +2,18 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from debias import adapters
+from debias.adapters.files import FoundModel
+from debias.adapters.mlflow_folders import Manifest
 from debias.adapters.python_objects import load_skops
 from debias.adapters.reading import metadata_requests
 from debias.engine.threads import count_threads
@@ -24,7 +27,8 @@ from debias.errors import (
 from debias.nodes import Ensemble, Source
 from debias.patched import Part, Patched, PatchedModel, build, storage
 from debias.training.candidates import RivalsOption, want_rivals
-from debias.training.rows import TrainingRows
+from debias.training.columns import ColumnObserver, with_names, with_signature
+from debias.training.rows import TrainingBatch, TrainingRows
 from debias.training.search import find_gaps
 from debias.zones import METHODS, THRESHOLDS, Evidence, Method, Patch, Thresholds, find_ties
 
@@ -146,7 +150,8 @@ class WrapOptions:
     allow_pickle: bool = False
     trusted: Sequence[str | type] = ()
     rivals: RivalsOption = None
-    is_as_logged: bool = False  # an MLflow folder gives what MLflow would load from it
+    text: Sequence[str] = ()  # the columns that the user declared as text
+    dates: Sequence[str] = ()
     exports_keep_method: bool = False  # for an audit, which judges an export by what it promises
 
     def __post_init__(self) -> None:
@@ -165,15 +170,20 @@ def patch_model(model: Any, rows: TrainingRows, options: WrapOptions) -> Patched
 
 
 def patch_ties(model: Any, options: WrapOptions, *, gaps_follow: bool) -> Patched:
-    """The first half, which says what columns the training rows need."""
-    path = None
+    """Open a model and give it its ties. The result says which columns the training rows need."""
+    path = manifest = None
     if isinstance(model, str | os.PathLike):
-        model, path = _open(Path(model), options), Path(model).resolve()
+        path, found = Path(model), adapters.find_model(Path(model))
+        model, path, manifest = _open(path, found, options), path.resolve(), found.manifest
     patcher = _TiePatcher(options, path, gaps_follow)
     if (patched := patcher.patch(model)) is None:
         from debias.composites import refusal
 
         raise refusal(model)
+    if manifest:
+        patched = _as_logged(patched, manifest)
+    if options.text or options.dates:
+        patched = patched.with_columns(patched.columns.declaring(options.text, options.dates))
     patched = want_rivals(patched, options.rivals, gaps_follow=gaps_follow)
     if patcher.notice:
         warn(patcher.notice, UnsettledSplitsWarning)
@@ -182,21 +192,46 @@ def patch_ties(model: Any, options: WrapOptions, *, gaps_follow: bool) -> Patche
     return patched
 
 
-def _open(path: Path, options: WrapOptions) -> Any:
-    member = adapters.find_model(path)
-    if storage.starts_debias_file(member.start):
-        return _open_debias_file(path, member.read(), options.trusted)
-    model = adapters.open_model(member, allow_pickle=options.allow_pickle, trusted=options.trusted)
-    return adapters.from_mlflow(path, model, options.is_as_logged) if path.is_dir() else model
+def _open(path: Path, found: FoundModel, options: WrapOptions) -> Any:
+    if storage.starts_debias_file(found.start):
+        return _open_debias_file(path, found.read(), options.trusted)
+    return adapters.open_model(found, allow_pickle=options.allow_pickle, trusted=options.trusted)
+
+
+def _as_logged(patched: Patched, manifest: Manifest) -> Patched:
+    """Keep what MLflow recorded beside a model: its columns, and the method that it served."""
+    if method := manifest.served_method:
+        patched = patched.map_parts(
+            lambda part: part.with_ensemble(part.patch.ensemble.served_by(method))
+        )
+    return with_signature(patched, manifest.columns)
 
 
 def add_gaps(
     patched: Patched, rows: TrainingRows, options: WrapOptions, *, are_fitted_rows: bool = False
 ) -> Patched:
-    """Read the training rows, and add their gaps."""
-    return find_gaps(
-        patched, rows.batches(patched), check=options.check_train, are_fitted_rows=are_fitted_rows
+    """Read the training rows, record their columns, and add their gaps."""
+    batches = rows.batches(patched)
+    first = list(islice(batches, 1))
+    patched = with_names(patched, first[0].features) if first else patched
+    observer = ColumnObserver(patched)
+
+    def watched() -> Iterator[TrainingBatch]:
+        for index, batch in enumerate(chain(first, batches)):
+            observer.watch(batch.features)
+            # One table goes through the steps as it did in the fit. Batches may not.
+            for checked in [first[0], batch] if index == 1 else [batch] if index else []:
+                patched.check_batch(checked.features)
+            yield batch
+
+    found = find_gaps(
+        patched,
+        watched(),
+        check=options.check_train,
+        are_fitted_rows=are_fitted_rows,
+        rivals=options.rivals,
     )
+    return observer.record_in(found)
 
 
 def describe_unexamined(patched: Patched) -> str:

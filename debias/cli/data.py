@@ -36,7 +36,7 @@ class DataFlags:
     ] = None
     encoding: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Needed unless it is UTF-8, UTF-16 or Windows-1252."),
+        typer.Option(metavar="NAME", help="Needed unless it is UTF-8, UTF-16 or UTF-32."),
     ] = None
     header: Annotated[
         bool | None,
@@ -59,14 +59,31 @@ class DataFlags:
             help="A column that is no feature, where columns go by position. Repeatable.",
         ),
     ] = None
+    text: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COL", help="A column of text, where the model does not show it. Repeatable."
+        ),
+    ] = None
+    date: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COL", help="A column of dates, where the model does not show it. Repeatable."
+        ),
+    ] = None
     keep_blank_rows: Annotated[
         bool,
         typer.Option("--keep-blank-rows", help="Read a row of empty cells as missing values."),
+    ] = False
+    skip_blank_rows: Annotated[
+        bool, typer.Option("--skip-blank-rows", help="Leave out a row of empty cells.")
     ] = False
 
     def to_options(self) -> "ReadOptions":
         from debias.tables import ReadOptions
 
+        if self.keep_blank_rows and self.skip_blank_rows:
+            raise DebiasError("--keep-blank-rows and --skip-blank-rows contradict each other.")
         return ReadOptions(
             delimiter="\t" if self.delimiter in ("tab", "\\t") else self.delimiter,
             decimal=_MARKS.get(self.decimal),
@@ -74,7 +91,7 @@ class DataFlags:
             header=self.header,
             missing=tuple(self.missing or ()),
             ignore=tuple(self.ignore or ()),
-            keep_blank_rows=self.keep_blank_rows,
+            keep_blank_rows=self.keep_blank_rows or (False if self.skip_blank_rows else None),
         )
 
 

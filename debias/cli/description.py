@@ -1,10 +1,12 @@
 """What a patched model is and where it has zones, in lines of text."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
+from debias.engine.features import FinalTrees
 from debias.nodes import Array, Placement
 from debias.patched import Patched
 from debias.text import count, printable
@@ -22,10 +24,11 @@ def describe(model: Patched) -> Iterator[str]:
     for index, part in enumerate(model.parts):
         if index or model.composite is not None:
             yield ""
-        yield from _describe_patch(part.patch)
+        features = model.features_of(part)
+        yield from _describe_patch(part.patch, features)
         rivals, trees = part.patch.rivals, part.patch.ensemble.trees
         if rivals and (brought_in := rivals.brought_in(trees).tolist()):
-            names = ", ".join(f.name for f in map(model.features_of(part).feature, brought_in))
+            names = ", ".join(f.name for f in map(features.feature, brought_in))
             yield ""
             yield from textwrap.wrap(f"Features that only rivals bring in: {names}.", 100)
     if model.unexamined:
@@ -33,11 +36,11 @@ def describe(model: Patched) -> Iterator[str]:
         yield from textwrap.wrap(describe_unexamined(model), 100)
 
 
-def _describe_patch(patch: Patch) -> Iterator[str]:
+def _describe_patch(patch: Patch, features: FinalTrees) -> Iterator[str]:
     yield from _table(list(_facts(patch)))
     if patch.ensemble.trees.is_numeric.any():
         yield ""
-        yield from _features(patch)
+        yield from _features(patch, features)
     if notice := patch.describe_unsettled():
         yield ""
         yield from textwrap.wrap(notice, 100)
@@ -76,13 +79,14 @@ def _facts(patch: Patch) -> Iterator[tuple[str, str]]:
         yield "Zones", f"{n_zones} can tie"
     if rivals := patch.rivals:
         yield "Rivals", f"{len(rivals.candidate):,}, at {count(len(rivals.nodes), 'split')}"
-    yield "Method", patch.method
     if ensemble.correction.method:
-        yield "Exported", f"by debias, with method {ensemble.correction.method}"
+        yield "Method", f"{ensemble.correction.method}, built in by an export of debias"
+    else:
+        yield "Method", patch.method
 
 
-def _features(patch: Patch) -> Iterator[str]:
-    trees, zones, names = patch.ensemble.trees, patch.zones, patch.ensemble.inputs.names
+def _features(patch: Patch, final: FinalTrees) -> Iterator[str]:
+    trees, zones = patch.ensemble.trees, patch.zones
     splits = np.flatnonzero(trees.is_numeric)
     features, which, n_splits = np.unique(
         trees.feature[splits], return_inverse=True, return_counts=True
@@ -93,15 +97,16 @@ def _features(patch: Patch) -> Iterator[str]:
     ]
     for index in np.lexsort((-n_splits, -n_zones))[:_MAX_FEATURES]:
         feature = features[index]
-        name = names[feature] if names else f"column {feature}"
-        example = _commonest_zone(patch, splits[which == index])
+        name = final.feature(feature).name
+        example = _commonest_zone(patch, splits[which == index], partial(final.show, feature))
         rows.append((name, f"{n_splits[index]:,}", f"{n_zones[index]:,}", example))
     yield from _table(rows, right_aligned=(1, 2))
     if len(features) > _MAX_FEATURES:
         yield f"and {count(len(features) - _MAX_FEATURES, 'more feature')}"
 
 
-def _commonest_zone(patch: Patch, splits: Array) -> str:
+def _commonest_zone(patch: Patch, splits: Array, show: Callable[[float], float]) -> str:
+    """`show` turns a value into the user's own units."""
     zones = patch.zones
     if len(gaps := splits[zones.kind[splits] == ZoneKind.GAP]):
         ends, template = np.column_stack([zones.low[gaps], zones.high[gaps]]), "{:.7g} to {:.7g}"
@@ -110,7 +115,7 @@ def _commonest_zone(patch: Patch, splits: Array) -> str:
     else:
         return ""
     distinct, counts = np.unique(ends, axis=0, return_counts=True)
-    return template.format(*distinct[counts.argmax()])
+    return template.format(*map(show, distinct[counts.argmax()]))
 
 
 def _table(rows: Sequence[Sequence[str]], right_aligned: Sequence[int] = ()) -> Iterator[str]:

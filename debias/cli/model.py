@@ -161,7 +161,8 @@ def _open(
         flags.allow_pickle,
         flags.trust or (),
         _rivals_option(flags),
-        is_as_logged=bool(model.uri),
+        data_flags.text or (),
+        data_flags.date or (),
         exports_keep_method=audit_target is not None,
     )
     patched = patch_ties(model.path, options, gaps_follow=bool(flags.train))

@@ -1,18 +1,20 @@
 """The patched model for a Pipeline or any other composite."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial, reduce
 from operator import attrgetter
-from typing import Any, Self, SupportsIndex, cast
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, cast
 
-from debias import adapters
-from debias.adapters.reading import is_foreign
+import numpy as np
+from sklearn import get_config
+
+from debias import adapters, compat
+from debias.adapters.reading import is_foreign, parsing
 from debias.compat import get_old_tags, get_tags
-from debias.composites.columns import CompositeInput
-from debias.composites.fitting import transform
+from debias.composites.columns import trace_columns
 from debias.composites.members import (
     FitsAndPatches,
     estimators_within,
@@ -22,19 +24,31 @@ from debias.composites.members import (
     split_steps,
     unread_models,
 )
-from debias.composites.origins import trace_origins
 from debias.composites.outputs import no_rows, predictions_of, targets_of
 from debias.composites.stand_ins import from_storable, to_storable
-from debias.composites.units import trace_features
+from debias.composites.steps import (
+    custom_steps,
+    transform,
+    transform_each_row,
+    transform_with_metadata,
+)
+from debias.composites.tracing import Tracer, as_raw
 from debias.engine.features import FinalTrees
-from debias.engine.parts import ScoringTrees, Step
+from debias.engine.parts import ScoringTrees, Step, deliver
 from debias.errors import DataError, DebiasError, UnsupportedModelError
-from debias.inputs import Columns, count_rows
+from debias.inputs import Columns, Reader, count_rows
+from debias.inputs.batches import copy_rows
+from debias.inputs.conforming import conform, in_container
 from debias.nodes import Array
 from debias.patched import Part, Patched, Predictions, Targets, build
 from debias.patched.estimators import AlreadyFitted, offered_if
 from debias.patched.offsets import starting_margins
 from debias.zones import Method
+
+if TYPE_CHECKING:
+    from debias.composites.type_check import TypeCheck
+
+_TREE_KEYWORDS = ("output_margin", "raw_score", "base_margin")
 
 
 def patch_composite(model: Any, patch: Callable[[Any], Patched | None]) -> Patched | None:
@@ -86,9 +100,20 @@ def _parts_of(estimator: Any) -> list[Part]:
     ]
 
 
-def _behind_steps(final: FinalTrees, steps: list[Any], trees: Patched) -> FinalTrees:
-    origins = partial(trace_origins, steps, trees)
-    return replace(final, traced=trace_features(steps, trees), origins=origins)
+def _run_steps(model: Any, X: Any, *, is_batch: bool) -> None:
+    """Run the steps of every Pipeline inside a model, for the refusals of `transform_each_row`."""
+    for member in members_of(model) or ():
+        steps = [step.estimator for step in member.route if step.estimator is not None]
+        if not member.is_out_of_fold:
+            _run_steps(
+                member.model, transform_each_row(X, steps, is_batch=is_batch), is_batch=is_batch
+            )
+
+
+def _has_custom_steps(model: Any) -> bool:
+    members = (member for inner in predictors_within(model) for member in members_of(inner) or ())
+    steps = (step.estimator for member in members for step in member.route)
+    return any(custom_steps(step) for step in steps if hasattr(step, "fit"))
 
 
 def _read_for(trees: Patched, steps: list[Any], X: Any) -> Any:
@@ -107,11 +132,20 @@ class PatchedComposite(Patched, AlreadyFitted):
     steps = property(attrgetter("estimator_.steps"))
     named_steps = property(attrgetter("estimator_.named_steps"))
 
-    def __init__(self, estimator: Any, method: Method | None = None, *, source: Any = None) -> None:
-        """Pickles pass `method`, which the trees inside know too."""
+    def __init__(
+        self,
+        estimator: Any,
+        method: Method | None = None,
+        columns: Columns | str | None = None,
+        *,
+        source: Any = None,
+    ) -> None:
+        """Pickles pass `method`, which the trees inside know too, and `columns` as JSON."""
         self.estimator_ = self.composite = estimator
         self.source_model = source
-        self._input = CompositeInput(estimator)
+        # None while the record holds only what the fitted steps show.
+        with parsing("record of the model's columns"):
+            self._recorded = Columns.from_json(columns) if isinstance(columns, str) else columns
         self._steps, self._rest = split_steps(estimator)
         self._last = _as_patched(self._rest)  # if it is a Pipeline that ends in trees
         self._trees = list(filter(None, map(_as_patched, predictors_within(estimator))))
@@ -135,44 +169,51 @@ class PatchedComposite(Patched, AlreadyFitted):
     def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         if sample_weight is not None:
             params["sample_weight"] = sample_weight
-        return float(self.estimator_.score(self._input.conform(X), y, **params))
+        return float(self.estimator_.score(self.conform(X), y, **params))
 
     def _call(self, method: str, X: Any, params: dict[str, Any]) -> Array:
-        X = self._input.conform(X)
         if count_rows(X) == 0:
+            self.conform(X)
             is_margin = params.get("output_margin") or params.get("raw_score")
             return cast(Array, no_rows("decision_function" if is_margin else method, self.targets))
-        with self._blaming_rows():
-            if "offset" in params or "exposure" in params:
-                result = self._call_with_offset(method, X, params)
-            else:
-                result = getattr(self.estimator_, method)(X, **params)
-        self._check_rows(X, result[0] if isinstance(result, list) else result)
+        offset, exposure = params.pop("offset", None), params.pop("exposure", None)
+        if (margins := starting_margins(self, offset, exposure)) is not None:
+            return cast(Array, self._call_with_margins(method, X, margins, params))
+        with self._naming_the_step(X):
+            result = getattr(self.estimator_, method)(self.conform(X), **params)
+            n_rows = count_rows(result[0] if isinstance(result, list) else result)
+            if count_rows(X) not in (None, n_rows):
+                raise ValueError(f"it gives {n_rows} results for {count_rows(X)} rows")
         return cast(Array, result)
 
-    def _call_with_offset(self, method: str, X: Any, params: dict[str, Any]) -> Any:
-        """Straight to the trees, since a search would not pass it on."""
-        offset, exposure = params.pop("offset", None), params.pop("exposure", None)
-        if (margins := starting_margins(self, offset, exposure)) is None:
-            return getattr(self.estimator_, method)(X, **params)
-        return getattr(self._last, method)(self.prepare(X, margins), **params)
-
-    def _check_rows(self, given: Any, result: Any) -> None:
-        n_given, n_found = count_rows(given), count_rows(result)
-        if n_given is not None and n_found is not None and n_given != n_found:
-            raise DataError(
-                f"The {type(self.estimator_).__name__} turns {n_given:,} rows into {n_found:,}, so "
-                "its results belong to no row. If its first step takes one column and not a "
-                "table, pass that column to predict, or select it in a ColumnTransformer."
+    def _call_with_margins(
+        self, method: str, X: Any, margins: Array, params: dict[str, Any]
+    ) -> Any:
+        """Call the trees directly, since a search would not pass the margins on."""
+        assert self._last
+        own = {name: params.pop(name) for name in _TREE_KEYWORDS if name in params}
+        if params and get_config().get("enable_metadata_routing"):
+            X, rest, params = transform_with_metadata(
+                self.estimator_, method, self.conform(X), params
             )
+            X = transform_each_row(X, split_steps(rest)[0], is_batch=False)
+            prepared = self._last.prepare(X, margins)
+        else:
+            prepared = self.prepare(X, margins, is_batch=False)
+        return getattr(self._last, method)(prepared, **own, **params)
 
     @contextmanager
-    def _blaming_rows(self) -> Iterator[None]:
+    def _naming_the_step(self, X: Any = None) -> Iterator[None]:
+        """If the estimator fails on X, run its steps one by one to find the one that did."""
         try:
             yield
         except DebiasError:
             raise
-        except ValueError as error:
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            if X is not None and (self._is_custom or isinstance(error, ValueError)):
+                _run_steps(self.estimator_, self.conform(X), is_batch=False)
+            if not isinstance(error, ValueError):
+                raise
             name = type(self.estimator_).__name__
             raise DataError(f"The {name} refuses the rows: {error}") from error
 
@@ -184,7 +225,45 @@ class PatchedComposite(Patched, AlreadyFitted):
 
     @cached_property
     def columns(self) -> Columns:
-        return self._input.columns
+        return self._recorded or trace_columns(self.estimator_)
+
+    def with_columns(self, columns: Columns) -> Self:
+        return type(self)(self.estimator_, columns=columns, source=self.source_model)
+
+    def conform(self, X: Any, untyped: Collection[Any] = ()) -> Any:
+        check_types = self._check_types if self._is_custom else None
+        libraries = compat.FRAME_LIBRARIES
+        rows = conform(self.columns, X, untyped, libraries=libraries, check_types=check_types)
+        # The source may write into its rows. debias runs it more than once, so they must stay.
+        return copy_rows(rows) if self._may_write_to_rows else rows
+
+    @cached_property
+    def _is_custom(self) -> bool:
+        return _has_custom_steps(self.estimator_)
+
+    @cached_property
+    def _may_write_to_rows(self) -> bool:
+        steps = estimators_within(self.estimator_)
+        return self._is_custom or any(getattr(step, "copy", True) is False for step in steps)
+
+    def _check_types(self, table: Any, positions: list[int]) -> None:
+        self._type_check.check(table, positions)
+
+    @cached_property
+    def _type_check(self) -> "TypeCheck":
+        from debias.composites.type_check import TypeCheck  # which needs pandas
+
+        return TypeCheck(self._features_of_all_trees)
+
+    def _features_of_all_trees(self, table: Any) -> Array:
+        rows = in_container(self.columns.among(table.columns), table)
+        parts = [part for part in _parts_of(self.estimator_) if not part.is_out_of_fold]
+        readers = ((Reader(part.patch.ensemble), own) for part, own in deliver(parts, rows))
+        return np.hstack([np.vstack(list(reader.blocks(own))) for reader, own in readers])
+
+    def check_batch(self, X: Any) -> None:
+        if self._is_custom:
+            _run_steps(self.estimator_, self.conform(X), is_batch=True)
 
     @cached_property
     def targets(self) -> Targets:
@@ -196,14 +275,14 @@ class PatchedComposite(Patched, AlreadyFitted):
     def parts(self) -> tuple[Part, ...]:
         # One frozen model can stand behind several calibrators.
         distinct = {part.patch: part for part in _parts_of(self.estimator_)}
-        route = (Step(self._input.conform),)
+        route = (Step(self.conform),)
         return tuple(part.behind(route) for part in distinct.values())
 
     @cached_property
     def final_trees(self) -> FinalTrees | None:
         if not (self._last and (final := self._last.final_trees)):
             return None
-        return _behind_steps(final, self._steps, self._last)
+        return self._behind_steps(final, self._steps, self._last)
 
     @cached_property
     def scoring_trees(self) -> tuple[ScoringTrees, ...]:
@@ -213,7 +292,7 @@ class PatchedComposite(Patched, AlreadyFitted):
         for steps, member in scoring_members(self._rest):
             if not ((trees := _as_patched(member)) and (final := trees.final_trees)):
                 return ()
-            final = _behind_steps(final, self._steps + steps, trees)
+            final = self._behind_steps(final, self._steps + steps, trees)
             found[id(trees)] = ScoringTrees(final, partial(_read_for, trees, steps))
         return tuple(found.values())
 
@@ -227,42 +306,55 @@ class PatchedComposite(Patched, AlreadyFitted):
         names = [type(model).__name__ for model in unread_models(self.estimator_)]
         return tuple(dict.fromkeys(names + [n for trees in self._trees for n in trees.unexamined]))
 
+    def _behind_steps(self, final: FinalTrees, steps: list[Any], trees: Patched) -> FinalTrees:
+        columns = self.columns
+        # The record has the names that a model without any got from its training rows.
+        is_whole = columns.is_named and columns.needs == "all" and not columns.unused
+        traced = Tracer().features(steps, trees, as_raw(columns.names) if is_whole else None)
+        origins = [column.origin for column in traced]
+        return replace(final, traced=[column.feature for column in traced], origins=lambda: origins)
+
     def features_of(self, part: Part) -> FinalTrees:
         steps = [step.estimator for step in part.route if step.estimator is not None]
         trees = build(part.patch, part.source, None)
-        return _behind_steps(FinalTrees(trees.predictor), steps, trees)
+        return self._behind_steps(FinalTrees(trees.predictor), steps, trees)
 
     def map_parts(self, change: Callable[[Part], Part]) -> Self:
         copies = {id(trees): trees.map_parts(change) for trees in self._trees}
-        return type(self)(copy.deepcopy(self.estimator_, copies), source=self.source_model)
+        estimator = copy.deepcopy(self.estimator_, copies)
+        return type(self)(estimator, columns=self._recorded, source=self.source_model)
 
-    def prepare(self, X: Any, margins: Array | None = None) -> Any:
-        with self._blaming_rows():
-            transformed = reduce(transform, self._steps, self._input.conform(X))
-        self._check_rows(X, transformed)
-        return self._last.prepare(transformed, margins) if self._last else transformed
+    def prepare(self, X: Any, margins: Array | None = None, *, is_batch: bool = True) -> Any:
+        transformed = transform_each_row(self.conform(X), self._steps, is_batch=is_batch)
+        if self._last:
+            return self._last.prepare(transformed, margins)
+        if _has_custom_steps(self._rest):
+            _run_steps(self._rest, copy_rows(transformed), is_batch=is_batch)
+        return transformed
 
     def evaluate(self, prepared: Any) -> Predictions:
         if self._last:
             return self._last.evaluate(prepared)
-        with self._blaming_rows():
-            found = predictions_of(self._rest, self.targets, prepared)
-        self._check_rows(prepared, found.scores)
-        return found
+        with self._naming_the_step():
+            return predictions_of(
+                self._rest, self.targets, prepared, copies=self._may_write_to_rows
+            )
 
     def source_scores(self, X: Any) -> Any:
         if self.source_model is None:
             return None
-        X = self._input.conform(X)
+        X = self.conform(X)
         if self.targets.score == "probability":
             return self.source_model.predict_proba(X)
-        return predictions_of(self.source_model, self.targets, X).scores
+        return predictions_of(
+            self.source_model, self.targets, X, copies=self._may_write_to_rows
+        ).scores
 
     def get_metadata_routing(self) -> Any:
         return self.estimator_.get_metadata_routing()
 
     def __sklearn_clone__(self) -> Self:
-        return type(self)(self.estimator_, source=self.source_model)
+        return type(self)(self.estimator_, columns=self._recorded, source=self.source_model)
 
     def __sklearn_tags__(self) -> Any:
         return get_tags(self.estimator_)
@@ -271,14 +363,19 @@ class PatchedComposite(Patched, AlreadyFitted):
         return get_old_tags(self.estimator_)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        return type(self), (self.estimator_, self.method)
+        return type(self), (self.estimator_, self.method, self._stored_columns())
 
     def __getstate__(self) -> dict[str, Any]:
         """For skops, which asks for this where pickle asks for `__reduce_ex__`."""
-        return {"estimator": to_storable(self.estimator_)}
+        return {"estimator": to_storable(self.estimator_), "columns": self._stored_columns()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        PatchedComposite.__init__(self, from_storable(state["estimator"]))
+        PatchedComposite.__init__(
+            self, from_storable(state["estimator"]), None, state.get("columns")
+        )
+
+    def _stored_columns(self) -> str | None:
+        return self._recorded.to_json() if self._recorded else None
 
     def __repr__(self) -> str:
         origins = dict.fromkeys(str(part.patch.ensemble.origin) for part in self.parts)

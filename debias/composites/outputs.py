@@ -8,6 +8,7 @@ from sklearn.multioutput import MultiOutputRegressor
 
 from debias.compat import FixedThresholdClassifier, TunedThresholdClassifierCV
 from debias.composites.members import predictors_within
+from debias.inputs.batches import copy_rows
 from debias.inputs.labels import LabelTable
 from debias.nodes import Array
 from debias.patched import Predictions, Targets
@@ -37,8 +38,9 @@ def targets_of(model: Any, trees: Targets) -> Targets:
     return Targets("probability", len(classes), tuple(classes), is_multilabel, not has_cutoff)
 
 
-def predictions_of(model: Any, targets: Targets, X: Any) -> Predictions:
-    predicted = model.predict(X)
+def predictions_of(model: Any, targets: Targets, X: Any, *, copies: bool) -> Predictions:
+    """Predict labels and scores. It `copies` the rows for a model that may write to them."""
+    predicted = model.predict(copy_rows(X) if copies else X)
     predicted = predicted.toarray() if hasattr(predicted, "toarray") else np.asarray(predicted)
     columns = predicted.reshape(-1, targets.n_targets)
     if not targets.classes:
@@ -51,7 +53,7 @@ def predictions_of(model: Any, targets: Targets, X: Any) -> Predictions:
     if targets.score == "vote":
         scores = [np.eye(len(c))[at] for c, at in zip(targets.classes, positions.T, strict=True)]
     else:
-        scores = model.predict_proba(X)
+        scores = model.predict_proba(copy_rows(X) if copies else X)
     return Predictions(np.hstack(scores) if isinstance(scores, list) else scores, positions)
 
 

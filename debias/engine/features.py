@@ -58,7 +58,7 @@ class FinalTrees:
     def feature(self, index: int) -> Feature:
         if self.traced:
             return self.traced[index]
-        names = self.predictor.reader.inputs.names
+        names = self.predictor.reader.inputs.column_names
         return Feature(names[index] if names else f"column {index}")
 
     def user_columns(self) -> Sequence[UserColumn | None]:
@@ -66,7 +66,7 @@ class FinalTrees:
         if self.origins:
             return self.origins()
         inputs = self.predictor.reader.inputs
-        labels: Sequence[str | None] = inputs.names or [None] * inputs.n_features
+        labels: Sequence[str | None] = inputs.column_names or [None] * inputs.n_features
         return [UserColumn(*column) for column in enumerate(labels)]
 
     def show(self, index: int, value: float, slack: float = 0.0) -> float:

@@ -1,14 +1,14 @@
 """The tree models inside a patched model, and the routes by which rows reach them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, Literal, NamedTuple, Protocol
 
 from debias.engine.features import FinalTrees
 from debias.engine.targets import Targets
 from debias.inputs import Columns, Rows, batches_of
-from debias.nodes import Source
+from debias.nodes import Ensemble, Source
 from debias.zones import Patch
 
 
@@ -45,6 +45,10 @@ class Part(NamedTuple):
     @property
     def differences(self) -> list[Difference]:
         return [step.difference for step in self.route if step.difference]
+
+    def with_ensemble(self, ensemble: Ensemble) -> "Part":
+        """Replace the facts about the trees. The zones stay, so the trees must be the same."""
+        return self._replace(patch=replace(self.patch, ensemble=ensemble))
 
     def behind(self, steps: tuple[Step, ...], *, is_out_of_fold: bool = False) -> "Part":
         return self._replace(

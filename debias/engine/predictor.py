@@ -12,7 +12,6 @@ from debias.errors import DataError
 from debias.inputs import Reader, Rows
 from debias.kernel import Kernel, Visits
 from debias.kernel.attribution import Meetings, attribute
-from debias.kernel.cells import clean_cells
 from debias.kernel.instructions import BLOCK_ROWS
 from debias.kernel.linear import LinearTerms, linear_values
 from debias.kernel.weights import PackedRules, pack_rules
@@ -68,7 +67,7 @@ class Predictor:
     def sums(self, X: Any, n_jobs: int | None = None, base_margin: Any = None) -> Array:
         """Add the leaves to the base score, as (rows, outputs). No divisor or link is applied."""
         block = self.reader.single_row(X) if base_margin is None else None
-        if block is not None and clean_cells(block, *self._cell_rules) < 0:
+        if block is not None:
             sums = self._base.copy()
             self.add_block(block, sums)
             return sums
@@ -82,12 +81,6 @@ class Predictor:
         spans = self._spans(rows, n_threads)
         share_out(lambda span: self.add_block(rows.block(span), sums[span]), spans, n_threads)
         return sums
-
-    @cached_property
-    def _cell_rules(self) -> tuple[bool, float, bool, bool, Array]:
-        inputs, truncated = self.reader.inputs, np.array(self.reader.truncated_columns, np.intp)
-        missing = np.nan if inputs.missing_value is None else float(inputs.missing_value)
-        return self.reader.is_float32, missing, inputs.allows_nan, inputs.allows_infinity, truncated
 
     def starting_sums(self, n_rows: int, base_margin: Any) -> Array:
         """Return what the leaves are added to: the base score, or else the user's margins."""

@@ -53,6 +53,11 @@ def take(X: Any, rows: slice | Array) -> Any:
     return X[rows] if frame is None else frame[rows, :].to_native()
 
 
+def copy_rows(rows: Any) -> Any:
+    """Copy a table. Arrow and polars frames cannot be written to, and have no `copy`."""
+    return rows.copy() if hasattr(rows, "copy") else rows
+
+
 def joined(batches: Sequence[Any]) -> Any:
     """One table from batches of one kind."""
     if len(batches) == 1:

@@ -14,7 +14,7 @@ def rows_for_source(ensemble: Ensemble, X: Any) -> Any:
     inputs, frame, reader = ensemble.inputs, as_frame(X), Reader(ensemble, all_columns=True)
     if frame is None and (X.dtype.kind in "fiub" or inputs.arrays_hold_labels):
         return X
-    if frame is not None and frame.implementation.is_pandas():
+    if frame is not None and frame.implementation.is_pandas() and not inputs.labels_are_lost:
         positions = reader.locate(frame.columns)
         series = [frame.get_column(frame.columns[position]) for position in positions]
         labelled = [column for column in series if not column.dtype.is_numeric()]

@@ -28,6 +28,15 @@ def as_frame(X: Any) -> Frame | None:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
+def has_pandas() -> bool:
+    """Say whether pandas is installed, which only some Pipelines need."""
+    try:
+        import pandas  # noqa: F401
+    except ImportError:
+        return False
+    return True
+
+
 def is_categorical(series: Series) -> bool:
     return series.dtype in (nw.Categorical, nw.Enum)
 

@@ -1,5 +1,6 @@
 """Category labels to codes, by the model's own table and never by the frame's."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,6 +10,20 @@ import numpy as np
 from debias.errors import DataError
 from debias.nodes import Array, Label
 from debias.text import listed
+
+# How text files spell a missing value, in any letter case. In accounts, a lone "-" means zero.
+MISSING_WORDS = (
+    *("", "na", "n/a", "n.a.", "#n/a", "#na", "#n/a n/a", "<na>", "nan", "-nan"),
+    *("null", "(null)", "none", "missing", "\\n", "?", "."),
+)
+BOOLEAN_WORDS = {"false": False, "true": True}
+_NUMBER = re.compile(r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\s*")
+
+
+def is_padded_number(label: Any) -> bool:
+    """Say whether text reads as a number that would be written otherwise, as "007" and "1.0" do."""
+    is_number = isinstance(label, str) and _NUMBER.fullmatch(label)
+    return bool(is_number) and not re.fullmatch("0|-?[1-9][0-9]{0,14}", label)
 
 
 def is_missing(value: Any) -> bool:
@@ -28,6 +43,11 @@ class LabelTable:
             numbers = {float(label): code for code, label in enumerate(labels)}
             if len(numbers) == len(labels):
                 self._codes_by_number = numbers
+
+    @property
+    def has_numbers(self) -> bool:
+        """Whether the labels are numbers, or text that spells numbers."""
+        return bool(self._codes_by_number)
 
     def encode(self, values: Array, column: str) -> Array:
         if values.dtype == object:

@@ -11,8 +11,13 @@ from debias.errors import DataError
 from debias.text import count, listed
 
 
+def name_as_text(name: Any) -> str:
+    """Spell a column's name. The levels of a two-level name are joined as XGBoost joins them."""
+    return " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+
+
 def fold(name: str) -> str:
-    """A name without what spreadsheets, databases and NumPy's `# ` change in it."""
+    """Remove from a name what spreadsheets, databases and NumPy's `# ` change in it."""
     return re.sub(r'^#\s|[\s_"]', "", unicodedata.normalize("NFKC", name).casefold())
 
 
@@ -58,7 +63,7 @@ def locate_in_frame(
     in_order = list(range(n_features if len(found) == n_features else 0))
     if in_order and (names is None or list(found) == list(names)):
         return in_order
-    spelled = list(map(str, found))
+    spelled = list(map(name_as_text, found))
     positions = match_names(names or (), spelled, "the frame", **rules)
     absent = [name for name in names or () if name not in positions]
     if names and not absent:

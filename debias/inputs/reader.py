@@ -1,6 +1,6 @@
 """Reads any accepted input in blocks, so that working memory does not grow with the rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from debias.inputs import frames
 from debias.inputs.batches import count_rows, is_sparse, to_array
 from debias.inputs.labels import LabelTable
 from debias.inputs.names import locate_in_frame
+from debias.kernel.cells import clean_cells
 from debias.nodes import Array, Ensemble
 
 _BLOCK_CELLS = 2**21
@@ -29,6 +30,7 @@ class Rows:
     width: int
     block: Callable[[slice], Array]
     base_margin: Array | None = None
+    labels: Mapping[int, Sequence[Any]] | None = None  # by feature and code, if a frame had them
 
     def spans(self, max_rows: int) -> list[slice]:
         size = max(1, min(max_rows, _BLOCK_CELLS // self.width))
@@ -53,7 +55,14 @@ class Reader:
         self.width = inputs.n_features if self._features is None else len(self._features)
         self._categorical = np.unique(trees.feature[trees.is_categorical]).tolist()
         truncated = self._categorical if inputs.codes_round_toward_zero else []
-        self.truncated_columns = self.column_of(np.array(truncated, np.intp)).tolist()
+        truncated_columns = self.column_of(np.array(truncated, np.intp)).astype(np.intp)
+        missing = np.nan if inputs.missing_value is None else float(inputs.missing_value)
+        self._cell_rules = (
+            missing,
+            inputs.allows_nan,
+            inputs.allows_infinity,
+            truncated_columns,
+        )
         self._tables = [
             LabelTable(labels, refuses_unknown=inputs.unknown_label == "refused")
             for labels in inputs.label_tables
@@ -65,16 +74,13 @@ class Reader:
         self._row_shape = (1, inputs.n_features) if takes_plain_rows else None
 
     def single_row(self, X: Any) -> Array | None:
-        """A float64 copy, if X is one row of plain numbers. A service has no time for `read`.
-
-        It is yet to be rounded and checked, as `_finish` does.
-        """
+        """Read X if it is one row of plain numbers, faster than `read` would. Otherwise None."""
         if type(X) is not np.ndarray:
             X = self._plain_values(X)
         if X is None or X.shape != self._row_shape or X.dtype.kind != "f":
             return None
         row: Array = X.astype(np.float64, "C")
-        return row
+        return row if clean_cells(row, self.is_float32, *self._cell_rules) < 0 else None
 
     def _plain_values(self, X: Any) -> Array | None:
         """Of a pandas frame of one row that needs neither matching nor labels."""
@@ -86,7 +92,7 @@ class Reader:
             return None
         if self._categorical and (inputs.labels_are_lost or not frames.has_numpy_types(X)):
             return None  # `to_numpy` would pass a column's labels off as its codes
-        if inputs.names and tuple(X.columns.tolist()) != inputs.names:
+        if inputs.column_names and tuple(X.columns.tolist()) != inputs.column_names:
             return None
         values: Array = X.to_numpy()
         return values.astype(np.float64) if values.dtype.kind == "i" else values
@@ -102,8 +108,9 @@ class Reader:
     def locate(self, found: Sequence[Any]) -> list[int]:
         """The position of each feature among the columns of a frame."""
         inputs = self.inputs
+        lose_spaces = inputs.names_lose_spaces and bool(inputs.names)
         return locate_in_frame(
-            found, inputs.names, inputs.n_features, lose_spaces=inputs.names_lose_spaces
+            found, inputs.column_names, inputs.n_features, lose_spaces=lose_spaces
         )
 
     def blocks(self, X: Any, max_rows: int = _BLOCK_CELLS) -> Iterator[Array]:
@@ -150,7 +157,8 @@ class Reader:
             )
 
     def _name(self, feature: int) -> str:
-        return repr(self.inputs.names[feature]) if self.inputs.names else str(feature)
+        names = self.inputs.column_names
+        return repr(names[feature]) if names else str(feature)
 
     def _array_column(self, X: Array, feature: int) -> Array:
         values, table = X[:, feature], self._table_of.get(feature)
@@ -164,7 +172,7 @@ class Reader:
         table_of = self._tables_for(series) if self.inputs.tables_follow_frame else self._table_of
 
         def column(feature: int) -> Array:
-            if feature in table_of:
+            if feature in table_of and not self._holds_codes(series[feature], table_of[feature]):
                 return frames.series_to_codes(series[feature], table_of[feature])
             if feature in self._categorical:
                 return self._codes_without_table(series[feature], feature)
@@ -173,7 +181,13 @@ class Reader:
             return frames.series_to_numbers(series[feature])
 
         rounds = self.inputs.integer_frames_are_float32 and frames.lacks_float_type(series)
-        return self._from_columns(len(frame), column, self.is_float32 or rounds)
+        rows = self._from_columns(len(frame), column, self.is_float32 or rounds)
+        rows.labels = {feature: table.labels for feature, table in table_of.items()}
+        return rows
+
+    def _holds_codes(self, series: frames.Series, table: LabelTable) -> bool:
+        """A source that lost its labels takes numbers as codes, unless those could be labels."""
+        return self.inputs.labels_are_lost and series.dtype.is_numeric() and not table.has_numbers
 
     def _is_unused_category(self, series: frames.Series, feature: int) -> bool:
         """Without labels, only a split shows that a feature is categorical; some have none."""
@@ -181,24 +195,26 @@ class Reader:
         return frames.is_categorical(series) and feature not in trees.feature[~trees.is_leaf]
 
     def _codes_without_table(self, series: frames.Series, feature: int) -> Array:
-        codes = frames.pandas_codes(series) if self.inputs.labels_are_lost else None
+        inputs, name = self.inputs, self._name(feature)
+        # A source that stores no labels at all takes a pandas column's own codes.
+        takes_own_codes = inputs.labels_are_lost and not inputs.labels_are_cut
+        codes = frames.pandas_codes(series) if takes_own_codes else None
         if codes is None and (frames.is_categorical(series) or frames.is_text(series)):
+            remedy = "Pass the training frame as X_train, or" if inputs.labels_are_lost else "Pass"
             raise DataError(
-                f"Column {self._name(feature)} holds labels, but the model stores no whole "
-                "table of them. Pass the integer codes that it was trained on."
+                f"Column {name} holds labels, but the model stores no whole table of them. "
+                f"{remedy} the integer codes that it was trained on."
             )
-        if self.inputs.labels_are_lost:
+        if inputs.labels_are_lost and feature not in self._table_of:
             taken = "cells" if codes is None else "categories, in their order,"
             warn(
-                f"The model does not store the labels of column {self._name(feature)}, so its "
-                f"{taken} are taken as the codes 0, 1, 2 and so on of training. If they are not, "
-                "pass each label's position among the training categories."
+                f"The model does not store the labels of column {name}, so its {taken} are taken "
+                "as the codes 0, 1, 2 and so on of training, as in its own library. To match them "
+                "by label, pass the training frame as X_train."
             )
-        return (
-            frames.series_to_numbers(series)
-            if codes is None
-            else np.where(codes < 0, np.nan, codes)
-        )
+        if codes is None:
+            return frames.series_to_numbers(series)
+        return np.where(codes < 0, np.nan, codes)
 
     def _tables_for(self, series: list[frames.Series]) -> dict[int, LabelTable]:
         """The model has label tables, but did not record whose they are."""
@@ -264,27 +280,15 @@ class Reader:
         return rows
 
     def _finish(self, values: Array, span: slice, is_float32: bool) -> Array:
-        inputs = self.inputs
-        if is_float32 and values.dtype != np.float32:
-            with np.errstate(over="ignore"):
-                values = values.astype(np.float32)
+        if is_float32 and values.dtype.kind in "iu":  # through float64, it could be rounded twice
+            values = values.astype(np.float32)
         block = np.array(values, np.float64, order="C")
-        if inputs.missing_value is not None:
-            block[block == inputs.missing_value] = np.nan
-        if not (inputs.allows_nan and inputs.allows_infinity) and not np.isfinite(block).all():
-            self._check_finite(block, span.start)
-        for column in self.truncated_columns:
-            np.trunc(block[:, column], out=block[:, column])
-        return block
-
-    def _check_finite(self, block: Array, first_row: int) -> None:
-        refused = np.isnan(block) & (not self.inputs.allows_nan)
-        refused |= np.isinf(block) & (not self.inputs.allows_infinity)
-        if refused.any():
-            row, column = np.argwhere(refused)[0]
+        if (refused := clean_cells(block, is_float32, *self._cell_rules)) >= 0:
+            row, column = divmod(refused, block.shape[1])
             feature = column if self._features is None else self._features[column]
             found = "NaN" if np.isnan(block[row, column]) else "infinity (or too much for float32)"
             raise DataError(
-                f"Column {self._name(feature)} holds {found} in row {first_row + row}, which the "
+                f"Column {self._name(feature)} holds {found} in row {span.start + row}, which the "
                 "source model does not accept. Impute or drop it, as you did for training."
             )
+        return block

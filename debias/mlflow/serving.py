@@ -1,15 +1,31 @@
 """A patched model as MLflow's pyfunc, and its signature."""
 
+import inspect
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from debias.errors import DataError, check_choice
-from debias.inputs import Column
+from debias.inputs import Column, Columns
 from debias.mlflow.fetching import require_mlflow
 from debias.patched import Patched
 
 _METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
+_MISSING_TO_PANDAS = (
+    "",
+    "NA",
+    "N/A",
+    "n/a",
+    "NaN",
+    "nan",
+    "NULL",
+    "null",
+    "None",
+    "<NA>",
+    "#N/A",
+    "#NA",
+)
 
 
 def methods_of(model: Patched) -> tuple[str, ...]:
@@ -26,44 +42,85 @@ class Pyfunc:
     def predict(self, data: Any, params: dict[str, Any] | None = None) -> Any:
         method = (params or {}).get("predict_method", self._default_method)
         check_choice("predict_method", method, methods_of(self._model))
-        result = getattr(self._model, method)(self._as_in_training(data))
+        try:
+            result = getattr(self._model, method)(self._as_in_training(data))
+        except DataError as error:
+            raise _refusal_class().invalid_parameter_value(str(error)) from error
         return np.hstack(result) if isinstance(result, list) else result
 
     def _as_in_training(self, data: Any) -> Any:
-        """JSON has one null, and a column that holds nothing else has no type."""
-        columns = self._model.columns
-        if not (hasattr(data, "iloc") and columns.features):
+        """JSON and CSV have no types, and MLflow's check of a signature drops those of a frame."""
+        if isinstance(data, dict | list):
+            data = _as_table(data)
+        if not hasattr(data, "iloc"):
             return data
-        data = data.iloc[:, columns.locate(list(data.columns))].copy()
-        for position, column in enumerate(columns.features):
-            data.isetitem(position, _mended(data.iloc[:, position], column))
-        is_by_position = not columns.is_named and self._model.composite is not None
-        return data.to_numpy() if is_by_position else data
+        if _is_csv_request():
+            _check_text_is_whole(self._model.columns, data)
+        return self._model.conform(data, untyped=list(data.columns))
 
 
-def _mended(cells: Any, column: Column) -> Any:
-    is_missing = cells.isna()
-    is_text = column.kind == "verbatim" or any(isinstance(label, str) for label in column.labels)
-    if is_text and cells.dtype.kind in "iuf" and not is_missing.all():
-        raise DataError(
-            f"Column {column.name!r} holds numbers, and the model knows it as text. Send text."
+@cache
+def _refusal_class() -> Any:
+    """MLflow's server shows a client the message of its own errors, and of no others."""
+    return type("DataError", (require_mlflow().MlflowException, DataError), {})
+
+
+def _as_table(data: Any) -> Any:
+    """Without a signature, MLflow hands on a request's columns or records as they came."""
+    import pandas as pd
+
+    if isinstance(data, dict):
+        return pd.DataFrame({name: np.atleast_1d(np.array(v, object)) for name, v in data.items()})
+    return pd.DataFrame(data) if data and isinstance(data[0], dict) else data
+
+
+def _is_csv_request() -> bool:
+    """MLflow does not tell a model how a request came, so this looks at its server's own call."""
+    frame = inspect.currentframe()
+    while frame:
+        if frame.f_globals.get("__name__") == "mlflow.pyfunc.scoring_server":
+            return "csv" in str(frame.f_locals.get("content_type", ""))
+        frame = frame.f_back
+    return False
+
+
+def _check_text_is_whole(columns: Columns, data: Any) -> None:
+    """MLflow reads CSV with pandas, which turns the label NA into a missing value."""
+    for position, column in zip(
+        columns.locate(data.columns), columns.among(data.columns).features, strict=True
+    ):
+        cells = data.iloc[:, position]
+        may_be_text = column.kind in ("text", "mixed", "verbatim") or (
+            column.kind == "unknown" and (cells.dtype.kind == "O" or cells.isna().all())
         )
-    if not is_missing.any():
-        return cells
-    cells = cells.astype(object).where(~is_missing, None if column.missing_is_none else np.nan)
-    return cells if is_text or column.holds_objects else cells.infer_objects()
+        words = [label for label in column.labels if label in _MISSING_TO_PANDAS]
+        if may_be_text and cells.hasnans and (words or column.missing_words != "missing"):
+            raise DataError(
+                f"Column {column.name!r} has missing cells, and in CSV MLflow also takes labels "
+                f"such as {(*words, 'NA')[0]!r} for missing. Send the request as JSON or Parquet."
+            )
+
+
+def _looks_like_numbers(column: Column) -> bool:
+    return column.kind == "text" and column.has_padded_labels and not column.categories
 
 
 def signature_of(model: Patched, method: str) -> Any:
     """Inputs have names and no fixed types.
 
     MLflow's "double" refuses a column of integers, its "long" a missing value, and its "string" a
-    pandas category. The model takes all three, and checks its rows itself.
+    pandas category. The model takes all three, and checks its rows itself. Only text such as
+    "007" is a "string", since MLflow would read it from CSV as a number.
     """
     mlflow = require_mlflow()
     types, columns, targets = mlflow.types.schema, model.columns, model.targets
     inputs = [
-        types.ColSpec(types.AnyType(), name if columns.is_named else None) for name in columns.names
+        types.ColSpec(
+            "string" if _looks_like_numbers(c) else types.AnyType(),
+            c.name if columns.is_named else None,
+            required=columns.needs == "all",
+        )
+        for c in (columns.features if columns.needs != "any" else ())
     ]
     dtype, width = np.dtype(targets.precision), len(targets.score_names)
     if method == "predict":

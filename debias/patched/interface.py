@@ -2,12 +2,13 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from debias.engine.disclosure import check_no_training_rows
 from debias.engine.features import FinalTrees
 from debias.engine.parts import Part, ScoringTrees
 from debias.engine.predictor import Predictor
@@ -21,7 +22,7 @@ from debias.nodes import Array
 from debias.patched import storage
 from debias.patched.offsets import starting_margins
 from debias.text import count
-from debias.zones import Method
+from debias.zones import Method, Patch
 
 
 class PatchedModel(ABC):
@@ -74,7 +75,13 @@ class PatchedModel(ABC):
         """
 
     @abstractmethod
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        allow_training_rows: bool = False,
+    ) -> None:
         """Write a .debias file, which `debias.load` opens without pickle, XGBoost or LightGBM.
 
         A composite's other steps are stored with skops, and need this release of scikit-learn.
@@ -82,7 +89,11 @@ class PatchedModel(ABC):
         Parameters
         ----------
         path : str or path
-            Any file but the source model's own.
+            A new file, or a .debias file to replace.
+        overwrite : bool
+            Replace any other file too, except the source model's own.
+        allow_training_rows : bool
+            Save rivals from which half or more of a training row's features can be read.
 
         Examples
         --------
@@ -197,10 +208,23 @@ class Patched(PatchedModel):
         """A copy in which each tree model is changed."""
 
     @abstractmethod
-    def prepare(self, X: Any, margins: Array | None = None) -> Any:
+    def with_columns(self, columns: Columns) -> Self:
+        """Make a copy that has this record of its columns."""
+
+    @abstractmethod
+    def conform(self, X: Any, untyped: Collection[Any] = ()) -> Any:
+        """Bring a batch to the record. `untyped` names the columns that lost their type."""
+
+    def check_batch(self, X: Any) -> None:
+        """Refuse a step whose result for a row depends on the other rows of its batch."""
+        return
+
+    @abstractmethod
+    def prepare(self, X: Any, margins: Array | None = None, *, is_batch: bool = True) -> Any:
         """Match and transform rows once, for any method. `final_trees` get them as `Rows`.
 
-        `margins` come from `starting_margins`, and replace the base score.
+        `margins` come from `starting_margins`, and replace the base score. X `is_batch` unless it
+        is the whole table that the user passed.
         """
 
     @abstractmethod
@@ -235,21 +259,33 @@ class Patched(PatchedModel):
     def describe_as(self, name: str) -> str:
         patches = [part.patch for part in self.parts]
         n_trees = sum(patch.ensemble.trees.n_trees for patch in patches)
-        zones = " and ".join(sorted({"gaps" if p.n_training_rows else "ties" for p in patches}))
+        zones = " and ".join(sorted(set(map(_name_zones, patches))))
         zones += ", rivals" if self.has_rivals else ""
         return f"Patched({name}, {count(n_trees, 'tree')}, zones={zones}, method={self.method!r})"
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        if types := self.write(Path(path)):
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        allow_training_rows: bool = False,
+    ) -> None:
+        if types := self.write(
+            Path(path), overwrite=overwrite, allow_training_rows=allow_training_rows
+        ):
             warn(
                 f"{path} holds types beyond debias's fixed list. Load it with trusted={types} "
                 "(--trust NAME for each)."
             )
 
-    def write(self, path: Path) -> list[str]:
+    def write(
+        self, path: Path, *, overwrite: bool = False, allow_training_rows: bool = False
+    ) -> list[str]:
         """Save it, and return the types that must be named as trusted to load it."""
-        if not storage.is_debias_file(path):  # which may be patched again in place
-            check_replaceable(path, [part.source.path for part in self.parts], overwrite=True)
+        check_no_training_rows(self, allow_training_rows=allow_training_rows)
+        # A .debias file may be patched again in place.
+        inputs = [] if storage.is_debias_file(path) else [part.source.path for part in self.parts]
+        check_replaceable(path, inputs, overwrite=overwrite, kind=storage.DEBIAS_FILE)
         if self.composite is not None or self.parts[0].source.start_model is not None:
             return storage.save_composite(self, path)
         storage.save(self.parts[0].patch, path)
@@ -261,14 +297,24 @@ class Patched(PatchedModel):
                 "explain is not run for this model, which combines its trees with another model. "
                 "It covers a tree model, or a Pipeline that ends in one. Wrap that part by itself."
             )
-        return explain(self.final_trees, self.prepare(as_one_row(row)))
+        return explain(self.final_trees, self.prepare(as_one_row(row), is_batch=False))
 
     def contributions(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Contributions:
         explainer, margins = self.explainer, starting_margins(self, offset, exposure)
         explainer.warn_of_wrappers()
         is_empty = self.composite is not None and count_rows(X) == 0
-        rows = explainer.no_rows() if is_empty else explainer.read(self.prepare(X, margins))
+        rows = (
+            explainer.no_rows()
+            if is_empty
+            else explainer.read(self.prepare(X, margins, is_batch=False))
+        )
         return explainer.contributions(X, rows, self.parts[0].n_jobs)
+
+
+def _name_zones(patch: Patch) -> str:
+    if not patch.zones.kind.any():
+        return "none"
+    return "gaps" if patch.n_training_rows else "ties"
 
 
 def require_patched(model: Any, call: str = "debias.wrap(model)") -> Patched:

@@ -10,6 +10,7 @@ import math
 import types
 import typing
 import zipfile
+from collections.abc import Iterable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ import numpy as np
 from debias.adapters.python_objects import dump_skops, skops_modules
 from debias.adapters.reading import parsing
 from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError
-from debias.files import whole_file
+from debias.files import FileKind, whole_file
 from debias.nodes import Array, Correction, Ensemble, Inputs, Origin, Outputs, Training, Trees
 from debias.nodes.trees import require
 from debias.patched.versions import ADDED_FACTS, FORMAT_VERSION
@@ -63,6 +64,7 @@ def to_payload(patch: Patch) -> tuple[dict[str, Any], dict[str, Array]]:
 def from_payload(header: dict[str, Any], arrays: dict[str, Array]) -> Patch:
     with parsing("patched model"):
         header = _migrate(header)
+        _check_members(arrays, header)
         if header["version"] == 1:
             arrays = arrays | {_COVERS: _covers_of_version_1(header, arrays)}
         classes = tuple(_read_classes(**stored) for stored in header["outputs"]["classes"])
@@ -83,7 +85,17 @@ def from_payload(header: dict[str, Any], arrays: dict[str, Array]) -> Patch:
 
 
 def _arrays_of(header: dict[str, Any]) -> dict[str, Any]:
-    return {"trees": Trees, "zones": Zones} | ({"rivals": Rivals} if "has_rivals" in header else {})
+    has_rivals = header.get("has_rivals") is True
+    return {"trees": Trees, "zones": Zones} | ({"rivals": Rivals} if has_rivals else {})
+
+
+def _check_members(names: Iterable[str], header: dict[str, Any]) -> None:
+    """Refuse an array that the header does not account for, since it would be ignored."""
+    known = {f"{part}/{f.name}" for part, cls in _arrays_of(header).items() for f in fields(cls)}
+    if header["version"] == 1:
+        known.remove(_COVERS)
+    for name in sorted(set(names) - known):
+        require(False, f"it holds {name!r}, which its header does not list")
 
 
 def _migrate(header: dict[str, Any]) -> dict[str, Any]:
@@ -156,6 +168,9 @@ def is_debias_file(path: Path) -> bool:
         return False
 
 
+DEBIAS_FILE = FileKind("a .debias file", is_debias_file)
+
+
 def starts_debias_file(start: bytes) -> bool:
     """The header is the archive's first member, so its name stands at a fixed place."""
     return start.startswith(b"PK\x03\x04") and start.startswith(_HEADER.encode(), 30)
@@ -212,6 +227,7 @@ def read(path: Path, content: bytes | None = None) -> Patch | bytes:
             _check_version(header)
             if "composite" in header:
                 return archive.read(_COMPOSITE)
+            _check_members({*archive.namelist(), *header["shapes"]} - {_HEADER}, header)
             arrays = {}
             for part, cls in _arrays_of(header).items():
                 for declared in fields(cls):

@@ -1,6 +1,6 @@
 """One patched tree model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -16,6 +16,7 @@ from debias.engine.targets import Predictions, Targets, predictions_from
 from debias.errors import DataError, DebiasError
 from debias.inputs import Columns, Rows
 from debias.inputs.columns import columns_of_trees
+from debias.inputs.conforming import conform
 from debias.inputs.for_source import rows_for_source
 from debias.nodes import Array, Source
 from debias.patched import storage
@@ -92,7 +93,20 @@ class PatchedTrees(Patched):
 
     @cached_property
     def columns(self) -> Columns:
-        return columns_of_trees(self.patch.ensemble.inputs)
+        return columns_of_trees(self.patch.ensemble)
+
+    def with_columns(self, columns: Columns) -> Self:
+        """Trees know their types and labels, so only names can be new to them."""
+        ensemble = self.patch.ensemble
+        if ensemble.inputs.column_names or not columns.is_named:
+            return self
+        inputs = replace(ensemble.inputs, given_names=columns.names)
+        patch = replace(self.patch, ensemble=replace(ensemble, inputs=inputs))
+        return type(self)(patch, self.source, self.n_jobs)
+
+    def conform(self, X: Any, untyped: Collection[Any] = ()) -> Any:
+        """The reader takes every typed column as it is."""
+        return conform(self.columns, X, untyped) if untyped else X
 
     @cached_property
     def targets(self) -> Targets:
@@ -123,7 +137,7 @@ class PatchedTrees(Patched):
             changed.predictor = self.predictor  # with the kernels that it has laid out
         return changed
 
-    def prepare(self, X: Any, margins: Array | None = None) -> Rows:
+    def prepare(self, X: Any, margins: Array | None = None, *, is_batch: bool = True) -> Rows:
         rows = self.predictor.reader.read(X)
         if margins is not None and len(margins) != rows.n_rows:
             raise DataError(

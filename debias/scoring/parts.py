@@ -10,9 +10,9 @@ from debias.files import hash_file
 from debias.scoring.batch import Scorer, Tally
 from debias.scoring.engines import Engine
 from debias.scoring.folder import PartsFolder, Receipt
-from debias.scoring.progress import show_progress
 from debias.scoring.stream import score_stream
 from debias.tables import DataFile, Format, ReadOptions, Request, TableReader, open_writer
+from debias.tables.progress import show_progress
 from debias.text import say
 
 
@@ -27,7 +27,7 @@ class PartTask:
     raw_text: bool
 
     def write(self, engine: Engine, on_batch: Callable[[Any], None]) -> Receipt:
-        batches = TableReader(self.request, self.options).read([self.source])
+        batches = TableReader(self.request, self.options).read([self.source], may_be_empty=True)
         with open_writer(self.path, raw_text=self.raw_text) as writer:
             tally = score_stream(batches, engine, writer, on_batch)
         return Receipt(self.path.name, hash_file(self.path), tally)
@@ -36,10 +36,9 @@ class PartTask:
         """In one thread. Warnings are handed back, since nobody watches a worker's log."""
         notices: list[str] = []
         tally = Tally()
-        with open_writer(self.path, raw_text=self.raw_text) as writer:
-            for batch in TableReader(self.request, self.options, notices.append).read(
-                [self.source]
-            ):
+        reader = TableReader(self.request, self.options, notices.append)
+        with open_writer(self.path, raw_text=self.raw_text, notify=notices.append) as writer:
+            for batch in reader.read([self.source], may_be_empty=True):
                 scored = scorer.score(batch)
                 writer.write(scored.table)
                 tally += scored.tally
@@ -74,8 +73,9 @@ def plan_parts(
     options: ReadOptions,
     raw_text: bool,
 ) -> list[PartTask]:
-    if not request.is_named:
-        # Each part has a reader of its own, and all must take the columns in the same order.
+    # Each part has a reader of its own. All must take the columns in the first file's order, and
+    # none of them can see that every file is empty.
+    if not request.is_named or not any(file.size for file in files):
         reader = TableReader(request, options)
         next((batch for batch in reader.read(files) if len(batch.features)), None)
         request = replace(request, found_names=reader.found_names)

@@ -1,8 +1,6 @@
 """From cells as a file stores them to the values that a model takes."""
 
-import re
 import unicodedata
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,8 +9,10 @@ import pyarrow.compute as pc
 
 from debias.errors import DataError
 from debias.inputs import Column
-from debias.inputs.labels import is_missing
+from debias.inputs.columns import NUMERIC_KINDS
+from debias.inputs.labels import BOOLEAN_WORDS, is_missing
 from debias.tables.arrow_types import holds_numbers, holds_text, to_numbers
+from debias.tables.inference import TypeInference, unclear_word
 from debias.tables.numbers import NumberParser, Refusal, TextColumn
 from debias.tables.request import Cells, Notify, ReadOptions
 from debias.tables.spellings import Spellings
@@ -31,36 +31,43 @@ class Converter:
         notify: Notify,
     ) -> None:
         self._columns = list(columns)
-        self._is_untyped = [column.kind == "either" for column in columns]
         self._name, self._notify, self._is_typed = name, notify, delimiter is None
         usual = Spellings(options.missing)
         self._spellings = [
             Spellings(options.missing, c.labels) if c.labels and options.missing else usual
             for c in columns
         ]
-        self._parser = NumberParser(options.decimal, delimiter)
+        self._inferences = {
+            i: TypeInference(column, self._spellings[i])
+            for i, column in enumerate(columns)
+            if column.kind == "unknown" and not self._is_typed
+        }
+        self.parser = NumberParser(options.decimal, delimiter)
         self._told_of_labels: set[str] = set()
 
     def convert(self, cells: Cells) -> list[pa.Array]:
-        self._columns = list(map(self._decide, self._columns, self._spellings, cells.columns))
-        refusals = [
+        refusals: list[Refusal] = [
             partial(self._refusal, cells, column, array)
             for column, array in zip(self._columns, cells.columns, strict=True)
         ]
+        for i, inference in self._inferences.items():
+            self._columns[i] = inference.column_after(cells.columns[i], refusals[i])
+            refusals[i] = inference.with_hint(refusals[i])
         arrays = list(map(self._convert, self._columns, self._spellings, cells.columns, refusals))
         spelled = [
             i
             for i, column in enumerate(self._columns)
-            if _takes_numbers(column) and holds_text(arrays[i].type)
+            if column.kind in NUMERIC_KINDS and holds_text(arrays[i].type)
         ]
-        parsed = self._parser.parse(
+        parsed = self.parser.parse(
             [TextColumn(arrays[i], self._spellings[i], refusals[i]) for i in spelled]
         )
         for i, numbers in zip(spelled, parsed, strict=True):
-            arrays[i] = _as_written(arrays[i], numbers) if self._is_untyped[i] else numbers
+            keeps_type = i in self._inferences or self._columns[i].kind != "number"
+            arrays[i] = _as_written(arrays[i], numbers) if keeps_type else numbers
         for column, array, refuse in zip(self._columns, arrays, refusals, strict=True):
             _check_range(column, array, refuse)
-            if column.kind == "label" and column.labels:
+            if column.other_labels != "unlisted":
                 self._check_labels(column, array, refuse)
         return arrays
 
@@ -73,37 +80,22 @@ class Converter:
             f"{'null' if value is None else quoted(value)} {complaint}"
         )
 
-    def _decide(self, column: Column, spellings: Spellings, array: pa.Array) -> Column:
-        """Mostly numbers make a numeric column, so that a typo among them is reported."""
-        if column.kind != "either" or self._is_typed:
-            return column
-        present = [cell for cell in array.to_pylist() if not spellings.is_missing(cell or "")]
-        if not present:
-            return column
-        if 2 * sum(map(spellings.is_number, present)) <= len(present):
-            return replace(column, kind="label")
-        if code := next((cell for cell in present if re.fullmatch("0[0-9]+", cell)), None):
-            self._notify(
-                f"{self._name}: the model does not show the type of column {column.name!r}, so "
-                f"cells such as {code!r} are read as numbers. If it takes text, use Parquet."
-            )
-        return replace(column, kind="number")
-
     def _convert(
         self, column: Column, spellings: Spellings, array: pa.Array, refuse: Refusal
     ) -> pa.Array:
-        """Everything but the parsing of numbers."""
+        """Do everything but parse numbers, which is done for all columns at once."""
         if column.kind == "verbatim":
             return array
-        if column.kind == "either":
-            if not self._is_typed:
-                return pa.nulls(len(array), pa.float64())
-            array = to_numbers(array) if pa.types.is_decimal(array.type) else array
-            return spellings.without_named(array)
-        if pa.types.is_dictionary(array.type):
+        if column.kind == "unknown" and not self._is_typed:  # no cell has held a value yet
+            return pa.nulls(len(array), pa.float64())
+        if pa.types.is_dictionary(array.type) and column.kind != "unknown":
             array = array.dictionary_decode()
-        if not _takes_numbers(column):
-            return self._to_labels(column, spellings, array)
+        if pa.types.is_decimal(array.type):
+            array = to_numbers(array)
+        if column.kind not in NUMERIC_KINDS:
+            if self._is_typed:
+                return spellings.without_named(array)
+            return _to_labels(column, spellings, array, refuse)
         if holds_text(array.type):
             return array.cast(pa.string())
         if len(array) and not holds_numbers(array.type):
@@ -112,72 +104,77 @@ class Converter:
                 f"has type {array.type}, and the model takes a number. "
                 "Convert the column as you did for training.",
             )
-        return to_numbers(spellings.without_named(array))
-
-    def _to_labels(self, column: Column, spellings: Spellings, array: pa.Array) -> pa.Array:
-        if self._is_typed:
-            is_nested = pa.types.is_nested(array.type)
-            return array if is_nested else spellings.without_named(array.cast(pa.string()))
-        # A label of the model wins over a spelling of missing: "NA" may be Namibia.
-        exact = set(column.labels)
-        known = {_plain(label): label for label in column.labels if isinstance(label, str)}
-
-        def label(cell: str) -> str | None:
-            if cell in exact:
-                return cell
-            unknown = None if spellings.is_missing(cell) else cell.strip()
-            return known.get(_plain(cell), unknown)
-
-        encoded = array.dictionary_encode()
-        cells = encoded.dictionary.to_pylist()
-        labels = list(map(label, cells))
-        dropped = [c for c, kept in zip(cells, labels, strict=True) if kept is None and c.strip()]
-        if dropped and not column.labels and column.name not in self._told_of_labels:
-            self._told_of_labels.add(column.name)
-            self._notify(
-                f"{self._name}: the model does not show the labels of column {column.name!r}, so "
-                f"{dropped[0]!r} is read as missing. If it is a label, use Parquet."
-            )
-        return pa.array(labels, pa.string()).take(encoded.indices)
+        array = spellings.without_named(array)
+        return to_numbers(array) if column.kind == "number" else array
 
     def _check_labels(self, column: Column, array: pa.Array, refuse: Refusal) -> None:
-        if column.name in self._told_of_labels or pa.types.is_nested(array.type):
+        holds = holds_numbers if column.kind in NUMERIC_KINDS else holds_text
+        if column.name in self._told_of_labels or not holds(array.type):
             return
-        known = set(column.labels)
+        known = {*column.labels, *(map(str, column.labels) if column.kind == "mixed" else ())}
         others = [v for v in array.unique().to_pylist() if not is_missing(v) and v not in known]
         if not others:
             return
         row = array.to_pylist().index(others[0])
         complaint = f"is not among the model's categories ({listed(column.labels, most=5)})."
-        if not column.allows_other_labels:
+        if column.other_labels == "refused":
             raise refuse(row, f"{complaint} Use one of those, or leave the cell empty.")
         self._told_of_labels.add(column.name)
         self._notify(str(refuse(row, f"{complaint} Such cells are scored as unknown.")))
 
 
+def _to_labels(column: Column, spellings: Spellings, array: pa.Array, refuse: Refusal) -> pa.Array:
+    """Read text. A label of the model wins over a word for missing: "NA" may be Namibia."""
+    exact = set(column.labels)
+    # Without the whole list of labels, a cell that is spelled otherwise may be a label of its own.
+    has_list = column.other_labels != "unlisted"
+    known = {_plain(text): text for text in column.labels if isinstance(text, str) and has_list}
+
+    def label(cell: str) -> str | None:
+        if cell == "" and cell in exact and column.missing in ("nan", "none", "both"):
+            raise refuse(
+                array.index(cell).as_py(),
+                "may be a label or a missing value, since training had both. Use Parquet.",
+            )
+        if cell in exact or _plain(cell) in known:
+            return cell if cell in exact else known[_plain(cell)]
+        if not spellings.is_missing(cell):
+            return cell.strip() if has_list else cell
+        if not cell or spellings.is_named(cell) or column.missing_words == "missing":
+            return None
+        if column.missing_words == "unclear":
+            raise refuse(array.index(cell).as_py(), unclear_word(column, cell))
+        return cell
+
+    encoded = array.dictionary_encode()
+    labels = list(map(label, encoded.dictionary.to_pylist()))
+    return pa.array(labels, pa.string()).take(encoded.indices)
+
+
 def _plain(label: str) -> str:
-    """Without what saving a file changes: padding, the form of accents and spaces, TRUE."""
+    """Remove what saving a file changes: padding, the form of accents and spaces, and TRUE."""
     text = unicodedata.normalize("NFC", label.strip().replace("\N{NO-BREAK SPACE}", " "))
-    return text.lower() if text.lower() in ("true", "false") else text
-
-
-def _takes_numbers(column: Column) -> bool:
-    if column.kind == "label":
-        present = [label for label in column.labels if not is_missing(label)]
-        return bool(present) and all(isinstance(label, int | float) for label in present)
-    return column.kind == "number"
+    return text.lower() if text.lower() in BOOLEAN_WORDS else text
 
 
 def _as_written(cells: pa.Array, numbers: pa.Array) -> pa.Array:
-    """Integers, where all cells are. An unknown step may tell 7 from 7.0, as `astype(str)` does."""
-    is_whole = pc.all(pc.match_substring_regex(cells, r"^\s*-?[0-9]{1,15}\s*$")).as_py()
-    return numbers.cast(pa.int64()) if is_whole else numbers
+    """Give integers or booleans where every cell is one. `astype(str)` tells 7 from 7.0."""
+    if numbers.null_count == len(numbers):
+        return numbers
+    present = pc.if_else(
+        pc.is_null(numbers, nan_is_null=True), None, pc.utf8_trim_whitespace(cells)
+    )
+    if pc.all(pc.match_substring_regex(present, r"^-?[0-9]{1,18}$")).as_py():
+        return present.cast(pa.int64())
+    if pc.all(pc.match_substring_regex(present, "(?i)^(true|false)$")).as_py():
+        return numbers.cast(pa.bool_())
+    return numbers
 
 
 def _check_range(column: Column, array: pa.Array, refuse: Refusal) -> None:
-    if not pa.types.is_floating(array.type) or (column.allows_missing and column.largest == np.inf):
+    if not pa.types.is_floating(array.type):
         return
-    if not column.allows_missing:
+    if column.missing == "refused":
         is_null = pc.is_null(array, nan_is_null=True)
         if pc.any(is_null).as_py():
             raise refuse(
@@ -185,8 +182,10 @@ def _check_range(column: Column, array: pa.Array, refuse: Refusal) -> None:
                 "is a missing value, which this model does not take. "
                 "Fill it in or drop the row, as you did for training.",
             )
-    is_beyond = pc.greater(pc.abs(array), column.largest)
-    if pc.any(is_beyond).as_py():
+    if (
+        column.largest < np.inf
+        and pc.any(is_beyond := pc.greater(pc.abs(array), column.largest)).as_py()
+    ):
         raise refuse(
             is_beyond.index(True).as_py(),
             f"is beyond {column.largest:.3g}, the most that this model takes. Correct the cell.",

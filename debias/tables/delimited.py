@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -15,14 +15,16 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from debias.errors import DataError
+from debias.nodes import Array
 from debias.tables import decoding
 from debias.tables.decoding import Block, count_lines, read_blocks
 from debias.tables.layout import find_layout, split_lines, split_rows
 from debias.tables.opening import Opened
 from debias.tables.request import Cells, Notify, ReadOptions, Request, widening
+from debias.tables.totals import begins_with_total
 from debias.text import count, quoted
 
-_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|totaal|totale):?", re.IGNORECASE)
+_EMPTY_LINE = re.compile(r"(\A|\n|\r(?!\n))[ \t]*[\r\n]")
 
 
 class DelimitedFile:
@@ -30,15 +32,16 @@ class DelimitedFile:
         self, opened: Opened, name: str, request: Request, options: ReadOptions, notify: Notify
     ) -> None:
         self._name, self._notify, self._bytes_read = name, notify, opened.bytes_read
-        self._keeps_blank_rows = options.keep_blank_rows
+        # None refuses a row of empty cells.
+        self.keeps_blank_rows = options.keep_blank_rows
         self._n_blank_rows = 0
-        self._blocks = read_blocks(opened, name, options.encoding, notify)
+        self._blocks = read_blocks(opened, name, options.encoding)
         start = ""
         for block in self._blocks:
             start += block.text
             if start.count("\n") > 20 or len(start) > 2**22:
                 break
-        layout = find_layout(start, name, request, options, notify)
+        layout = find_layout(start, name, request, options)
         if layout is None and start.strip():
             raise DataError(f"{name} has no header and no value. Check that it is the table.")
 
@@ -46,6 +49,7 @@ class DelimitedFile:
         self.has_header = bool(layout and layout.has_header)
         self.delimiter = layout.delimiter if layout else ","
         self.implied = layout.unused if layout else set()
+        self.dtypes: dict[str, str] = {}  # as for Parquet, but text stores none
         if layout:
             offset = sum(map(len, islice(split_lines(start), layout.n_lines)))
             self._blocks = chain([Block(start[offset:], layout.n_lines + 1)], self._blocks)
@@ -53,23 +57,27 @@ class DelimitedFile:
         self._empty_line_is_row = len(self.header) == 1
 
     def batches(self, positions: Sequence[int]) -> Iterator[Cells]:
-        last_row = None
-        for block, table in self._tables():
-            rows = self._rows_to_keep(table)
-            if len(rows):
-                last_row = table.slice(rows[-1], 1)
+        def cells_of(block: Block, table: pa.Table, rows: Array) -> Cells:
             table = table.select(positions)
             table = table if len(rows) == len(table) else table.take(rows)
-            yield Cells(
-                [column.combine_chunks() for column in table.columns],
-                partial(self._place, block, rows),
-                self._bytes_read(),
-            )
-        if last_row and (total := _word_for_total(last_row)):
-            self._notify(
-                f"{self._name}: the last row begins with {total!r}, and is read like any other. "
-                "If it holds totals, remove it."
-            )
+            columns = [column.combine_chunks() for column in table.columns]
+            return Cells(columns, partial(self._place, block, rows), self._bytes_read())
+
+        # A row that begins with Total waits, until it is known whether more rows follow.
+        waiting = None
+        for block, table in self._tables():
+            self._refuse_second_header(block, table)
+            rows = self._rows_to_keep(block, table)
+            if waiting and len(rows):
+                yield waiting._replace(last_row=())
+                waiting = None
+            last = [column[rows[-1]].as_py() for column in table.columns] if len(rows) else []
+            if begins_with_total(last):
+                waiting = cells_of(block, table, rows[-1:])._replace(last_row=last)
+                rows = rows[:-1]
+            yield cells_of(block, table, rows)
+        if waiting:
+            yield waiting
         if self._n_blank_rows:
             self._notify(
                 f"{self._name}: skipped {count(self._n_blank_rows, 'row')} "
@@ -134,12 +142,26 @@ class DelimitedFile:
             raise error
         return table
 
-    def _rows_to_keep(self, table: pa.Table) -> np.ndarray[Any, Any]:
-        is_blank = np.full(len(table), not self._keeps_blank_rows)
-        for column in table.columns:
-            if not is_blank.any():
-                break
-            is_blank &= pc.equal(pc.ascii_trim_whitespace(column), "").to_numpy()
+    def _refuse_second_header(self, block: Block, table: pa.Table) -> None:
+        is_header = _rows_where(table, lambda i, column: pc.equal(column, self.header[i]))
+        if self.has_header and is_header.any():
+            raise DataError(
+                f"{self._name}, {self._place(block, np.flatnonzero(is_header), 0)} repeats the "
+                "header. Remove that line, or pass each table as a file of its own."
+            )
+
+    def _rows_to_keep(self, block: Block, table: pa.Table) -> Array:
+        # A program that writes "" for the only cell of a row means that row.
+        is_meant = self._empty_line_is_row and not _EMPTY_LINE.search(block.text)
+        if self.keeps_blank_rows or (is_meant and self.keeps_blank_rows is None):
+            return np.arange(len(table))
+        is_blank = _rows_where(table, lambda _, c: pc.equal(pc.ascii_trim_whitespace(c), ""))
+        if self.keeps_blank_rows is None and is_blank.any():
+            raise DataError(
+                f"{self._name}, {self._place(block, np.flatnonzero(is_blank), 0)} has only empty "
+                "cells, and may be a row of missing values. Pass --keep-blank-rows to score such "
+                "rows, or --skip-blank-rows."
+            )
         self._n_blank_rows += int(is_blank.sum())
         return np.flatnonzero(~is_blank)
 
@@ -152,7 +174,7 @@ class DelimitedFile:
                 yield line, [""] if self._empty_line_is_row and not cells else cells
                 line = block.first_line + reader.line_num
 
-    def _place(self, block: Block, rows: np.ndarray[Any, Any], row: int) -> str:
+    def _place(self, block: Block, rows: Array, row: int) -> str:
         lines = (line for line, cells in self._records(block) if len(cells) == len(self.header))
         line = next(islice(lines, rows[row], None), None)
         return f"line {line}" if line else f"after line {block.first_line}"
@@ -195,7 +217,11 @@ def _joined(blocks: Iterator[Block], n_blocks: int) -> Iterator[Block]:
         yield first._replace(text="".join([first.text, *rest]))
 
 
-def _word_for_total(row: pa.Table) -> str | None:
-    cells = (column[0].as_py().strip() for column in row.columns)
-    first = next(filter(None, cells), "")
-    return first if _TOTAL.fullmatch(first) else None
+def _rows_where(table: pa.Table, test: Callable[[int, Any], Any]) -> Array:
+    """Mark the rows whose cells all pass a test, which gets a column's position and its cells."""
+    passes = np.ones(len(table), bool)
+    for position, column in enumerate(table.columns):
+        if not passes.any():
+            break
+        passes &= test(position, column).to_numpy()
+    return passes

@@ -11,6 +11,12 @@ from debias.errors import DataError, warn
 from debias.files import hash_file
 
 _DATA_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".parquet", ".parq", ".pq", ""}
+# Documents, pictures, code and checksums, in which nobody keeps rows.
+_NEVER_DATA = {
+    *(".md", ".rst", ".pdf", ".png", ".jpg", ".jpeg", ".svg"),
+    *(".py", ".ipynb", ".r", ".sh", ".sql", ".toml", ".yaml", ".yml"),
+    *(".crc", ".md5", ".sha1", ".sha256"),
+}
 _COMPRESSED_SUFFIXES = {".gz", ".bz2", ".xz"}
 # Such a folder also holds files whose rows were deleted or replaced.
 _TRANSACTION_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.avro": "Iceberg"}
@@ -63,7 +69,7 @@ def _matches(argument: str) -> list[Path]:
     matches = [
         path
         for path in found
-        if not path.name.startswith("_") and not ("**" in argument and path.is_dir())
+        if not _is_bookkeeping(path) and not ("**" in argument and path.is_dir())
     ]
     if not matches:
         remedy = "Copy or mount it first" if "://" in argument else "Check the path"
@@ -74,15 +80,29 @@ def _matches(argument: str) -> list[Path]:
 def _files_in(folder: Path) -> list[Path]:
     files = sorted(_walk(folder), key=_natural_order)
     data = [path for path in files if _is_data(path)]
+    others = [path for path in files if not _is_data(path)]
+    if unclear := [path for path in others if path.suffix.lower() not in _NEVER_DATA]:
+        raise DataError(
+            f"{_first_of(unclear)} may hold rows, but not under a name that is read from a folder. "
+            f"Name the files to read, or give a glob such as '{folder}/*' or '{folder}/*.csv'."
+        )
     if not data:
         raise DataError(f"The folder {folder} holds no CSV, TSV or Parquet file. Check the path.")
-    if others := [path for path in files if not _is_data(path)]:
-        more = f" and {len(others) - 1} more" if len(others) > 1 else ""
-        warn(
-            f"Left out {others[0]}{more}: not named "
-            "as CSV, TSV or Parquet. To read such files, name them or give a glob."
-        )
+    if others:
+        warn(f"Left out {_first_of(others)}: documents and code hold no rows.")
     return data
+
+
+def _first_of(paths: list[Path]) -> str:
+    return f"{paths[0]} (and {len(paths) - 1} more)" if len(paths) > 1 else str(paths[0])
+
+
+def _is_bookkeeping(path: Path) -> bool:
+    """Spark and Hadoop begin the names of their own records with _ or a dot."""
+    if path.is_dir():
+        return path.name.startswith((".", "_")) and "=" not in path.name
+    is_table = _suffix(path) in _DATA_SUFFIXES - {""}
+    return path.name.startswith(".") or (path.name.startswith("_") and not is_table)
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -93,15 +113,18 @@ def _walk(folder: Path) -> Iterator[Path]:
                 "Export it as Parquet, or score it with debias.spark."
             )
     for path in folder.iterdir():
-        # Spark and Hadoop begin the names of their own records with _ or a dot.
-        if path.name.startswith((".", "_")) and not (path.is_dir() and "=" in path.name):
-            continue
-        yield from _walk(path) if path.is_dir() else [path]
+        if not _is_bookkeeping(path):
+            yield from _walk(path) if path.is_dir() else [path]
 
 
 def _is_data(path: Path) -> bool:
+    """Spark passes over a table named like _old.csv, so only the user can say that it counts."""
+    return _suffix(path) in _DATA_SUFFIXES and not path.name.startswith("_")
+
+
+def _suffix(path: Path) -> str:
     plain = path.with_suffix("") if path.suffix.lower() in _COMPRESSED_SUFFIXES else path
-    return plain.suffix.lower() in _DATA_SUFFIXES
+    return plain.suffix.lower()
 
 
 def _natural_order(path: Path) -> tuple[list[str | int], str]:

@@ -7,9 +7,10 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from debias.errors import DataError
+from debias.inputs.columns import NUMERIC_KINDS
 from debias.inputs.names import fold
 from debias.tables.decoding import MAX_ROW_CHARACTERS
-from debias.tables.request import Notify, ReadOptions, Request
+from debias.tables.request import ReadOptions, Request
 from debias.tables.spellings import Spellings
 from debias.text import listed
 
@@ -44,16 +45,18 @@ def split_rows(text: str, delimiter: str, *, strict: bool = False) -> Any:
     return csv.reader(split_lines(text), delimiter=delimiter, strict=strict)
 
 
-def find_layout(
-    text: str, name: str, request: Request, options: ReadOptions, notify: Notify
-) -> TextLayout | None:
+def find_layout(text: str, name: str, request: Request, options: ReadOptions) -> TextLayout | None:
     """`text` is the start of the file. None means that it holds no cell."""
     samples = {mark: _sample(text, mark) for mark in options.delimiter or _DELIMITERS}
     if not all(samples.values()):
         return None
-    is_searched = request.is_named and options.header is not False
-    if is_searched and (found := _header_by_names(samples, request)):
-        return _layout(*found, has_header=True)
+    if request.is_named and (found := _header_by_names(samples, request)):
+        mark, n_above, names_all = found
+        rows = samples[mark]
+        # Even under --no-header, as for one file among others, a row of all the names is no data.
+        if options.header is not False or names_all:
+            judge = _Judge(request, Spellings(options.missing), len(rows[n_above].cells))
+            return judge.layout(name, mark, rows, n_above, has_header=True)
 
     # To a wrong delimiter, the lines of a long quoted cell can look like a table of their own.
     marks = sorted(samples, key=lambda m: all(r.first_line == r.last_line for r in samples[m]))
@@ -63,20 +66,18 @@ def find_layout(
     rows = samples[delimiter]
     n_titles = next((i for i, row in enumerate(rows) if not judge.is_title(row.cells)), 0)
     first = rows[n_titles]
-    has_header = judge.is_header(first.cells) if options.header is None else options.header
+    has_header = judge.is_header(rows[n_titles:]) if options.header is None else options.header
     if has_header is None:
         raise DataError(
             f"{name}, line {first.first_line}: {listed(first.cells)} could be a header or a row "
             "of data. Pass --header or --no-header."
         )
-    if not has_header and n_titles:
-        notify(f"{name}: the text above line {first.first_line} is skipped as a title.")
-    if not has_header and is_searched:
-        notify(
-            f"{name} has no header, so its columns are taken in the model's order. "
-            "Pass --no-header to confirm it."
+    if not has_header and request.is_named and options.header is None:
+        raise DataError(
+            f"{name} has no header that names the model's columns. Add one, or pass --no-header "
+            f"if its columns are in the model's order: {listed(request.names)}."
         )
-    return _layout(delimiter, rows[n_titles:], has_header=has_header)
+    return judge.layout(name, delimiter, rows, n_titles, has_header=has_header)
 
 
 def _layout(delimiter: str, rows: list[_Row], *, has_header: bool) -> TextLayout:
@@ -101,8 +102,8 @@ def _sample(text: str, delimiter: str) -> list[_Row]:
 
 def _header_by_names(
     samples: dict[str, list[_Row]], request: Request
-) -> tuple[str, list[_Row]] | None:
-    """The delimiter, and the rows from the one that names most of the model's features."""
+) -> tuple[str, int, bool] | None:
+    """Find the row that names most features: its delimiter, its place, and if it names them all."""
     names = {fold(column.name) for column in request.features}
     # A name such as "1" may turn up in any row of data, unless all the others are beside it.
     words = {name for name in names if not Spellings().is_number(name)}
@@ -113,7 +114,7 @@ def _header_by_names(
             is_header = named & words or (named == names and index == 0)
             score = (len(named), len(row.cells))
             if is_header and score > best:
-                best, found = score, (delimiter, rows[index:])
+                best, found = score, (delimiter, index, named == names and bool(words))
             if named == names:
                 break
     return found
@@ -139,7 +140,39 @@ class _Judge:
     def __init__(self, request: Request, spellings: Spellings, width: int) -> None:
         self._spellings, self._width = spellings, width
         self._labels = {label for column in request.features for label in column.labels}
-        self._n_features = len(request.features)
+        self._request, self._n_features = request, len(request.features)
+
+    def layout(
+        self, name: str, delimiter: str, rows: list[_Row], n_titles: int, *, has_header: bool
+    ) -> TextLayout:
+        """Skip the titles above a table, unless one of them may be a row of data."""
+        first = rows[n_titles]
+        for row in rows[:n_titles]:
+            if self._may_be_data(row.cells, first.cells if has_header else []):
+                below = "the header" if has_header else "the table"
+                raise DataError(
+                    f"{name}, line {row.first_line}: {listed(row.cells)} may be a row of data, "
+                    f"but {below} begins on line {first.first_line}. Make that the first line."
+                )
+        return _layout(delimiter, rows[n_titles:], has_header=has_header)
+
+    def _may_be_data(self, cells: list[str], header: list[str]) -> bool:
+        filled = [cell for cell in cells if cell.strip()]
+        n_values = sum(self._spellings.is_number(cell) or cell in self._labels for cell in filled)
+        if len(cells) != self._width:
+            return n_values >= max(2, len(filled) / 2)
+        features = self._request.features
+        by_name = {fold(column.name): column for column in features}
+        columns = [by_name.get(fold(title)) for title in header]
+        known = features if not any(columns) and len(features) == len(cells) else columns
+        n_words = sum(
+            bool(column and column.kind in NUMERIC_KINDS) and not self._is_value(cell)
+            for column, cell in zip(known, cells, strict=False)
+        )
+        # A word where the model takes a number shows a title, unless it is one among many values.
+        if n_words:
+            return n_values > max(n_words, len(cells) / 2)
+        return n_values > 0 or len(filled) > len(cells) / 2
 
     def _is_value(self, cell: str) -> bool:
         spellings = self._spellings
@@ -153,14 +186,23 @@ class _Judge:
         is_padded = not "".join(cells[max(self._width // 2, 1) :]).strip()
         return self._width > 1 and is_padded and not any(map(self._is_value, filled))
 
-    def is_header(self, cells: list[str]) -> bool | None:
-        """None where it could be either."""
+    def is_header(self, rows: list[_Row]) -> bool | None:
+        """Say whether the first of these rows is a header. None if it could also be data."""
+        cells = rows[0].cells
         filled = [cell.strip() for cell in cells if cell.strip()]
         # pandas numbers the columns of a frame that has no names.
         counted = [cell for cell in filled if self._is_value(cell)]
         if len(counted) > 1 and counted == [str(number) for number in range(len(counted))]:
             return None
         if not counted:
-            return True
+            # In a table that holds only words, nothing tells names from a first row.
+            request = self._request
+            is_all_text = not any(
+                self._is_value(cell) for row in rows for cell in row.cells if cell
+            )
+            takes_text = all(column.kind not in NUMERIC_KINDS for column in request.features)
+            has_name = any(column.name in filled for column in request.extra)
+            is_unclear = is_all_text and takes_text and request.needs == "all" and not has_name
+            return None if is_unclear and not request.is_named else True
         n_values = sum(map(self._is_value, cells))
         return False if n_values >= (self._n_features or len(cells)) else None

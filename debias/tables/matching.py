@@ -1,11 +1,15 @@
 """Which of a file's columns are the wanted ones."""
 
+import re
 from collections.abc import Collection, Sequence
 
 from debias.errors import DataError
 from debias.inputs.names import absent_columns, fold, match_names
 from debias.tables.request import Notify, Request
 from debias.text import listed
+
+# What pandas and R write above an index without a name, and what pandas reads that back as.
+_INDEX = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")
 
 
 class Matcher:
@@ -85,6 +89,11 @@ class Matcher:
             cause = f"{where} has no header"
         rest = usable if len(usable) == n_features else [i for i in usable if i not in extra]
         if len(rest) == n_features:
+            if index := next((i + 1 for i in rest if _INDEX.fullmatch(header[i])), None):
+                raise DataError(
+                    f"{cause}, and column {index} of {where} looks like the index of a frame. "
+                    f"Leave it out with --ignore {index}, or give it a name if it is a feature."
+                )
             # Nothing can check that this is the order of training, except the user.
             if has_header or rest != usable:
                 self._notify(

@@ -35,6 +35,10 @@ class NumberParser:
         self._usual = _USUAL_MARK.get(delimiter or "", ".")
         self._why = "--decimal says"
 
+    @property
+    def mark(self) -> str:
+        return self._mark or self._usual
+
     def parse(self, columns: Sequence[TextColumn]) -> list[pa.Array]:
         """All numeric columns of a batch at once, since any of them may settle the mark."""
         groups = list(_groups(columns))

@@ -1,5 +1,6 @@
 """Parquet files, a few pages at a time however large their row groups are."""
 
+import re
 import shutil
 import tempfile
 from collections import Counter
@@ -19,6 +20,7 @@ from debias.tables.request import Cells, widening
 BATCH_ROWS = 65_536
 _BATCH_CELLS = 2**21
 _BUFFER_BYTES = 2**16
+_PANDAS_TYPE = re.compile(r"U?Int(8|16|32|64)|Float(32|64)|boolean|string|object")
 
 
 class ParquetFile:
@@ -39,8 +41,15 @@ class ParquetFile:
             raise damaged(file, error) from error
         self.header: list[str] = self._schema.names
         # pandas stores its index as a column, but a model never saw it as one.
-        index = (self._schema.pandas_metadata or {}).get("index_columns", [])
+        from_pandas = self._schema.pandas_metadata or {}
+        index = from_pandas.get("index_columns", [])
         self.implied = {name for name in index if isinstance(name, str)}
+        # The types that pandas would restore, and that Arrow's own do not show.
+        self.dtypes: dict[str, str] = {
+            column["field_name"]: column["numpy_type"]
+            for column in from_pandas.get("columns", ())
+            if _PANDAS_TYPE.fullmatch(str(column.get("numpy_type"))) and "field_name" in column
+        }
 
     def batches(self, positions: Sequence[int]) -> Iterator[Cells]:
         names = [self.header[position] for position in positions]

@@ -1,15 +1,16 @@
 """The one reader behind `score`, `audit` and `--train`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from debias.errors import warn
+from debias.errors import DataError, warn
 from debias.files import check_interrupted
-from debias.inputs import Column
+from debias.inputs.columns import numbered
+from debias.inputs.conforming import TYPE_NOTE, WAS_TEXT
 from debias.inputs.names import fold, match_names
 from debias.tables.cells import Converter
 from debias.tables.delimited import DelimitedFile
@@ -18,6 +19,8 @@ from debias.tables.matching import Matcher
 from debias.tables.opening import open_bytes
 from debias.tables.parquet import ParquetFile
 from debias.tables.request import Cells, Notify, ReadOptions, Request
+from debias.tables.spellings import parse_number
+from debias.tables.totals import ColumnSums
 
 
 class TableBatch(NamedTuple):
@@ -44,29 +47,40 @@ class TableReader:
         self._request, self._options, self._notify = request, options, notify
         self._matcher = Matcher(request, options.ignore, notify)
 
-    def read(self, files: Iterable[DataFile]) -> Iterator[TableBatch]:
+    def read(
+        self, files: Sequence[DataFile], *, may_be_empty: bool = False
+    ) -> Iterator[TableBatch]:
+        """An empty file among others is normal. Only a part of the input `may_be_empty`."""
+        has_table = may_be_empty
         for file in files:
             check_interrupted()
             with ExitStack() as cleanup:
                 opened = cleanup.enter_context(open_bytes(file))
-                yield from self._read(
-                    file,
+                source = (
                     ParquetFile(opened, file, cleanup)
                     if opened.is_parquet
                     else DelimitedFile(
                         opened, file.name, self._request, self._options, self._notify
-                    ),
+                    )
                 )
+                has_table = has_table or bool(source.header)
+                if not has_table and file is files[-1]:
+                    others = ", as are the other files" if len(files) > 1 else ""
+                    raise DataError(f"{file.name} is empty{others}. Check the step that wrote it.")
+                yield from self._read(file, source)
 
     @property
     def found_names(self) -> tuple[str, ...] | None:
         """The features' names: the model's own, or else those of the first file with a header."""
         return self._matcher.feature_names
 
-    def _take_all(self, source: DelimitedFile | ParquetFile) -> None:
+    def _settle_features(self, source: DelimitedFile | ParquetFile) -> None:
+        """Where the model does not say which columns it needs, the first file does."""
         names = self._matcher.unignored(source.header, source.implied)
-        features = tuple(Column(name, "either") for name in names)
-        self._request = replace(self._request, features=features, is_named=source.has_header)
+        if source.has_header:
+            self._request = self._request.among(names)
+        elif not self._request.features:
+            self._request = replace(self._request.among(numbered(len(names))), is_named=False)
         self._matcher = Matcher(self._request, self._options.ignore, self._notify)
 
     def _give_up_absent(self, header: list[str], where: str) -> None:
@@ -79,8 +93,8 @@ class TableReader:
             self._matcher = Matcher(self._request, self._options.ignore, self._notify)
 
     def _read(self, file: DataFile, source: DelimitedFile | ParquetFile) -> Iterator[TableBatch]:
-        if not self._request.features:
-            self._take_all(source)
+        if self._request.needs != "all" and source.header:
+            self._settle_features(source)
         if self._request.optional and source.header:
             self._give_up_absent([*source.header, *file.partitions], file.name)
         columns = self._request.columns
@@ -90,23 +104,62 @@ class TableReader:
             partitions = {k: text for k, text in file.partitions.items() if fold(k) not in stored}
             header, implied = [*source.header, *partitions], {*source.implied, *partitions}
             found = self._matcher.locate(header, implied, file.name, has_header=source.has_header)
+            if isinstance(source, DelimitedFile) and source.keeps_blank_rows is None:
+                source.keeps_blank_rows = self._keeps_blank_rows(source, found[:n_features])
             batches = _with_partitions(source, list(partitions.values()), found)
             # Messages call a column what the file calls it.
             columns = tuple(replace(c, name=header[i]) for c, i in zip(columns, found, strict=True))
+            # The user keeps a column such as an ID as text, so its leading zeros are meant.
+            kept = {c.name for c in columns[n_features:] if c.kind == "verbatim"}
+            columns = tuple(
+                replace(c, has_padded_numbers=True) if c.name in kept else c for c in columns
+            )
+            if source.has_header and self.found_names:
+                names[:n_features] = self.found_names
         else:
             self._notify(f"{file.name} is empty.")
             batches = iter([Cells([pa.array([], pa.string())] * len(columns), str, file.size or 0)])
 
         converter = Converter(file.name, columns, self._options, source.delimiter, self._notify)
+        notes = [WAS_TEXT if source.delimiter else source.dtypes.get(c.name) for c in columns]
+        sums = ColumnSums()
         for cells in batches:
+            if cells.last_row and self._holds_totals(file, cells, sums, converter.parser.mark):
+                continue
             arrays = converter.convert(cells)
+            if source.delimiter:
+                sums.add(arrays)
+            schema = pa.schema(
+                pa.field(name, array.type, metadata=note and {TYPE_NOTE: note})
+                for name, array, note in zip(names[:n_features], arrays, notes, strict=False)
+            )
             yield TableBatch(
-                pa.table(arrays[:n_features], names[:n_features]),
+                pa.table(arrays[:n_features], schema=schema),
                 pa.table(arrays[n_features:], names[n_features:]),
                 file,
                 cells.bytes_read,
             )
             check_interrupted()
+
+    def _keeps_blank_rows(self, source: DelimitedFile, positions: list[int]) -> bool | None:
+        """Decide whether a row of empty cells is data. None if nothing shows that."""
+        features = self._request.features
+        others = {name for i, name in enumerate(source.header) if i not in positions}
+        if others - source.implied or any(column.missing == "refused" for column in features):
+            return False  # a record would have an ID or a target, and values for this model
+        return all(column.missing != "not seen" for column in features) or None
+
+    def _holds_totals(self, file: DataFile, cells: Cells, sums: ColumnSums, mark: str) -> bool:
+        matches = sums.compare([column[0].as_py() or "" for column in cells.columns], mark)
+        place = f"{file.name}, {cells.place(0)}"
+        if not matches and any(parse_number(cell, mark) is not None for cell in cells.last_row):
+            raise DataError(
+                f"{place} looks like a row of totals, and has no number that the model reads. "
+                "Remove it."
+            )
+        if matches and all(matches):
+            self._notify(f"{place} holds the columns' totals, and is left out.")
+        return bool(matches) and all(matches)
 
 
 def _with_partitions(

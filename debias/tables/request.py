@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import pyarrow as pa
@@ -33,7 +33,8 @@ class Request(Columns):
         """From CSV, `text` columns stay as written. In `numbers`, `classes` are never missing."""
         extra = [Column(name, "verbatim") for name in text]
         extra += [Column(name, labels=tuple(classes)) for name in numbers]
-        return cls(**vars(model), extra=tuple(extra))
+        known = {field.name: getattr(model, field.name) for field in fields(Columns)}
+        return cls(**known, extra=tuple(extra))
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -50,7 +51,7 @@ class ReadOptions:
     header: bool | None = None
     missing: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
-    keep_blank_rows: bool = False
+    keep_blank_rows: bool | None = None
 
     def __post_init__(self) -> None:
         delimiter = self.delimiter
@@ -84,3 +85,4 @@ class Cells(NamedTuple):
     columns: Sequence[pa.Array]
     place: Callable[[int], str]  # where a row is in its file: "line 7" or "row 7"
     bytes_read: int
+    last_row: Sequence[str] = ()  # all its cells, if this is only a last row that begins with Total

@@ -9,15 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from debias.inputs.labels import BOOLEAN_WORDS, MISSING_WORDS
 from debias.nodes import Array
 from debias.tables.arrow_types import holds_numbers, holds_text, to_numbers
 
-# In any letter case. A lone "-" is not among them: in accounts it means zero.
-MISSING = (
-    *("", "na", "n/a", "n.a.", "#n/a", "#na", "#n/a n/a", "<na>", "nan", "-nan"),
-    *("null", "(null)", "none", "missing", "\\n", "?", "."),
-)
-_BOOLEANS = ("false", "true")
 _GROUP_SEPARATORS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 OTHER_MARK = {".": ",", ",": "."}
 _SEPARATORS = {mark: f"[{other}{_GROUP_SEPARATORS}]" for mark, other in OTHER_MARK.items()}
@@ -44,20 +39,22 @@ class Spellings:
         self._also_missing = {
             _tidied(text)
             for text in also_missing
-            if _number(text, ".") not in self._labels - {None}
+            if parse_number(text, ".") not in self._labels - {None}
         }
-        self._missing = {*MISSING, *self._also_missing}
+        self._missing = {*MISSING_WORDS, *self._also_missing}
         self._numbers = {
-            mark: {_number(text, mark) for text in self._also_missing} - {None} for mark in _NUMBER
+            mark: {parse_number(text, mark) for text in self._also_missing} - {None}
+            for mark in _NUMBER
         }
 
     def is_missing(self, cell: str) -> bool:
-        return _tidied(cell) in self._missing or self._is_named(cell)
+        return _tidied(cell) in self._missing or self.is_named(cell)
 
-    def _is_named(self, cell: str) -> bool:
+    def is_named(self, cell: str) -> bool:
+        """Say whether the user named this cell as missing."""
         if not self._also_missing or cell in self._labels:
             return False
-        return _tidied(cell) in self._also_missing or _number(cell, ".") in self._numbers["."]
+        return _tidied(cell) in self._also_missing or parse_number(cell, ".") in self._numbers["."]
 
     def without_named(self, values: pa.Array, mark: str = ".") -> pa.Array:
         """Numbers or text, with nulls for the values that the user named as missing."""
@@ -77,7 +74,7 @@ class Spellings:
             return np.asarray(is_named.fill_null(False))
         if holds_text(values.type):
             text = values.cast(pa.large_string())
-            named = [cell for cell in text.unique().drop_null().to_pylist() if self._is_named(cell)]
+            named = [cell for cell in text.unique().drop_null().to_pylist() if self.is_named(cell)]
             return np.asarray(pc.is_in(text, pa.array(named, text.type)))
         if not holds_numbers(values.type):
             return np.zeros(len(values), bool)
@@ -92,14 +89,14 @@ class Spellings:
     def is_number(self, cell: str) -> bool:
         """With either decimal mark."""
         text = _tidied(cell)
-        return text in _BOOLEANS or any(re.match(pattern, text) for pattern in _NUMBER.values())
+        return text in BOOLEAN_WORDS or any(re.match(pattern, text) for pattern in _NUMBER.values())
 
     def tidy(self, cells: pa.Array) -> pa.Array:
         """Trimmed and in lower case, with nulls for missing and digits for booleans."""
         text = pc.ascii_lower(pc.utf8_trim_whitespace(cells))
         text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
         is_missing = pc.is_in(text, pa.array(self._missing, pa.string()))
-        digits = pc.index_in(text, pa.array(_BOOLEANS)).cast(pa.string())
+        digits = pc.index_in(text, pa.array(list(BOOLEAN_WORDS))).cast(pa.string())
         return pc.if_else(is_missing, None, pc.coalesce(digits, text))
 
 
@@ -107,7 +104,7 @@ def _tidied(cell: str) -> str:
     return cell.strip().lower().replace("\N{MINUS SIGN}", "-")
 
 
-def _number(cell: str, likely_mark: str) -> float | None:
+def parse_number(cell: str, likely_mark: str) -> float | None:
     text = _tidied(cell)
     for mark in (likely_mark, OTHER_MARK[likely_mark]):
         if re.match(_NUMBER[mark], text):

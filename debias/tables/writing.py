@@ -1,10 +1,8 @@
 """CSV, TSV and Parquet output, a batch at a time."""
 
 import csv
-import errno
 import gzip
 import io
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -15,10 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from debias.errors import DataError, DebiasError
+from debias.errors import DataError, DebiasError, warn
 from debias.files import replacing
 from debias.tables.arrow_types import holds_text
-from debias.text import printable
+from debias.tables.request import Notify
+from debias.text import count, printable
 
 Format: TypeAlias = Literal["csv", "tsv", "parquet"]
 
@@ -29,7 +28,6 @@ _FORMATS: dict[str, Format] = {
     ".tsv.gz": "tsv",
     ".parquet": "parquet",
 }
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FORMULA = r"^(\s*[=+@-]\s*\S|[\t\r])"
 _SIGNED_NUMBER = r"^\s*[+-][.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?\s*$"
 
@@ -48,6 +46,7 @@ class Writer:
         self._parquet: Any = None
         self._empty: pa.Table | None = None
         self._has_header = False
+        self.n_escaped = 0
 
     def write(self, table: pa.Table) -> None:
         if self._kind != "parquet":
@@ -102,19 +101,22 @@ class Writer:
                 f"Column {name!r} has type {kind}, which {self._kind.upper()} cannot hold. "
                 "Write Parquet, or leave the column out."
             ) from error
-        text = text if self._raw_text else _defuse(text)
+        if not self._raw_text:
+            text, n_escaped = _escape_formulas(text)
+            self.n_escaped += n_escaped
         if self._is_terminal:
             return pa.array([cell and printable(cell) for cell in text.to_pylist()], pa.string())
         return text
 
 
-def _defuse(text: Any) -> Any:
+def _escape_formulas(text: Any) -> tuple[Any, int]:
     """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
     would_run = pc.match_substring_regex(text, _FORMULA)
     if not pc.any(would_run).as_py():
-        return text
+        return text, 0
     would_run = pc.and_not(would_run, pc.match_substring_regex(text, _SIGNED_NUMBER))
-    return pc.if_else(would_run, pc.binary_join_element_wise("'", text, ""), text)
+    escaped = pc.if_else(would_run, pc.binary_join_element_wise("'", text, ""), text)
+    return escaped, pc.sum(would_run).as_py()
 
 
 def _conform(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
@@ -136,7 +138,9 @@ def _conform(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
 
 
 @contextmanager
-def stream_writer(sink: Any, kind: Format, *, raw_text: bool = False) -> Iterator[Writer]:
+def stream_writer(
+    sink: Any, kind: Format, *, raw_text: bool = False, notify: Notify = warn
+) -> Iterator[Writer]:
     """Write to an open binary stream. After a failure, Parquet gets no footer to pass as whole."""
     gate = _Gate(sink)
     writer = Writer(gate, kind, raw_text)
@@ -148,6 +152,11 @@ def stream_writer(sink: Any, kind: Format, *, raw_text: bool = False) -> Iterato
             writer.close()
         raise
     writer.close()
+    if writer.n_escaped:
+        notify(
+            f"{count(writer.n_escaped, 'cell')} got a leading ', so that a spreadsheet runs none "
+            "as a formula. For a join on those values, pass --raw-text or write Parquet."
+        )
 
 
 class _Gate(io.RawIOBase):
@@ -170,22 +179,15 @@ class _Gate(io.RawIOBase):
 
 
 @contextmanager
-def open_writer(path: Path, *, raw_text: bool = False) -> Iterator[Writer]:
+def open_writer(path: Path, *, raw_text: bool = False, notify: Notify = warn) -> Iterator[Writer]:
     """Write a file in the format of its extension. The caller holds the output's lock."""
     if (kind := format_of(path)) is None:
         raise DebiasError(
             f"Cannot tell which format {path} should have. End it in {', '.join(_FORMATS)}."
         )
-    try:
-        with replacing(path) as partial, ExitStack() as stack:
-            sink: Any = stack.enter_context(partial.open("wb"))
-            if path.suffix.lower() == ".gz":
-                # With no name and no time, the same rows give the same bytes.
-                sink = stack.enter_context(gzip.GzipFile("", "wb", 6, sink, mtime=0))
-            yield stack.enter_context(stream_writer(sink, kind, raw_text=raw_text))
-    except OSError as error:
-        if error.errno not in _NO_ROOM:
-            raise
-        raise DebiasError(
-            f"Cannot write {path}: {os.strerror(error.errno)}. Make room, or write elsewhere."
-        ) from error
+    with replacing(path) as partial, ExitStack() as stack:
+        sink: Any = stack.enter_context(partial.open("wb"))
+        if path.suffix.lower() == ".gz":
+            # With no name and no time, the same rows give the same bytes.
+            sink = stack.enter_context(gzip.GzipFile("", "wb", 6, sink, mtime=0))
+        yield stack.enter_context(stream_writer(sink, kind, raw_text=raw_text, notify=notify))

@@ -11,8 +11,10 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import shop
 import zoo
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import debias
@@ -143,3 +145,37 @@ def test_an_install_with_nowhere_to_cache_compiles_and_says_so(xgboost_file, tmp
     assert not list(tmp_path.rglob("*.nbi"))
     found = pd.read_csv(tmp_path / "out.csv")["proba_1"]
     np.testing.assert_allclose(found, debias.wrap(xgboost_file).predict(X), rtol=1e-6)
+
+
+def test_inspect_names_a_pipelines_features_in_the_users_units(cli, tmp_path):
+    X = pd.DataFrame({"income": [60, 80]})
+    model = make_pipeline(StandardScaler(), DecisionTreeRegressor()).fit(X, [0, 1])
+    debias.wrap(model, X).save(tmp_path / "model.debias")
+    assert cli("inspect", tmp_path / "model.debias").out.split()[-6:] == [
+        "income",
+        "1",
+        "1",
+        "60",
+        "to",
+        "80",
+    ]
+
+
+def test_inspect_gives_an_export_one_method(cli):
+    out = cli(
+        "inspect", Path(__file__).parents[1] / "fixtures/released_exports/xgboost_gaps.json"
+    ).out
+    assert ("operators" in out, "branches" in out) == (True, False)
+
+
+def test_the_repr_says_when_nothing_is_corrected():
+    assert "zones=none" in repr(debias.wrap(zoo.fit("xgboost")[0]))
+
+
+@pytest.mark.parametrize("flags", [[], ["--raw-text"]])
+def test_escaped_cells_are_counted(flags, cli, tmp_path):
+    rows = shop.rows(3).assign(id=["-Nx3a_9", "-5", "=A1"])
+    data = shop.write(tmp_path / "rows.csv", rows.to_csv(index=False))
+    outcome = cli("score", shop.saved(tmp_path), data, "-o", "-", "--keep", "id", *flags)
+    assert ("2 cells got a leading '" in outcome.err) == (not flags)
+    assert shop.parse(outcome.out).id[0] == ("-Nx3a_9" if flags else "'-Nx3a_9")

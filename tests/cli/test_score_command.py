@@ -29,8 +29,7 @@ from xgboost import XGBClassifier
 
 import debias
 from debias.cli.data import DataFlags, read_batches
-from debias.scoring import progress
-from debias.tables import decoding, parquet
+from debias.tables import decoding, parquet, progress
 
 ROWS = shop.rows()
 
@@ -177,11 +176,13 @@ def test_a_custom_first_step_gets_every_column_with_the_types_of_its_cells(score
     steps = Banding(), OneHotEncoder(handle_unknown="ignore"), tree.DecisionTreeRegressor()
     model = make_pipeline(*steps).fit(frame, spend)
     rows = ROWS[ROWS.city != "NA"]
-    np.testing.assert_array_equal(scored(model, rows).prediction, model.predict(rows))
-    with pytest.warns(debias.DebiasWarning) as told:
+    np.testing.assert_array_equal(
+        scored(model, rows, "--keep", "id").prediction, model.predict(rows)
+    )
+    with pytest.raises(debias.DataError, match="'000000' may be a label or a number"):
         list(read_batches([str(data)], debias.wrap(model), DataFlags()))
-    assert "'000000' are read as numbers" in str(told[0].message)
-    assert "'NA' is read as missing" in str(told[1].message)
+    with pytest.raises(debias.DataError, match="'NA' may be a label or a missing value"):
+        list(read_batches([str(data)], debias.wrap(model), DataFlags(ignore=["id"])))
 
 
 @since(sklearn="1.7")
@@ -263,7 +264,7 @@ def test_every_output_format_holds_the_same_values(name, cli, data, tmp_path):
     np.testing.assert_array_equal(scores.prediction, shop.patched().predict(ROWS))
 
 
-@pytest.mark.parametrize("content", [ROWS[:0].to_csv(index=False), ROWS[:0].to_parquet(), ""])
+@pytest.mark.parametrize("content", [ROWS[:0].to_csv(index=False), ROWS[:0].to_parquet()])
 def test_no_rows_in_gives_no_rows_out(content, cli, tmp_path):
     arguments = ("score", shop.saved(tmp_path), write(tmp_path / "data", content), "--keep", "id")
     outcome = cli(*arguments, "-o", "-")
@@ -306,7 +307,7 @@ def test_progress_gives_the_rate_and_the_time_left(cli, data, monkeypatch, tmp_p
 def test_a_terminal_gets_a_redrawn_line_and_then_the_summary(data, needs, tmp_path):
     needs(hasattr(os, "openpty"), "This system has no pseudo-terminals.")
     ours, theirs = os.openpty()
-    eager = "from debias.scoring import progress; progress.TERMINAL_SECONDS = 0"
+    eager = "from debias.tables import progress; progress.TERMINAL_SECONDS = 0"
     arguments = ("score", shop.saved(tmp_path), data, "-o", tmp_path / "out.csv")
     environment = os.environ | {"TERM": "xterm"}
     with shop.start(*arguments, before=eager, stderr=theirs, env=environment) as process:

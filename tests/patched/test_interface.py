@@ -169,7 +169,8 @@ def test_a_pipelines_transformers_run_once_for_a_batch(around, final):
     CALLS.clear()
     patched = debias.wrap(model, X_TRAIN)
     scores = Scorer(patched, [], with_original=True, n_jobs=None).scores(pa.table(X[:70]))
-    assert [len(X_TRAIN), 70] == CALLS
+    # The last three are samples, which show that a row's result is its own.
+    assert [len(X_TRAIN), 70, 35, 1, 1] == CALLS
     np.testing.assert_array_equal(scores["prediction"], patched.predict(X[:70]))
     zoo.assert_close(scores["original_proba_1"], model.predict_proba(X[:70])[:, 1], 1e-5)
 

@@ -11,7 +11,9 @@ import pytest
 from audit_cases import forest, loans
 from claims import FEATURES
 from lightgbm import LGBMRegressor
-from sklearn import metrics
+from releases import since
+from sklearn import config_context, metrics
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from xgboost import XGBRegressor
@@ -112,3 +114,22 @@ def test_a_model_that_cannot_have_had_one_refuses_it():
         debias.audit(forest(), X, offset="age")
     with pytest.raises(debias.DebiasError, match="needs a log link"):
         debias.audit(XGBRegressor(n_estimators=2).fit(X, X.age), X, exposure="age")
+
+
+class Shift(TransformerMixin, BaseEstimator):
+    def fit(self, X, y=None):
+        self.is_fitted_ = True
+        return self
+
+    def transform(self, X, by=0):
+        return X + by
+
+
+@since(sklearn="1.4")
+def test_metadata_is_routed_beside_an_offset():
+    X, offset = np.arange(40.0)[:, None], np.linspace(0, 1, 40)
+    with config_context(enable_metadata_routing=True):
+        steps = Shift().set_transform_request(by=True), XGBRegressor(n_estimators=3)
+        model = make_pipeline(*steps).fit(X, X[:, 0])
+        found = debias.wrap(model).predict(X, by=7, offset=offset)
+    np.testing.assert_allclose(found, model[-1].predict(X + 7, base_margin=offset), rtol=1e-5)

@@ -89,3 +89,29 @@ def test_saving_never_replaces_the_source_file(tmp_path):
     with pytest.raises(debias.DebiasError, match="would replace the input"):
         debias.wrap(path).save(path)
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("change", [{"has_rivals": None}, {"has_rivals": False}, {"version": 1}])
+def test_an_array_that_the_header_does_not_list_is_refused(change, tmp_path):
+    with (
+        zipfile.ZipFile(FIXTURES / "v2" / "lightgbm_with_rivals.debias") as whole,
+        zipfile.ZipFile(path := tmp_path / "model.debias", "w") as changed,
+    ):
+        header = json.loads(whole.read("debias.json")) | change
+        header = {key: value for key, value in header.items() if value is not None}
+        changed.writestr("debias.json", json.dumps(header))
+        for name in whole.namelist()[1:]:
+            changed.writestr(name, whole.read(name))
+    with pytest.raises(debias.InvalidModelError, match="which its header does not list"):
+        debias.load(path)
+
+
+def test_saving_replaces_only_a_debias_file(tmp_path):
+    patched = debias.wrap(zoo.fit("tree")[0])
+    (path := tmp_path / "notes.debias").write_text("mine")
+    with pytest.raises(debias.DebiasError, match="overwrite=True"):
+        patched.save(path)
+    assert path.read_text() == "mine"
+    patched.save(path, overwrite=True)
+    patched.save(path)
+    assert repr(debias.load(path)) == repr(patched)

@@ -47,7 +47,7 @@ MODELS = {
     "custom": lambda: on_flag(FunctionTransformer(pd.DataFrame.copy), encoder()),
 }
 CASES = [
-    *((name, "booleans") for name in MODELS),
+    *((name, "booleans") for name in MODELS if name != "custom"),
     *((name, "integers") for name in MODELS if name != "custom"),
     *((name, "text") for name in ("one-hot", "imputed")),
 ]
@@ -93,17 +93,15 @@ def test_booleans_that_lightgbm_took_for_categories():
     np.testing.assert_allclose(scores(debias.wrap(model), X), model.predict(typed), rtol=1e-12)
 
 
-@pytest.mark.parametrize(
-    ("cells", "given"), [("booleans", "booleans"), ("text", "booleans"), ("integers", "the text")]
-)
-def test_a_guess_before_a_custom_transformer_is_announced(cells, given):
+@pytest.mark.parametrize("cells", CELLS)
+def test_before_a_custom_transformer_only_the_training_frame_shows_the_type(cells):
     X, y = table(cells)
-    patched = debias.wrap(MODELS["custom"]().fit(X, y))
-    with pytest.warns(debias.DebiasWarning, match=f"'flag'.*given {given}.*convert-string"):
-        scores(patched, X)
+    model = MODELS["custom"]().fit(X, y)
+    with pytest.raises(debias.DataError, match=r"'flag'.*X_train.*convert-string"):
+        scores(debias.wrap(model), X)
+    np.testing.assert_array_equal(scores(debias.wrap(model, X), X), model.predict(X))
 
 
-@pytest.mark.filterwarnings("error:.*convert-string")
 def test_words_before_a_custom_transformer_need_no_guess():
     X, y = table("text")
     X["flag"] = X["flag"].map({"True": "yes", "False": "no"}).astype(object)
@@ -111,7 +109,6 @@ def test_words_before_a_custom_transformer_need_no_guess():
     np.testing.assert_array_equal(scores(debias.wrap(model), X), model.predict(X))
 
 
-@pytest.mark.filterwarnings("error:.*convert-string")
 @pytest.mark.parametrize("cells", CELLS)
 def test_nothing_is_guessed_where_dask_leaves_objects_alone(cells):
     import dask

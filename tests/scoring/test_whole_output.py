@@ -203,7 +203,7 @@ def test_a_closed_pipe_ends_the_run_quietly(form, tmp_path):
     arguments = ("score", shop.saved(tmp_path), data, "-o", "-", "--format", form, "--keep", "id")
     # Progress and compiling are reported or not by the machine's speed and its cache.
     patient = (
-        "from debias.scoring import progress; progress.LOG_SECONDS = float('inf')\n"
+        "from debias.tables import progress; progress.LOG_SECONDS = float('inf')\n"
         "from debias.kernel import compiling; compiling.announce_compiling = lambda _: None"
     )
     with shop.start(*arguments, "--method", "native", before=patient) as process:

@@ -15,7 +15,7 @@ from xgboost import XGBClassifier, XGBRegressor
 from debias.inputs import Column
 from debias.tables import ReadOptions, Request, TableReader, list_files
 
-NUMBER, EITHER = Column("a"), Column("a", "either")
+NUMBER, UNKNOWN = Column("a"), Column.unknown("a")
 
 
 def read(path, column, *missing):
@@ -24,7 +24,7 @@ def read(path, column, *missing):
     return values(batch.features)[0]
 
 
-@pytest.mark.parametrize("column", [NUMBER, EITHER])
+@pytest.mark.parametrize("column", [NUMBER, UNKNOWN])
 @pytest.mark.parametrize(
     ("missing", "cells", "other"),
     [
@@ -49,7 +49,7 @@ def test_an_ambiguous_number_has_the_files_decimal_mark(tmp_path):
     assert read(path, NUMBER, "9,999") == [None, 9999]
 
 
-@pytest.mark.parametrize("column", [NUMBER, EITHER])
+@pytest.mark.parametrize("column", [NUMBER, UNKNOWN])
 @pytest.mark.parametrize(
     ("missing", "array", "other"),
     [
@@ -79,14 +79,14 @@ def test_among_labels_the_models_own_win(form, tmp_path):
     else:
         array = cells if form == "text" else cells.dictionary_encode()
         pq.write_table(pa.table({"a": array}), tmp_path / "a")
-        assert read(tmp_path / "a", EITHER, "-9", "unknown") == [None, None, "0", "x"]
-    column = Column("a", "label", ("0", "x"))
+        assert read(tmp_path / "a", UNKNOWN, "-9", "unknown") == [None, None, "0", "x"]
+    column = Column.of_labels("a", ("0", "x"))
     assert read(tmp_path / "a", column, "-9", "unknown", "0") == [None, None, "0", "x"]
 
 
 def test_among_numeric_labels_too(tmp_path):
     path = write(tmp_path / "a.csv", "a\n0\n0.0\n-9.0\n")
-    assert read(path, Column("a", "label", (0, 1)), "0", "-9") == [0, 0, None]
+    assert read(path, Column.of_labels("a", (0, 1)), "0", "-9") == [0, 0, None]
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ REFUSED = {
     "a dash": (GOOD + "-,1,NA,1,x\n", ["line 52", "'-' is not a number"]),
     "a percentage": (GOOD + "5%,1,NA,1,x\n", ["'5%' is not a number"]),
     "bad grouping": (GOOD + '"1,23.4",1,NA,1,x\n', ["'1,23.4' is not a number"]),
-    "a second header": (GOOD + GOOD, ["line 52, column 'age': 'age'"]),
+    "a second header": (GOOD + GOOD, ["line 52 repeats the header"]),
     "a terminal's codes": (GOOD + "\x1b[2J,1,NA,1,x\n", [r"'\x1b[2J'"]),
     "1,234 among commas": (HEADER + '30,"1,234",NA,1,x\n', ["line 2", "ambiguous", "--decimal"]),
     "1,234 among tabs": (HEADER.replace(",", "\t") + "30\t1,234\tNA\t1\tx\n", ["--decimal"]),
@@ -44,8 +44,20 @@ REFUSED = {
     "no known column": ("a,b,c,d\n1,2,x,4\n", ["'age' (and 3 more) is missing", "--no-header"]),
     "a repeated column": (GOOD.replace("note", "age"), ["'age', 'age'", "--ignore 5"]),
     "two spellings of a column": (GOOD.replace("age", "Age").replace("note", "AGE"), ["unclear"]),
-    "no header and extra columns": (ROW * 3, ["has no header", "--ignore"]),
-    "mixed encodings": (GOOD.encode() + ROW.encode("cp1252"), ["line 52", "--encoding"]),
+    "no header": (ROW * 3, ["has no header", "--no-header"]),
+    "mixed encodings": (GOOD.encode() + ROW.encode("cp1252"), ["not UTF-8", "--encoding"]),
+    "Windows-1252": (GOOD.encode("cp1252"), ["for Windows-1252, pass --encoding cp1252"]),
+    "Windows-1251": (GOOD.replace("Köln", "Київ").encode("cp1251"), ["not UTF-8", "--encoding"]),
+    "no bytes": ("", ["data.csv is empty"]),
+    "only line ends": (gzip.compress(b"\n\n"), ["data.csv is empty"]),
+    "rows above the header": (ROW * 50 + GOOD, ["line 1: ", "may be a row of data", "line 51"]),
+    "one row above the header": ("Title\n" + ROW + GOOD, ["line 2: ", "may be a row of data"]),
+    "another table above the header": ("x,1,2\ny,3,4\n" + GOOD, ["line 1: ", "row of data"]),
+    "a total of a column that is not read": (GOOD + ",,Total,,99\n", ["line 52", "totals"]),
+    "a row that may be all missing": (
+        "age,unit price,city,member\n30,1,NA,1\n,,,\n",
+        ["line 3 has only empty cells", "--keep-blank-rows", "--skip-blank-rows"],
+    ),
     "binary": (bytes(range(256)), ["--encoding"]),
     "a workbook": (b"PK\x03\x04" + bytes(99), ["Excel workbook"]),
     "JSON": ('[{"age": 3}]', ["is JSON"]),
@@ -106,6 +118,31 @@ def test_the_flag_in_the_message_settles_it(content, phrase, flags, refusal, cli
     np.testing.assert_array_equal(scores.prediction, shop.patched("unnamed").predict(ROWS[NUMERIC]))
 
 
+@pytest.mark.parametrize("title", ["", "Unnamed: 0"])
+def test_an_index_never_takes_the_place_of_a_feature(title, refusal, tmp_path):
+    content = ROWS[NUMERIC[1:]].to_csv(index_label=title)
+    assert "--ignore 1" in refusal(shop.saved(tmp_path, "unnamed"), content)
+
+
+@pytest.mark.parametrize("name", ["b.csv.1", "loans.2024-03", "_old.csv", "more.xlsx"])
+def test_a_folder_with_a_file_that_may_hold_rows(name, cli, tmp_path):
+    for file in ("a.csv", name):
+        write(tmp_path / "data" / file, GOOD)
+    model = shop.saved(tmp_path)
+    outcome = cli("score", model, tmp_path / "data", "-o", "-")
+    assert (outcome.code, outcome.out) == (2, "")
+    assert f"{name} may hold rows" in outcome.err
+    assert len(shop.parse(cli("score", model, tmp_path / "data" / "*", "-o", "-").out)) == 100
+
+
+def test_a_folder_of_parts_from_empty_files(cli, tmp_path):
+    files = [write(tmp_path / name, "") for name in ("a.csv", "b.csv")]
+    command = ("score", shop.saved(tmp_path), *files, "-o", tmp_path / "parts")
+    assert cli(*command).code == 2
+    write(files[0], GOOD)
+    assert cli(*command).code == 0
+
+
 def test_a_bad_first_row_is_not_dropped_as_a_header(refusal, tmp_path):
     assert "line 1" in refusal(shop.saved(tmp_path, "unnamed"), "1,oops,3\n4,5,6\n")
 
@@ -137,7 +174,7 @@ def test_a_label_that_the_source_refuses(refusal, tmp_path):
         (["--keep", "prediction"], "name of an output column"),
         (["--delimiter", ";;"], "one ASCII character"),
         (["--encoding", "rot13"], "no known text encoding"),
-        (["--encoding", "ascii"], "line 2"),
+        (["--encoding", "ascii"], "not ASCII text"),
         (["--format", "parquet"], "named as csv"),
         (["--resume"], "folder of parts"),
         (["absent/*.csv"], "No local file or folder matches"),

@@ -19,6 +19,7 @@ from debias.tables import decoding, parquet
 
 ROWS = shop.rows()
 CLEAN = ROWS.to_csv(index=False)
+TOTALS = f"Total,{ROWS.age.sum()},{ROWS['unit price'].sum():.1f},,{ROWS.member.sum()}\n"
 
 
 def saved(frame=ROWS, **options):
@@ -60,7 +61,10 @@ FORMS = {
     "UTF-16 without a mark": CLEAN.encode("utf-16-le"),
     "UTF-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "UTF-32": CLEAN.encode("utf-32"),
-    "Windows-1252": CLEAN.encode("cp1252"),
+    "a row of totals": CLEAN + TOTALS,
+    "totals, and then blank rows": CLEAN + TOTALS + ",,,,\n\n",
+    "one total, with thousands": CLEAN + f'Sum,,"{ROWS["unit price"].sum():,.2f}",,\n',
+    "headings above the header": "Who,,What,,\n" + CLEAN,
     "decomposed accents": unicodedata.normalize("NFD", CLEAN),
     "CRLF": saved(lineterminator="\r\n"),
     "CR": saved(lineterminator="\r"),
@@ -125,8 +129,28 @@ def test_a_form_gives_the_output_of_the_clean_file(form, cli, tmp_path):
 @pytest.mark.parametrize("options", [{}, {"sep": ";", "decimal": ","}, {"sep": "\t"}])
 def test_without_a_header_columns_go_in_the_models_order(options, batching, tmp_path):
     path = write(tmp_path / "data.csv", saved(ROWS[FEATURES], header=False, **options))
-    with pytest.warns(DebiasWarning, match="has no header"):
-        assert values(read(path)[0]) == values(ROWS[FEATURES])
+    with pytest.raises(DataError, match=r"has no header.*--no-header"):
+        read(path)
+    assert values(read(path, header=False)[0]) == values(ROWS[FEATURES])
+
+
+@pytest.mark.parametrize("last", ["Total,31,,NA,1", "Total,,,,", f"Total,{ROWS.age.sum()},2,,"])
+def test_any_other_last_row_is_data(last, batching, tmp_path):
+    features, extra = read(write(tmp_path / "data.csv", CLEAN + last), text=["id"])
+    assert (len(features), extra["id"][-1].as_py()) == (len(ROWS) + 1, "Total")
+
+
+def test_totals_among_the_rows_are_data(batching, tmp_path):
+    text = CLEAN + TOTALS + saved(header=False)
+    assert len(read(write(tmp_path / "data.csv", text))[0]) == 2 * len(ROWS) + 1
+
+
+@pytest.mark.parametrize(
+    ("flag", "ages"), [("keep_blank_rows", [30, None, 31]), ("skip_blank_rows", [30, 31])]
+)
+def test_a_flag_settles_blank_rows(flag, ages, tmp_path):
+    path = write(tmp_path / "data.csv", "a,b,c\n30,1,1\n,,\n31,1,1\n")
+    assert values(read(path, kind="unnamed", **{flag: True})[0])[0] == ages
 
 
 @pytest.mark.parametrize("title", ["", "Customers\n", "Customers,,\n,,\n", "Year,2024\n"])
@@ -152,7 +176,7 @@ def test_a_stored_pandas_index_is_no_feature(tmp_path):
 def test_a_column_may_change_its_type_after_the_first_batch(monkeypatch, tmp_path):
     monkeypatch.setattr(decoding, "BLOCK_CHARACTERS", 40)
     text = "id,age,unit price,city,member\n" + "7,20,,,1\n" * 99 + "x7,20.5,1e3,Köln,TRUE\n"
-    features, extra = read(write(tmp_path / "data.csv", text.encode("cp1252")), text=["id"])
+    features, extra = read(write(tmp_path / "data.csv", text), text=["id"])
     assert values(features[-2:]) == [[20, 20.5], [None, 1000], [None, "Köln"], [1, 1]]
     assert values(extra[-2:]) == [["7", "x7"]]
 
@@ -214,8 +238,7 @@ def test_what_settles_a_cell(text, flags, expected, tmp_path):
 @pytest.mark.parametrize(
     ("content", "warning"),
     [
-        (FORMS["Windows-1252"], "read as Windows-1252.*--encoding"),
-        (CLEAN + "Total,1600,9.5,,\n", "the last row begins with 'Total'"),
+        (CLEAN + TOTALS, "line 42 holds the columns' totals, and is left out"),
         (FORMS["blank rows"], "skipped 2 rows.*--keep-blank-rows"),
         (CLEAN.replace("Köln", "KÖLN"), r"line \d+, column 'city': 'KÖLN' is not among"),
     ],
@@ -225,9 +248,10 @@ def test_a_choice_made_for_the_user_is_told(content, warning, tmp_path):
         read(write(tmp_path / "data.csv", content))
 
 
-def test_another_encoding_can_be_named(tmp_path):
-    path = write(tmp_path / "data.csv", CLEAN.encode("mac_roman"))
-    assert values(read(path, encoding="mac_roman")[0]) == values(ROWS[FEATURES])
+@pytest.mark.parametrize("encoding", ["cp1252", "mac_roman"])
+def test_another_encoding_can_be_named(encoding, tmp_path):
+    path = write(tmp_path / "data.csv", CLEAN.encode(encoding))
+    assert values(read(path, encoding=encoding)[0]) == values(ROWS[FEATURES])
 
 
 def test_parts_are_read_in_natural_order_with_their_partitions(tmp_path):
@@ -243,16 +267,14 @@ def test_parts_are_read_in_natural_order_with_their_partitions(tmp_path):
         assert values(read(argument)[0]) == values(expected[FEATURES].reset_index(drop=True))
 
 
-def test_other_files_in_a_folder_are_left_out_with_a_warning(tmp_path):
+def test_documents_in_a_folder_are_left_out_with_a_warning(tmp_path):
     write(tmp_path / "a.csv", CLEAN)
     write(tmp_path / "README.md", "Hello")
     with pytest.warns(DebiasWarning, match="Left out .*README.md"):
         assert len(read(tmp_path)[0]) == len(ROWS)
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-be", "utf-32"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("header", ["BMI", "MZ", "é"])
 @pytest.mark.parametrize("note", ["é", "€\x1b[2J", "l\u2019Œuvre " * 90])
 def test_the_encoding_is_found_whatever_the_text(encoding, header, note, tmp_path):
@@ -260,13 +282,6 @@ def test_the_encoding_is_found_whatever_the_text(encoding, header, note, tmp_pat
     text = f"{header},b,c,note\n1,2,3,{note}"
     _, extra = read(write(tmp_path / "data", text.encode(encoding)), kind="unnamed", text=["note"])
     assert values(extra) == [[note]]
-
-
-def test_utf_8_after_windows_1252_is_refused(monkeypatch, tmp_path):
-    monkeypatch.setattr(decoding, "BLOCK_CHARACTERS", 350)
-    later = saved(ROWS.assign(city="NA"), header=False) + saved(header=False)
-    with pytest.raises(DataError, match="not all UTF-8 or all Windows-1252"):
-        read(write(tmp_path / "data", CLEAN.encode("cp1252") + later.encode()))
 
 
 def test_a_label_with_a_no_break_space_is_the_models_own(tmp_path):

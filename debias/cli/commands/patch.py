@@ -115,7 +115,7 @@ def _save(patched: "Patched", output: Path, batches: Iterator[Any] | None) -> li
 
     lines = [f"Wrote {output}: {patched!r}."]
     with whole_file(output) as partial:
-        if types := patched.write(partial):
+        if types := patched.write(partial, allow_training_rows=True):
             flags = " ".join(f"--trust {name}" for name in types)
             lines.append(f"It holds types beyond debias's fixed list, so open it with: {flags}")
         if batches is not None:

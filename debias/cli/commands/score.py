@@ -40,6 +40,9 @@ class OutputFlags:
     with_original: Annotated[
         bool, typer.Option("--with-original", help="Add the unpatched scores, as original_<name>.")
     ] = False
+    cutoff: Annotated[
+        float | None, typer.Option(metavar="P", help="Decide by score >= P, as an audit does.")
+    ] = None
     contributions: Annotated[
         bool, typer.Option("--contributions", help="Add each feature's SHAP value, and their base.")
     ] = False
@@ -104,7 +107,7 @@ def score(
         patched = open_patched(file, flags, data_flags)
         n_jobs, offsets = 1 if scheduler else flags.n_jobs, offset_flags.to_columns()
         explaining = Explaining(out.contributions, out.reasons)
-        scorer = Scorer(patched, keep, out.with_original, n_jobs, offsets, explaining)
+        scorer = Scorer(patched, keep, out.with_original, n_jobs, offsets, explaining, out.cutoff)
         request = Request.of(patched.columns, keep, offsets.names)
         engine = on_exit.enter_context(
             dask_engine(scorer, scheduler) if scheduler else local_engine(scorer)
@@ -118,7 +121,7 @@ def score(
                 "train": describe_files(train_files),
                 "data": describe_files(files, engine),
                 "options": _deciding_options(out, flags, data_flags, destination)
-                | {name: value for name, value in asdict(offset_flags).items() if value},
+                | asdict(offset_flags),
             }
             folder = PartsFolder(destination.path)
             parts = plan_parts(files, folder, destination.format, request, options, out.raw_text)
@@ -138,9 +141,9 @@ def _score_to_one(
     out: OutputFlags,
     engine: "Engine",
 ) -> "Tally":
-    from debias.scoring.progress import show_progress
     from debias.scoring.stream import score_stream
     from debias.tables import open_writer, stream_writer
+    from debias.tables.progress import show_progress
 
     is_stream = destination.kind == "stream"
     opening: AbstractContextManager[Writer] = (
@@ -160,11 +163,14 @@ def _deciding_options(
 ) -> dict[str, Any]:
     """The options that decide what is written. The others may change when a run is resumed."""
     given = asdict(out) | asdict(flags) | asdict(data_flags) | {"format": destination.format}
-    free = {"output", "overwrite", "resume", "train", "n_jobs", "allow_pickle", "check_train"}
-    # Later options count only if given, so that a folder from before them can be resumed.
-    free |= {
+    free = {
+        "output",
+        "overwrite",
+        "resume",
+        "train",
+        "n_jobs",
+        "allow_pickle",
+        "check_train",
         "trust",
-        *(name for name in ("train_target", "rivals", "rival") if given[name] is None),
     }
-    free |= {name for name in ("contributions", "reasons") if not given[name]}
     return {name: value for name, value in given.items() if name not in free}

@@ -1,0 +1,127 @@
+"""What fitted steps show of their input: scikit-learn, category_encoders and feature-engine."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn import impute, preprocessing
+
+from debias.composites.members import package_of_transform
+from debias.inputs import Column
+
+# The steps of these modules take only numbers, unless they have categories.
+_NUMERIC_MODULES = (
+    *(f"sklearn.{name}." for name in ("preprocessing", "decomposition", "impute")),
+    *(f"feature_engine.{name}." for name in ("discretisation", "outliers", "transformation")),
+)
+_NUMBERS, _UNKNOWN = Column(""), Column.unknown("")
+
+
+def columns_read(step: Any, n_columns: int) -> Sequence[Column | None]:
+    """Describe each column that enters a step. None is a column that it only hands on."""
+    package = package_of_transform(step) if hasattr(step, "transform") else ""
+    if package in ("category_encoders", "feature_engine"):
+        names = list(getattr(step, "feature_names_in_", ()))
+        if len(names) == n_columns:
+            untouched, labelled = set(untouched_columns(step)), _labelled_columns(step)
+            other = _NUMBERS if _takes_numbers(step) else None if _is_imputer(step) else _UNKNOWN
+            return [None if name in untouched else labelled.get(name, other) for name in names]
+    if package != "sklearn":
+        is_model = not package and type(step).__module__.startswith("sklearn.")
+        return [_NUMBERS if is_model else _UNKNOWN] * n_columns
+    if len(getattr(step, "categories_", ())) == n_columns:
+        return [_encoded_column(step, categories) for categories in step.categories_]
+    if hasattr(step, "build_analyzer"):  # a vectorizer of free text
+        return [Column("", "verbatim")] * n_columns
+    if isinstance(step, impute.SimpleImputer) and step.strategy not in ("mean", "median"):
+        # It takes any type, and shows only how a missing value is spelled.
+        spelling = Column("", "unknown", missing="none") if step.missing_values is None else None
+        return [spelling] * n_columns
+    if isinstance(step, impute.MissingIndicator):
+        return [None] * n_columns
+    return [_NUMBERS if _takes_numbers(step) else _UNKNOWN] * n_columns
+
+
+def works_cell_by_cell(step: Any) -> bool:
+    """Say whether a step applies one of NumPy's functions, such as `np.abs`, to every cell."""
+    is_function = type(step) is preprocessing.FunctionTransformer
+    return is_function and isinstance(step.func, np.ufunc) and step.func.signature is None
+
+
+def _takes_numbers(step: Any) -> bool:
+    if isinstance(step, preprocessing.FunctionTransformer):
+        return works_cell_by_cell(step)
+    return type(step).__module__.startswith(_NUMERIC_MODULES)
+
+
+def _encoded_column(encoder: Any, categories: Any) -> Column:
+    if categories.dtype.kind == "M":
+        return Column("", "datetime", dtype=str(categories.dtype))
+    refuses_others = getattr(encoder, "handle_unknown", None) == "error"
+    column = Column.of_labels("", categories.tolist(), refuses_others=refuses_others)
+    if categories.dtype == np.float32:  # whose labels a text file holds by their shortest digits
+        return replace(column, dtype="float32", other_labels="unlisted")
+    # An encoder that was fitted on Python objects fails on an array of numbers.
+    needs_objects = categories.dtype == object and column.kind not in ("text", "unknown")
+    return replace(column, dtype="object") if needs_objects else column
+
+
+def _labelled_columns(step: Any) -> dict[Any, Column]:
+    """Find the labels of each column that category_encoders or feature-engine encodes."""
+    tables = getattr(getattr(step, "ordinal_encoder", None) or step, "mapping", None)
+    if isinstance(tables, list):
+        tables = {entry["col"]: entry["mapping"] for entry in tables}
+    tables = tables or getattr(step, "encoder_dict_", None) or {}
+    # Some encoders list only the frequent labels, and a user's own mapping may list any.
+    lists_some = any(
+        getattr(step, option, None) is not None for option in ("tol", "top_categories", "keywords")
+    ) or bool(getattr(step, "drop_last", 0) or getattr(step, "drop_last_binary", 0))
+    columns = {}
+    for name, table in tables.items():
+        # These libraries take None and NaN alike for missing.
+        column = replace(Column.of_labels("", _labels_in(table)), missing="not seen")
+        partial = replace(column, other_labels="unlisted", missing_words="unclear")
+        columns[name] = partial if lists_some else column
+    return columns
+
+
+def _labels_in(table: Any) -> Iterable[Any]:
+    return table.index.tolist() if hasattr(table, "iloc") else list(table)
+
+
+def _is_imputer(step: Any) -> bool:
+    is_third_party = type(step).__module__.startswith("feature_engine.imputation.")
+    return is_third_party or isinstance(step, impute.KNNImputer | impute.SimpleImputer)
+
+
+def imputed_columns(step: Any, names: Sequence[Any]) -> Sequence[Any]:
+    """List the columns in which a step only fills the missing values."""
+    if not _is_imputer(step) or package_of_transform(step) not in ("sklearn", "feature_engine"):
+        return ()
+    return list(getattr(step, "variables_", names))
+
+
+def untouched_columns(step: Any) -> list[Any]:
+    """List the columns that a step hands on under their names, as the two other libraries do."""
+    option = {"category_encoders": "cols", "feature_engine": "variables_"}
+    attribute = option.get(package_of_transform(step), "")
+    is_selector = type(step).__module__.startswith("feature_engine.selection.")
+    if not (is_selector or hasattr(step, attribute)):
+        return []
+    # A step that makes new features of several columns reads them too.
+    changed = () if is_selector else [*getattr(step, attribute), *getattr(step, "reference", ())]
+    return [name for name in getattr(step, "feature_names_in_", ()) if name not in changed]
+
+
+def inputs_of_outputs(step: Any) -> dict[Any, Any]:
+    """Say which column each output came from, for an encoder that keeps or lists their names."""
+    package = package_of_transform(step)
+    is_encoder = package == "category_encoders" or hasattr(step, "encoder_dict_")
+    if not is_encoder or hasattr(step, "hash_method"):  # hashing mixes the columns
+        return {}
+    made_from = {name: name for name in getattr(step, "feature_names_in_", ())}
+    mapping = getattr(step, "mapping", None)
+    for entry in mapping if isinstance(mapping, list) else ():
+        made_from |= dict.fromkeys(getattr(entry["mapping"], "columns", ()), entry["col"])
+    return made_from

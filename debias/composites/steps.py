@@ -1,0 +1,159 @@
+"""Runs a Pipeline's steps, and refuses one whose result for a row depends on the other rows."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils import _safe_indexing
+from sklearn.utils.metadata_routing import process_routing
+
+from debias.errors import DataError, DebiasError, UnsupportedModelError, ignoring
+from debias.inputs import count_rows
+from debias.inputs.batches import is_sparse
+
+TYPE_HINT = "If a column holds dates or text, say so with --date or --text, or pass X_train."
+_SAMPLE_ROWS = 256
+_ROUNDING = 1e-5  # a float32 product may round otherwise in a batch of another size
+# Each row's result is its own under the steps of these packages, with the exceptions below.
+_KNOWN_PACKAGES = ("sklearn", "category_encoders", "debias", "builtins", "imblearn")
+
+
+def transform(X: Any, step: Any) -> Any:
+    """Run one step. A sampler, like "passthrough", leaves the rows of a prediction as they are."""
+    if not hasattr(step, "transform"):
+        return X
+    try:
+        return step.transform(X)
+    except (DebiasError, MemoryError, Warning):
+        raise
+    except Exception as error:  # the step is the user's, and may raise anything
+        hint = f" {TYPE_HINT}" if isinstance(error, AttributeError | TypeError) else ""
+        found = f"{type(error).__name__}: {str(error).rstrip('.')}"
+        raise DataError(f"{name_step(step)} refuses the rows ({found}).{hint}") from error
+
+
+def transform_with_metadata(
+    model: Any, method: str, X: Any, metadata: dict[str, Any]
+) -> tuple[Any, Any, dict[str, Any]]:
+    """Route metadata through a Pipeline's steps. Return the rows, the rest, and its metadata."""
+    while isinstance(model, Pipeline):
+        routed = process_routing(model, method, **metadata)
+        *steps, (last, model) = model.steps
+        for name, step in steps:
+            X = step.transform(X, **routed[name].transform) if hasattr(step, "transform") else X
+        metadata = dict(routed[last][method])
+    return X, model, metadata
+
+
+def custom_steps(step: Any) -> list[Any]:
+    """List the steps, here or inside this one, whose code debias knows nothing about."""
+    if inside := _steps_inside(step):
+        return [found for inner in inside for found in custom_steps(inner)]
+    if isinstance(step, FunctionTransformer):
+        return [] if isinstance(step.func, np.ufunc | None) else [step]
+    module = getattr(getattr(step, "transform", len), "__module__", None) or ""
+    return [] if module.partition(".")[0] in _KNOWN_PACKAGES else [step]
+
+
+def _steps_inside(step: Any) -> list[Any]:
+    """A subclass with a `transform` of its own is one custom step, whatever it holds."""
+    is_plain = getattr(getattr(step, "transform", None), "__module__", "").startswith("sklearn.")
+    for attribute in ("transformers_", "transformer_list", "steps") if is_plain else ():
+        if hasattr(step, attribute):
+            return [entry[1] for entry in getattr(step, attribute)]
+    return []
+
+
+def name_step(step: Any) -> str:
+    name = type(step).__name__
+    function = getattr(getattr(step, "func", None), "__name__", None)
+    return f"{name}({function})" if function else name
+
+
+def _name_suspects(step: Any) -> str:
+    return " or ".join(dict.fromkeys(map(name_step, custom_steps(step) or [step])))
+
+
+def transform_each_row(X: Any, steps: Iterable[Any], *, is_batch: bool) -> Any:
+    """Run steps, each of which must give one result for each row.
+
+    If X `is_batch`, and so may be a part of the rows, a row's result must also be its own.
+    """
+    for step in steps:
+        samples = _samples(X) if is_batch and custom_steps(step) else []
+        n_given, X = count_rows(X), transform(X, step)
+        if n_given is not None and (n_found := count_rows(X)) not in (None, n_given):
+            remedy = "Take that step out, and filter the rows before you score them"
+            if n_found and n_found < n_given and not hasattr(X, "shape"):
+                remedy = "If it takes one column and not a table, pass that column"
+            raise DataError(
+                f"{_name_suspects(step)} turns {n_given:,} rows into {n_found:,}, so its results "
+                f"belong to no row. {remedy}."
+            )
+        for positions, rows in samples:
+            _check_own_results(step, rows, positions, X)
+    return X
+
+
+def _samples(X: Any) -> list[tuple[Any, Any]]:
+    """Pick parts of a batch with their positions: some of its first half, and one row alone."""
+    if not (n_rows := count_rows(X)):
+        return []
+    if n_rows == 1:
+        return _with_companions(X)
+    spread = np.unique(np.linspace(0, (n_rows - 1) // 2, _SAMPLE_ROWS).astype(np.intp))
+    # A step that fills in the batch's own median shows only on a row that lacks a value.
+    is_frame = hasattr(X, "isna") and X.ndim == 2
+    alone = int(X.isna().to_numpy().sum(axis=1).argmax()) if is_frame else 0
+    return [
+        (positions, _safe_indexing(X, positions)) for positions in (spread, [alone], [n_rows - 1])
+    ]
+
+
+def _with_companions(row: Any) -> list[tuple[Any, Any]]:
+    """One row has no parts, so it goes beside a larger and a smaller one instead."""
+    with suppress(AttributeError, OverflowError, TypeError, ValueError):
+        rows = row.iloc[[0, 0, 0]].reset_index(drop=True)
+        for name, cells in rows.select_dtypes("number").items():
+            value = cells.iloc[0]
+            rows[name] = type(cells)([value, value * 2 + 1, value // 2 - 1], dtype=cells.dtype)
+        return [([0], rows)]
+    return []
+
+
+def _check_own_results(step: Any, rows: Any, positions: Any, results: Any) -> None:
+    try:
+        with ignoring(Warning):
+            found = _safe_indexing(step.transform(rows), np.arange(len(positions)))
+            expected = _safe_indexing(results, positions)
+    except Exception:  # a batch that the step fails on is refused when it comes
+        return
+    if np.shape(found) == np.shape(expected) and not are_close(found, expected, _ROUNDING):
+        raise UnsupportedModelError(
+            f"{_name_suspects(step)} gives a row another result beside other rows, so scores would "
+            "depend on how the rows are batched. Make the step learn in fit what it needs, or call "
+            "predict on the whole table in Python."
+        )
+
+
+def are_close(first: Any, second: Any, rounding: float) -> bool:
+    """Compare two tables. Numbers may differ by `rounding` times their column's largest value."""
+    if np.shape(first) != np.shape(second):
+        return False
+    if is_sparse(first) or is_sparse(second):
+        return bool(abs(first - second).max() <= rounding * abs(first).max())
+    columns = (np.asarray(table).reshape(len(table), -1).T for table in (first, second))
+    for ours, theirs in zip(*columns, strict=True):
+        if ours.dtype.kind != "f" and list(map(repr, ours)) == list(map(repr, theirs)):
+            continue
+        try:
+            ours, theirs = ours.astype(float), theirs.astype(float)
+        except (TypeError, ValueError):
+            return False
+        allowed = rounding * abs(ours[np.isfinite(ours)]).max(initial=0)
+        if not np.allclose(ours, theirs, rtol=0, atol=allowed, equal_nan=True):
+            return False
+    return True

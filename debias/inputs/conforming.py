@@ -1,0 +1,151 @@
+"""The one function that brings a batch, from any way in, to the record of a model's columns."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from debias.errors import missing_package
+from debias.inputs.columns import NUMERIC_KINDS, Column, Columns
+from debias.inputs.frames import Frame, Series, as_frame, has_pandas, is_categorical, to_objects
+
+# The file reader leaves this note on an Arrow field: the column's pandas type, or WAS_TEXT.
+TYPE_NOTE, WAS_TEXT = b"debias.type", b"text file"
+
+
+def conform(
+    columns: Columns,
+    X: Any,
+    untyped: Collection[Any] = (),
+    *,
+    libraries: Collection[str] = (),
+    check_types: Callable[[Any, list[int]], None] | None = None,
+) -> Any:
+    """Give a frame the columns, order and types of training. Other tables are left to the model.
+
+    `untyped` names the columns of a pandas frame that lost their type on the way, as in JSON.
+    `libraries` are those beside pandas whose frames the model can read. `check_types` gets the
+    pandas frame, with the positions of the columns whose type is only inferred.
+    """
+    frame = as_frame(X)
+    if columns.are_documents:
+        return _documents(columns, X, frame)
+    if frame is None:
+        return X
+
+    columns = columns.among(frame.columns)
+    if (positions := columns.locate(frame.columns)) != list(range(len(frame.columns))):
+        frame = frame[:, positions]
+    is_pandas = frame.implementation.is_pandas_like()
+    if not is_pandas and _can_stay(frame, columns, libraries):
+        return _without_pandas(frame, columns)
+
+    table, inferred = _to_pandas(frame, columns, type_notes(frame, untyped))
+    if is_pandas and not (untyped or columns.is_named or columns.container == "array"):
+        return table  # the user's own frame goes by position, as it does for the source
+    names = [column.name if column.key is None else column.key for column in columns.features]
+    if list(frame.columns) != names:
+        table = table.set_axis(import_module("pandas").Index(names), axis=1)
+    if inferred and check_types:
+        check_types(table, inferred)
+    return in_container(columns, table)
+
+
+def in_container(columns: Columns, table: Any) -> Any:
+    """Turn a pandas frame into the kind of table that the model was fitted on."""
+    if columns.container == "array" or not (columns.is_named or columns.container):
+        return table.to_numpy()
+    if columns.container == "polars" and not _has_missing_text(table):
+        return import_module("polars").from_pandas(table)
+    return table
+
+
+def type_notes(frame: Frame, untyped: Collection[Any] = ()) -> list[bytes | None]:
+    if frame.implementation.is_pyarrow():
+        return [(field.metadata or {}).get(TYPE_NOTE) for field in frame.to_native().schema]
+    return [WAS_TEXT if name in untyped else None for name in frame.columns]
+
+
+def _documents(columns: Columns, X: Any, frame: Frame | None) -> Any:
+    """A vectorizer takes one sequence of text, and would take a frame's names for that."""
+    if frame is None:
+        return X[:, 0] if isinstance(X, np.ndarray) and X.shape[1:] == (1,) else X
+    (position,) = columns.locate(frame.columns)
+    return to_objects(frame.get_column(frame.columns[position]), np.nan)
+
+
+def _can_stay(frame: Frame, columns: Columns, libraries: Collection[str]) -> bool:
+    """Say whether an Arrow or polars frame can go to the model without passing through pandas."""
+    if frame.implementation.is_pyarrow():
+        is_wanted = not has_pandas() and ("pyarrow" in libraries or not columns.is_named)
+    else:
+        is_wanted = "polars" in libraries and columns.container in ("", "polars")
+    series = map(frame.get_column, frame.columns)
+    return is_wanted and not any(map(_needs_pandas, series, columns.features))
+
+
+def _needs_pandas(cells: Series, column: Column) -> bool:
+    if cells.dtype == nw.String or is_categorical(cells):
+        # These frames have one null, and scikit-learn tells None from NaN.
+        return cells.null_count() > 0 or column.kind not in ("unknown", "text", "verbatim")
+    if column.kind in ("datetime", "duration"):
+        return not cells.dtype.is_temporal()
+    return column.dtype == "object" or column.kind in ("text", "mixed")
+
+
+def _without_pandas(frame: Frame, columns: Columns) -> Any:
+    if columns.is_named and columns.container != "array":
+        return frame.rename(dict(zip(frame.columns, columns.names, strict=True))).to_native()
+    # scikit-learn warns of names that it was not fitted with.
+    return frame.to_numpy() if frame.implementation.is_pyarrow() else frame.to_native()
+
+
+def _to_pandas(frame: Frame, columns: Columns, notes: list[bytes | None]) -> tuple[Any, list[int]]:
+    if not has_pandas():
+        needy = (
+            c.name
+            for c, n in zip(columns.features, frame.columns, strict=True)
+            if _needs_pandas(frame.get_column(n), c)
+        )
+        purpose = "Passing a table to this release of scikit-learn"
+        if name := next(needy, None):
+            purpose = f"Passing column {name!r} as it was in training"
+        raise missing_package("pandas", purpose)
+    from debias.inputs import series
+
+    is_pandas = frame.implementation.is_pandas_like()
+    given = frame.to_native() if is_pandas else frame.to_pandas()
+    table, inferred = given.copy(deep=False), []
+    for position, ((_, cells), column, note) in enumerate(
+        zip(given.items(), columns.features, notes, strict=True)
+    ):
+        if is_pandas and note is None and series.needs_no_change(cells, column):
+            continue
+        stored_type = note.decode() if note and note != WAS_TEXT else ""
+        if column.kind == "unknown":
+            column = replace(column, dtype=stored_type)
+        if not is_pandas:
+            stored = frame.get_column(frame.columns[position])
+            cells = _with_stored_type(cells, stored, column, stored_type)
+        cells = series.as_in_training(cells, column, was_text=note == WAS_TEXT)
+        table.isetitem(position, cells)
+        lost_integers = column.kind == "integer" and cells.dtype.kind == "f"
+        if lost_integers or (column.kind == "unknown" and stored_type in ("", "object")):
+            inferred.append(position)
+    return table, inferred
+
+
+def _with_stored_type(cells: Any, stored: Series, column: Column, dtype: str) -> Any:
+    """Undo what `to_pandas` loses: a nullable type, and the digits of integers beside a null."""
+    if column.dtype.startswith(("Int", "UInt")) and stored.dtype.is_integer():
+        dtype = "Int64" if stored.dtype.is_signed_integer() else "UInt64"
+    elif column.kind in NUMERIC_KINDS and not column.dtype:
+        dtype = ""  # the model was fitted without pandas' NA, for all that is known
+    return type(cells)(stored.to_list(), cells.index, dtype) if dtype else cells
+
+
+def _has_missing_text(table: Any) -> bool:
+    return any(cells.dtype.kind == "O" and cells.hasnans for _, cells in table.items())

@@ -1,0 +1,146 @@
+"""Where nothing shows a column's type, the user says it or the file is refused."""
+
+import pickle
+
+import awkward
+import numpy as np
+import pandas as pd
+import pytest
+import shop
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.tree import DecisionTreeRegressor
+
+import debias
+from debias.tables import decoding
+
+
+@pytest.fixture
+def score(cli, tmp_path):
+    def run(model, X, *flags):
+        path = shop.write(tmp_path / "model.pkl", pickle.dumps(model))
+        data = shop.write(tmp_path / "rows.csv", X if isinstance(X, str) else X.to_csv(index=False))
+        return cli("score", path, data, "-o", "-", "--allow-pickle", *flags)
+
+    return run
+
+
+def predictions(outcome):
+    assert outcome.code == 0, outcome.err
+    return shop.parse(outcome.out).prediction
+
+
+@pytest.mark.parametrize(
+    ("steps", "column", "flag"),
+    [
+        *(("lookup", column, "--text") for column in ("digits", "NA and missing", "True as text")),
+        ("as text", "leading zeros", "--text"),
+        ("as text", "NA", "--text"),
+        ("months", "dates", "--date"),
+        ("months", "times with a zone", "--date"),
+    ],
+)
+def test_the_flag_that_the_refusal_names_settles_it(steps, column, flag, score, cli, tmp_path):
+    model, X = awkward.fit(steps, column)
+    X = X[X.x.dt.month < 3] if "zone" in column else X  # one offset from UTC
+    refused = score(model, X)
+    assert (refused.code, refused.out, flag in refused.err) == (2, "", True)
+    np.testing.assert_allclose(predictions(score(model, X, flag, "x")), model.predict(X))
+
+    # A saved model remembers it.
+    saved = tmp_path / "model.debias"
+    lines = cli("patch", tmp_path / "model.pkl", "--allow-pickle", flag, "x", "-o", saved).out
+    trust = lines.partition("open it with: ")[2].split()
+    again = cli("score", saved, tmp_path / "rows.csv", "-o", "-", *trust)
+    np.testing.assert_allclose(predictions(again), model.predict(X))
+
+
+@pytest.mark.parametrize("steps", ["ce.Ordinal", "ce.Target", "fe.Mean", "one-hot"])
+@pytest.mark.parametrize("column", ["digits", "leading zeros", "NA"])
+def test_an_encoder_shows_its_labels_without_a_flag(steps, column, score):
+    model, X = awkward.fit(steps, column)
+    np.testing.assert_allclose(predictions(score(model, X)), model.predict(X))
+
+
+def ratios(X):
+    return X.assign(ratio=X.x / (X.age + 1), is_high=X.x > 2, is_one=X.x == 1)
+
+
+@pytest.mark.parametrize("column", ["integers", "whole floats", "nullable integers", "booleans"])
+def test_plain_numbers_before_a_custom_step_need_no_flag(column, score):
+    X, y = awkward.table(column)
+    text, X = X.to_csv(index=False), X.astype({"x": float}) if "nullable" in column else X
+    model = make_pipeline(*map(FunctionTransformer, (ratios, filled)), DecisionTreeRegressor()).fit(
+        X, y
+    )
+    np.testing.assert_allclose(predictions(score(model, text)), model.predict(X))
+
+
+def filled(X):
+    return X.fillna(-1)
+
+
+def test_parquet_keeps_its_nullable_integers(cli, tmp_path):
+    model, X = awkward.fit("as text", "nullable integers")
+    path = shop.write(tmp_path / "model.pkl", pickle.dumps(model))
+    X.to_parquet(tmp_path / "rows.parquet")
+    found = cli("score", path, tmp_path / "rows.parquet", "-o", "-", "--allow-pickle")
+    np.testing.assert_allclose(predictions(found), model.predict(X))
+
+
+@pytest.mark.parametrize(("late", "phrase"), [("007", "label or a number"), ("A7", "not a number")])
+def test_text_that_shows_only_in_a_later_batch(late, phrase, score, monkeypatch):
+    monkeypatch.setattr(decoding, "BLOCK_CHARACTERS", 40)
+    model, _ = awkward.fit("as text", "integers")
+    refused = score(model, "age,x\n" + "2,3\n" * 99 + f"2,{late}\n")
+    assert refused.code == 2
+    assert all(part in refused.err for part in ("line 101", phrase, "--text 'x'"))
+
+
+def test_a_date_in_a_local_order_is_refused(score):
+    model, _ = awkward.fit("months", "dates")
+    refused = score(model, "age,x\n2,01/02/2024\n", "--date", "x")
+    assert (refused.code, "'01/02/2024'" in refused.err, "2024-01-31" in refused.err) == (2, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "phrase"),
+    [
+        (["--text", "y"], "'y' is missing from the model"),
+        (["--date", "age"], "knows as number"),
+        (["--text", "x", "--date", "x"], "both name 'x'"),
+    ],
+)
+def test_a_flag_that_cannot_hold(flags, phrase, score):
+    refused = score(*awkward.fit("one-hot", "digits"), *flags)
+    assert (refused.code, phrase in refused.err) == (2, True)
+
+
+def lengths(X):
+    return X.assign(x=X.x.str.len())
+
+
+def test_the_record_keeps_no_free_text(tmp_path):
+    X = pd.DataFrame({"x": ["ada@example.org", "NA", "0042"], "age": [1, 2, 3]})
+    model = make_pipeline(FunctionTransformer(lengths), DecisionTreeRegressor()).fit(X, [1, 5, 9])
+    stored = pickle.dumps(debias.wrap(model, X))
+    assert (b"ada@" in stored, b"0042" in stored) == (False, False)
+
+
+def test_a_frame_that_lacks_a_category_keeps_the_codes_of_training():
+    model, X = awkward.fit("codes", "digit categories")
+    rows = X[X.x != "3"]
+    found = debias.wrap(model, X).predict(rows.astype({"x": str}).astype({"x": "category"}))
+    np.testing.assert_allclose(found, model.predict(rows))
+
+
+def test_numbers_in_place_of_padded_text_are_refused():
+    model, X = awkward.fit("one-hot", "leading zeros")
+    with pytest.raises(debias.DataError, match="holds 7, and the model knows it as text"):
+        debias.wrap(model).predict(X.astype({"x": int}))
+
+
+def test_a_row_of_missing_values_is_scored_if_training_had_such_cells(score):
+    X = pd.DataFrame({"age": [1, np.nan, 3], "x": [2, np.nan, 1]})
+    model = make_pipeline(FunctionTransformer(filled), DecisionTreeRegressor()).fit(X, [1, 5, 9])
+    assert predictions(score(debias.wrap(model, X), X)).tolist() == [1, 5, 9]

@@ -1,0 +1,109 @@
+"""By every way in, a Pipeline gives the source's result on the original frame, or is refused."""
+
+import io
+import json
+import pickle
+
+import awkward
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import debias
+from debias.cli.data import DataFlags, read_batches
+from debias.scoring.batch import Scorer
+
+
+def by_file(save):
+    def score(patched, X, folder):
+        getattr(X, save)(path := folder / "rows", index=False)
+        scorer = Scorer(patched, [], False, 1)
+        tables = [scorer.score(b).table for b in read_batches([str(path)], patched, DataFlags())]
+        return pa.concat_tables(tables)["prediction"]
+
+    return score
+
+
+def by_dask(patched, X, _):
+    import dask.dataframe as dd
+
+    import debias.dask
+
+    frame = dd.from_pandas(X, npartitions=2)
+    return debias.dask.score(patched, frame).compute(scheduler="sync").prediction
+
+
+def by_mlflow(content_type, write):
+    def score(patched, X, folder):
+        import mlflow
+        from mlflow.pyfunc import scoring_server
+
+        if not (path := folder / "logged").exists():
+            options = {"pip_requirements": [], "code_paths": [awkward.__file__]}
+            debias.mlflow.save_model(patched, path, **options)
+        model = mlflow.pyfunc.load_model(str(path))
+        schema = model.metadata.get_input_schema()
+        answer = scoring_server.invocations(write(X), content_type, model, schema)
+        return json.load(io.StringIO(answer.response))["predictions"]
+
+    return score
+
+
+def as_json(X):
+    rows = X.to_json(orient="split", date_format="iso", index=False, double_precision=15)
+    return f'{{"dataframe_split": {rows}}}'
+
+
+WAYS = {
+    "pandas": lambda patched, X, _: patched.predict(X),
+    "Arrow": lambda patched, X, _: patched.predict(pa.Table.from_pandas(X)),
+    "polars": lambda patched, X, _: patched.predict(pl.from_pandas(X)),
+    "CSV": by_file("to_csv"),
+    "Parquet": by_file("to_parquet"),
+    "Dask": by_dask,
+}
+SERVED = {
+    "MLflow JSON": by_mlflow("application/json", as_json),
+    "MLflow CSV": by_mlflow("text/csv", lambda X: X.to_csv(index=False)),
+}
+# MLflow has read the label NA as missing before debias sees the request.
+LOST = {("MLflow CSV", "NA"), ("MLflow CSV", "NA and missing")}
+
+
+def check(ways, steps, column, folder, *, has_frame):
+    model, X = awkward.fit(steps, column)
+    # Through a pickle, since the record must survive being stored.
+    patched = pickle.loads(pickle.dumps(debias.wrap(model, X if has_frame else None)))
+    expected, wrong = model.predict(X), {}
+    assert np.ptp(expected) > 0.3
+    for name, score in ways.items():
+        try:
+            found = score(patched, X[["x", "age"]] if patched.columns.is_named else X, folder)
+        except debias.DebiasError as error:
+            if name == "pandas" or (has_frame and (name, column) not in LOST):
+                wrong[name] = str(error)[-300:]
+        else:
+            if not np.allclose(np.asarray(found), expected, rtol=1e-9):
+                wrong[name] = "another result"
+    assert not wrong
+
+
+@pytest.mark.parametrize("has_frame", [True, False], ids=["with the frame", "without"])
+@pytest.mark.parametrize(("steps", "column"), awkward.CASES)
+def test_frames_files_and_dask(steps, column, has_frame, tmp_path):
+    check(WAYS, steps, column, tmp_path, has_frame=has_frame)
+
+
+def pytest_generate_tests(metafunc):
+    """Saving a model for MLflow is slow, so only a longer --sweep serves every case."""
+    if "served" in metafunc.fixturenames:
+        order = np.random.default_rng(0).permutation(len(awkward.CASES))
+        drawn = order[: metafunc.config.getoption("sweep") // 10]
+        metafunc.parametrize("served", [awkward.CASES[i] for i in drawn], ids="-".join)
+
+
+@pytest.mark.parametrize("has_frame", [True, False], ids=["with the frame", "without"])
+def test_mlflow(served, has_frame, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)  # which undoes what MLflow adds to the path
+    check(SERVED, *served, tmp_path, has_frame=has_frame)
