@@ -24,8 +24,11 @@ _BLOCK_ROWS = 16_384
 class TreeComparer:
     """Compares through the trees. Only rows that meet a zone need the source's score as well."""
 
-    def __init__(self, model: Patched, final: FinalTrees) -> None:
+    def __init__(self, model: Patched, final: FinalTrees, with_rivals: FinalTrees) -> None:
+        """`with_rivals` has the same trees. They share the source's kernel if they read alike."""
         self._predictor, self.causes = final.predictor, [Causes(final)]
+        reads_alike = with_rivals.predictor.reader.width == final.predictor.reader.width
+        self._native = (with_rivals if reads_alike else final).predictor.native
         self._targets = Targets.of(final.predictor.outputs)
         self._n_threads = count_threads(model.parts[0].n_jobs)
         self._outputs = self._predictor.outputs
@@ -68,20 +71,33 @@ class TreeComparer:
         is_tied[passes[0].row] = True
         if is_tied.any():
             tied = block[is_tied], base[is_tied]
-            sums[0, is_tied] = _sums(self._predictor.native, *tied)
+            sums[0, is_tied] = _sums(self._native, *tied)
             if self._visits_show_sides:
                 sums[2:] += shifts
             else:
-                sums[2:, is_tied] = [_sums(side, *tied) for side in self._sides]
+                sums[2:, is_tied] = self._side_sums(*tied)
         return block, passes, is_tied
 
     def _subtract_source_leaves(self, block: Array, met: Meetings) -> None:
         if met.is_parting.any():
             nodes, rows = met.node[met.is_parting], met.row[met.is_parting]
             distinct, which = np.unique(rows, return_inverse=True)
-            ends = self._predictor.native.kernels[0].ends(block[distinct])
+            ends = self._native.kernels[0].ends(block[distinct])
             leaves = ends[self._predictor.trees.tree_of[nodes], which]
             met.effect[met.is_parting] -= self._predictor.leaf_values(block, rows, leaves)
+
+    def _side_sums(self, block: Array, base: Array) -> Array:
+        """Give the all-left and the all-right sums."""
+        predictor, ensemble = self._predictor, self._predictor.patch.ensemble
+        is_plain = self._outputs.combine == "sum" and not len(ensemble.trees.linear_node)
+        if predictor.patch.method != "operators" or ensemble.correction.twin_sides or not is_plain:
+            return np.array([_sums(side, block, base) for side in self._sides])
+        sums = np.array([base, base])
+        for kernel, own in zip(
+            predictor.kernels, sums, strict=True
+        ):  # the two passes are the sides
+            kernel.add_scores(block, own)
+        return sums
 
     @cached_property
     def _sides(self) -> list[Predictor]:
@@ -103,10 +119,13 @@ def _sums(predictor: Predictor, block: Array, base: Array) -> Array:
 class OuterComparer:
     """Compares the outer predictions of a composite, whose trees do not decide alone."""
 
-    def __init__(self, model: Patched) -> None:
+    def __init__(self, model: Patched, with_rivals: Patched) -> None:
         self._models = [model.with_method("native"), model]
         self._models += [model.with_method("left"), model.with_method("right")]
-        self._inner = [(TreeComparer(model, t.final), t.read) for t in model.scoring_trees]
+        self._inner = [
+            (TreeComparer(model, trees.final, whole.final), trees.read)
+            for trees, whole in zip(model.scoring_trees, with_rivals.scoring_trees, strict=True)
+        ]
         self.causes = [comparer.causes[0] for comparer, _ in self._inner]
 
     def compare(self, prepared: Any) -> Comparison:

@@ -83,8 +83,12 @@ class _Tallies:
         model, targets = subject.reference, subject.reference.targets
         self.subject, self.plan = subject, plan
         self.gaps = gaps = without_rivals(subject.measured)
-        final = gaps.final_trees
-        self.comparer = TreeComparer(gaps, final) if final else OuterComparer(gaps)
+        final, whole = gaps.final_trees, subject.measured.final_trees
+        self.comparer = (
+            TreeComparer(gaps, final, whole)
+            if final and whole
+            else OuterComparer(gaps, subject.measured)
+        )
         self.rivals = RivalEffects(subject.measured, plan.cutoffs)
         self.parity = Parity(model)
         self.from_source = Difference(targets, plan.cutoffs)

@@ -15,7 +15,7 @@ _MAX_CELLS = 2**27  # a very wide model gets fewer rows
 
 
 class Probes:
-    """Categories come as codes. The same model always gets the same rows."""
+    """Builds the rows, with categories as codes. The same model always gets the same rows."""
 
     def __init__(self, ensemble: Ensemble, zones: Zones) -> None:
         self._trees, self._inputs, self._zones = ensemble.trees, ensemble.inputs, zones
@@ -75,7 +75,7 @@ class Probes:
         return table
 
     def _random_rows(self, n_rows: int) -> Array:
-        """Each value lies beside some zone of its feature, so that paths meet many."""
+        """Draw rows whose values lie beside zones, so that their paths meet many."""
         used, first, count = self._features
         nodes = self._by_feature[first + self._rng.integers(count, size=(n_rows, len(used)))]
         rows = np.zeros((n_rows, self._inputs.n_features))
