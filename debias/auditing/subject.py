@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from debias.nodes import Placement
 from debias.patched import Part, Patched
 from debias.zones import Method, Patch
 
@@ -102,6 +103,7 @@ def _as_source(reference: Patch, served: Patch) -> Patch:
         trees,
         threshold=np.where(is_moved, np.where(sends_none_left, -np.inf, edge), trees.threshold),
         equal_goes_left=np.where(is_moved, ~sends_none_left, trees.equal_goes_left),
+        placement=np.where(is_moved, np.uint8(Placement.NONE), trees.placement),
     )
     return replace(reference, ensemble=replace(reference.ensemble, trees=trees))
 

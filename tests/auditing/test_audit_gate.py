@@ -139,6 +139,18 @@ def test_a_side_as_an_option_is_not_advised_either(gate, side):
     assert "--method branches" in report["advice"]["command"]
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_side_is_measured_exactly_beside_missing_values(side):
+    rng = np.random.default_rng(0)
+    X_train, fresh = (t.astype(float).mask(rng.random(t.shape) < 0.15) for t in (X_TRAIN, X))
+    model = LGBMClassifier(n_estimators=20, verbose=-1).fit(X_train, Y)
+    served, sound = (debias.wrap(model, X_train, method=method) for method in (side, None))
+    change = abs(served.predict_proba(fresh) - sound.predict_proba(fresh))[:, 1]
+    report = debias.audit(served, fresh).to_dict()
+    for figures in (report["remaining"], report["summary"]):
+        assert figures["mean_absolute_change"] == pytest.approx(change.mean())
+
+
 @pytest.mark.parametrize("name", ["out.json", "out.debias"])
 def test_a_patch_counts_only_as_far_as_its_rows_were_confirmed(run, gate, name):
     debias.wrap(MODEL, X_TRAIN).save("right.debias")

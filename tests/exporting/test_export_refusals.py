@@ -158,7 +158,7 @@ def test_one_deep_cut_that_is_one_step_off_is_caught(
     plant_fault(monkeypatch, extension, write=write_wrongly)
     (path := tmp_path / f"m{extension}").write_text("the model in service")
     with pytest.raises(debias.ParityError, match="of those at zone edges instead of"):
-        debias.export(operators(family), path)
+        debias.export(operators(family), path, overwrite=True)
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_text() == "the model in service"
 
@@ -194,7 +194,7 @@ def test_a_runtime_that_disagrees_is_caught(tmp_path, monkeypatch, spoil, messag
 def test_a_file_that_its_runtime_cannot_load_is_caught(tmp_path, monkeypatch, cli):
     zoo.fit("xgboost")[0].save_model(source := tmp_path / "source.json")
     plant_fault(monkeypatch, ".onnx", write=lambda model: b"no model")
-    outcome = cli("patch", source, "-o", tmp_path / "m.onnx")
+    outcome = cli("patch", source, "-o", tmp_path / "m.onnx", "--method", "native")
     assert outcome.code == 3
     assert "cannot load the model as ONNX" in outcome.err
     assert list(tmp_path.iterdir()) == [source]
