@@ -156,6 +156,14 @@ def test_a_pipeline_is_changed_at_its_trees_and_keeps_its_named_rivals():
     assert plain["patched"]["rows"] > 0 == named["patched"]["rows"]
 
 
+def test_a_resampler_runs_once_so_that_every_fit_sees_the_same_rows():
+    sampler = pytest.importorskip("imblearn.under_sampling").RandomUnderSampler()
+    tree = DecisionTreeClassifier(max_depth=1)
+    model = pytest.importorskip("imblearn.pipeline").make_pipeline(sampler, tree)
+    found = by_change(debias.stability(model, X_TRAIN, Y, X))
+    assert found["another seed"]["fitted"]["rows"] == 0
+
+
 def test_the_users_model_and_rows_stay_as_they_were():
     model = CalibratedClassifierCV(DecisionTreeClassifier(max_depth=3), cv=2).fit(X_TRAIN, Y)
     before = pickle.dumps((model, X_TRAIN, X))

@@ -25,7 +25,7 @@ def operators(family, **parameters):
 
 
 def fitted(model, X=X):
-    return debias.wrap(model.fit(X, Y), method="operators")
+    return debias.wrap(model.fit(X, Y), X, method="operators")
 
 
 @pytest.mark.parametrize(
