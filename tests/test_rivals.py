@@ -103,7 +103,7 @@ def test_fitted_rows_stay_and_native_is_the_source(family, task, tmp_path):
     assert_close(scores(debias.wrap(patched, method="native"), X), scores(model, X))
     if FAMILIES[family].sees_every_row:
         assert_close(scores(patched, X_train), scores(model, X_train))
-    patched.save(tmp_path / "model.debias")
+    patched.save(tmp_path / "model.debias", allow_training_rows=True)
     for copy in (debias.wrap(tmp_path / "model.debias"), pickle.loads(pickle.dumps(patched))):
         np.testing.assert_array_equal(scores(copy, X), scores(patched, X))
     without = debias.wrap(patched, rivals=False)
