@@ -38,8 +38,9 @@ class TypeCheck:
 
     def check(self, rows: Any, positions: Sequence[int]) -> None:
         """`rows` is a pandas frame, and the type of its columns at `positions` was inferred."""
-        names = rows.columns
-        waiting = [at for at in positions if self._n_rows_checked[names[at]] < _ENOUGH_ROWS]
+        # A column is checked again when it comes in another form.
+        forms = [(name, str(cells.dtype), cells.hasnans) for name, cells in rows.items()]
+        waiting = [at for at in positions if self._n_rows_checked[forms[at]] < _ENOUGH_ROWS]
         if not waiting or not len(rows):
             return
         spread = np.linspace(0, len(rows) - 1, _SAMPLE_ROWS).astype(np.intp)
@@ -49,7 +50,7 @@ class TypeCheck:
             return  # the caller meets the same error
         for position in waiting:
             is_recognised = self._check_column(sample, position, as_read)
-            self._n_rows_checked[names[position]] += _ENOUGH_ROWS if is_recognised else len(rows)
+            self._n_rows_checked[forms[position]] += _ENOUGH_ROWS if is_recognised else len(rows)
 
     def _check_column(self, sample: Any, position: int, as_read: Array) -> bool:
         """Refuse a column of the wrong type. Otherwise say whether the steps knew a value of it."""

@@ -50,7 +50,7 @@ REFUSED = {
     "Windows-1251": (GOOD.replace("Köln", "Київ").encode("cp1251"), ["not UTF-8", "--encoding"]),
     "no bytes": ("", ["data.csv is empty"]),
     "only line ends": (gzip.compress(b"\n\n"), ["data.csv is empty"]),
-    "rows above the header": (ROW * 50 + GOOD, ["line 1: ", "may be a row of data", "line 51"]),
+    "rows above the header": (ROW * 15 + GOOD, ["line 1: ", "may be a row of data", "line 16"]),
     "one row above the header": ("Title\n" + ROW + GOOD, ["line 2: ", "may be a row of data"]),
     "another table above the header": ("x,1,2\ny,3,4\n" + GOOD, ["line 1: ", "row of data"]),
     "a total of a column that is not read": (GOOD + ",,Total,,99\n", ["line 52", "totals"]),
