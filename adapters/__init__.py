@@ -4,14 +4,13 @@ Each library has a folder, whose `ADAPTER` says what it reads and writes. Option
 imported only when one of their objects is already at hand.
 """
 
-from debias.adapters.files import find_model, from_mlflow, open_model
+from debias.adapters.files import find_model, open_model
 from debias.adapters.mlflow_folders import read_manifest
 from debias.adapters.registry import EXPORT_FORMATS, is_tree_model, read_model, unpack_rows
 
 __all__ = [
     "EXPORT_FORMATS",
     "find_model",
-    "from_mlflow",
     "is_tree_model",
     "open_model",
     "read_manifest",

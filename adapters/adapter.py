@@ -19,6 +19,15 @@ class UnpackedRows(NamedTuple):
     base_margin: Array | None
 
 
+class StoredObject(NamedTuple):
+    """An object in a skops file, as plain data. It has not been built."""
+
+    module: str
+    name: str
+    state: Any  # what its `__setstate__` would get
+    arguments: Any = ()  # what its constructor would get
+
+
 class Adapter(NamedTuple):
     package: str
     read: Read | None = None  # an object whose class descends from the package
@@ -29,5 +38,7 @@ class Adapter(NamedTuple):
     # Reads that file as the `model_class` that MLflow recorded, which it takes as a keyword.
     read_logged: Callable[..., tuple[Ensemble, Source]] | None = None
     trusted_types: Callable[[], Iterable[str]] = tuple  # that a skops file may hold
+    # Refuses a damaged object of its library, and passes over any other.
+    check_stored: Callable[[StoredObject], None] = lambda stored: None
     unpack_rows: Callable[[Any], UnpackedRows] | None = None
     exports: tuple[ExportFormat, ...] = ()

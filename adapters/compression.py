@@ -17,7 +17,7 @@ class _ZlibReader(io.RawIOBase):
     """Reads a zlib stream. joblib's own reader takes one that lacks its checksum for whole."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self._inflater = stream, zlib.decompressobj()
+        self._stream, self._inflater, self._position = stream, zlib.decompressobj(), 0
 
     def readable(self) -> bool:
         return True
@@ -30,15 +30,31 @@ class _ZlibReader(io.RawIOBase):
             if not (packed or data):
                 raise EOFError("the compressed stream ends early")
         buffer[: len(data)] = data
+        self._position += len(data)
         return len(data)
+
+    def seekable(self) -> bool:
+        return self._stream.seekable()
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """Move by reading on, or by starting again. An archive inside the stream needs this."""
+        while whence == io.SEEK_END and self.read(io.DEFAULT_BUFFER_SIZE):
+            pass
+        target = offset if whence == io.SEEK_SET else self._position + offset
+        if target < self._position:
+            self._stream.seek(0)
+            self._inflater, self._position = zlib.decompressobj(), 0
+        while self._position < target and self.read(min(target - self._position, 2**20)):
+            pass
+        return self._position
 
 
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\0|\x5d\0\0": lzma.open,
-    # "x^" could also begin a line of text, but no text has a control character so soon after.
-    rb"\x78([\x01\x9c\xda]|\x5e.{0,200}?[\x01-\x08])": lambda s: io.BufferedReader(_ZlibReader(s)),
+    # "x^" could also begin a line of text, but no text has these control characters.
+    rb"\x78([\x01\x9c\xda]|\x5e.*?[\0-\x08\x0e-\x1f])": lambda s: io.BufferedReader(_ZlibReader(s)),
 }
 
 

@@ -14,8 +14,8 @@ from debias.adapters.mlflow_folders import (
     parse_manifest,
     read_manifest,
 )
-from debias.adapters.other_files import refusal
 from debias.adapters.registry import ADAPTERS, SavedModel
+from debias.adapters.signatures import describe_as_model
 from debias.errors import UnsupportedModelError
 
 # A pickle of protocol 2 or later, an older one of an object, or joblib's lz4.
@@ -49,8 +49,22 @@ def find_model(path: Path) -> FoundModel:
             f"{', '.join(model.name for model in models[:5])}. Unpack it, and pass the right one."
         )
     if not models:
-        raise refusal(path, members)
+        raise _refusal(path, members)
     return FoundModel(models[0], manifest)
+
+
+def _refusal(path: Path, members: list[InnerFile]) -> UnsupportedModelError:
+    if known := describe_as_model({member.name: member.start for member in members}):
+        return UnsupportedModelError(known)
+    if len(members) != 1:
+        found = f"holds {', '.join(member.name for member in members[:5]) or 'no file'}"
+    else:
+        found = f"starts with {members[0].start[:16]!r}" if members[0].start else "is empty"
+    return UnsupportedModelError(
+        f"{path} {found}, so it is no whole model in a form that debias reads: XGBoost JSON, "
+        "UBJSON or legacy binary, LightGBM text, a treelite checkpoint, skops, .debias, an MLflow "
+        "folder, or a pickle."
+    )
 
 
 def _packed_mlflow_model(members: list[InnerFile]) -> tuple[Manifest | None, list[InnerFile]]:
@@ -71,10 +85,6 @@ def open_model(found: FoundModel, *, allow_pickle: bool, trusted: Sequence[Any])
     model = opener()
     if found.manifest and isinstance(model, SavedModel):
         return as_logged(model, found.manifest)
-    return model
-
-
-def from_mlflow(folder: Path, model: Any, is_as_logged: bool) -> Any:
     return model
 
 

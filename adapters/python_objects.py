@@ -12,6 +12,7 @@ from typing import Any
 
 from debias.adapters.archives import InnerFile, unpacked_limit
 from debias.adapters.registry import ADAPTERS
+from debias.adapters.skops_contents import check_contents
 from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError, missing_package
 
 # Trusted beside skops's own defaults and the adapters' lists.
@@ -68,7 +69,7 @@ def _loading(name: str) -> Iterator[None]:
 
 
 def _check_version(name: str, content: bytes, *, is_debias_file: bool = False) -> None:
-    """What another scikit-learn saved may open, and still predict wrongly."""
+    """Refuse what another scikit-learn saved, which may open and still predict wrongly."""
     if not (found := _SAVED_BY.search(content)):
         return
     saved_by, installed = found[1].decode(), metadata.version("scikit-learn")
@@ -89,7 +90,7 @@ def _check_version(name: str, content: bytes, *, is_debias_file: bool = False) -
 
 
 def type_names(trusted: Sequence[Any]) -> list[str]:
-    """Classes and functions by the names that skops gives them."""
+    """Name classes and functions as skops does."""
     if not isinstance(trusted, str | list | tuple | set):
         raise DebiasError(f"trusted is {trusted!r}. Pass a list of types, or of their full names.")
     given = [trusted] if isinstance(trusted, str) else trusted
@@ -120,6 +121,7 @@ def load_skops(
                 "which no model does. Save it again without compression."
             )
         _check_version(name, archive.read("schema.json"), is_debias_file=is_debias_file)
+        check_contents(name, archive)
     skops = _skops(f"Reading {name}")
     with _loading(name):
         needed = skops.get_untrusted_types(data=content)
@@ -133,11 +135,13 @@ def load_skops(
 
 
 def dump_skops(model: Any) -> tuple[bytes, list[str]]:
-    """A file that is known to load, and the types that its reader must name as trusted."""
+    """Return a skops file that is known to load, and the types that its reader must trust."""
     skops = _skops("Saving other estimators than trees")
     try:
         content = skops.dumps(model)
         needed = skops.get_untrusted_types(data=content)
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            check_contents("being saved", archive)
         skops.loads(content, trusted=needed)  # they are the caller's own objects
     except Exception as error:  # as when loading
         raise UnsupportedModelError(

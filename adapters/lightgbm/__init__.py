@@ -1,7 +1,7 @@
 """LightGBM: Boosters, wrappers and text files."""
 
 from debias.adapters.adapter import Adapter
-from debias.adapters.lightgbm import objects, text, writer
+from debias.adapters.lightgbm import objects, stored, text, writer
 
 _ROLES = ("Classifier", "Ranker", "Regressor")
 
@@ -14,5 +14,6 @@ ADAPTER = Adapter(
         "lightgbm.basic.Booster",
         *(f"lightgbm.sklearn.LGBM{role}" for role in _ROLES),
     ),
+    check_stored=stored.check_stored,
     exports=(writer.TEXT,),
 )

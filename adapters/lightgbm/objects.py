@@ -66,7 +66,9 @@ def _wrapper_outputs(model: Any, outputs: Outputs) -> Outputs:
             outputs, role="ranker" if is_ranker else "regressor", classes=(), decision="none"
         )
     classes = np.array(model.classes_)
-    if len(classes) < 2 or (len(classes) == 2 and outputs.n_outputs > 1):
+    # An older wrapper takes every model of two classes for binary, whatever its objective.
+    is_multiclass = getattr(model, "_LGBMClassifier__is_multiclass", len(classes) > 2)
+    if len(classes) < 2 or outputs.n_outputs != (len(classes) if is_multiclass else 1):
         raise UnsupportedModelError(
             f"This LGBMClassifier has {len(classes)} classes and {outputs.n_outputs} outputs, "
             "for which its own predict_proba is malformed. Wrap its booster_ instead."

@@ -79,7 +79,7 @@ def parse(text: str, *, name: str, n_iterations: int | None, best: int | None = 
         )
     with parsing("LightGBM model"):
         head, *blocks = body.split("\nTree=")
-        header = _fields(head)
+        header = read_fields(head)
         if header["version"] not in ("v2", "v3", "v4"):
             raise UnsupportedModelError(
                 f"The LightGBM model has format {header['version']!r}, and debias reads v2 to v4. "
@@ -94,7 +94,7 @@ def parse(text: str, *, name: str, n_iterations: int | None, best: int | None = 
         stored = len(blocks) // n_outputs
         used = iterations_to_use(n_iterations, stored, best)
 
-        trees, tree_fields = [], list(map(_fields, blocks[: used * n_outputs]))
+        trees, tree_fields = [], list(map(read_fields, blocks[: used * n_outputs]))
         for index, fields in enumerate(tree_fields):
             require(blocks[index].startswith(f"{index}\n"), f"tree {index} is missing")
             trees.append(_read_tree(fields, index % n_outputs))
@@ -133,7 +133,7 @@ def _is_cut_short(footer: str, version: str) -> bool:
     return version != "v2" or "\nparameters:" in footer  # early files had no parameters
 
 
-def _fields(block: str) -> dict[str, str]:
+def read_fields(block: str) -> dict[str, str]:
     return {key: value for key, _, value in (line.partition("=") for line in block.split("\n"))}
 
 

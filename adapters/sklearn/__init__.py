@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from debias.adapters.adapter import Adapter
+from debias.adapters.sklearn import stored
 
 
 def _estimators() -> Any:
@@ -16,4 +17,5 @@ ADAPTER = Adapter(
     lambda model: _estimators().is_tree_model(model),
     mlflow_key="pickled_model",
     trusted_types=lambda: import_module("debias.adapters.sklearn.trusted").trusted_types(),
+    check_stored=stored.check_stored,
 )

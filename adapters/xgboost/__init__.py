@@ -1,7 +1,7 @@
 """XGBoost: Boosters, wrappers, DMatrix, and JSON, UBJSON and legacy binary files."""
 
 from debias.adapters.adapter import Adapter
-from debias.adapters.xgboost import dmatrix, document, legacy, objects, writer
+from debias.adapters.xgboost import dmatrix, document, legacy, objects, stored, writer
 
 _ROLES = ("Classifier", "Ranker", "Regressor", "RFClassifier", "RFRegressor")
 
@@ -18,6 +18,7 @@ ADAPTER = Adapter(
         "xgboost.core.Booster",
         *(f"xgboost.sklearn.XGB{role}" for role in _ROLES),
     ),
+    check_stored=stored.check_stored,
     unpack_rows=dmatrix.unpack,
     exports=(writer.JSON, writer.UBJSON),
 )

@@ -31,3 +31,14 @@ ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
         "correction": {"rows_are_confirmed": False},
     },
 }
+
+
+def corrected(header: dict[str, Any]) -> dict[str, Any]:
+    """Correct the facts that version 2 recorded without knowing them. No prediction uses them."""
+    origin, training = header["origin"], header["training"]
+    is_xgboost_file = origin["library"] == "XGBoost" and origin["name"].endswith(("file", "binary"))
+    if header["version"] != 2 or not (is_xgboost_file or origin["library"] == "treelite"):
+        return header
+    # Such a source cannot show its monotone constraints, so it listed only categorical features.
+    unknown = {"never_rivals": None, "categorical_features": training["never_rivals"] or []}
+    return header | {"training": training | unknown}

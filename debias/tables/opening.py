@@ -1,24 +1,16 @@
 """A file's bytes, decompressed. Content decides what a file is, since pipes have no extension."""
 
-import bz2
-import gzip
 import io
-import lzma
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
+from debias.adapters.compression import DAMAGE, decompressor_for
+from debias.adapters.signatures import describe_as_data
 from debias.errors import DataError
 from debias.tables.files import DataFile
-from debias.tables.other_formats import refuse_other_formats
 
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-}
 _START_BYTES = 512
 
 
@@ -58,13 +50,13 @@ def open_bytes(file: DataFile) -> Iterator[Opened]:
     try:
         with open(file.path or 0, "rb", closefd=file.path is not None) as source:
             raw = plain = _Rewound(source)
-            for magic, decompress in _DECOMPRESSORS.items():
-                if re.match(magic, raw.start):
-                    plain = _Rewound(decompress(io.BufferedReader(raw)))
-            refuse_other_formats(file.name, plain.start)
+            if decompress := decompressor_for(raw.start):
+                plain = _Rewound(decompress(io.BufferedReader(raw)))
+            if other_format := describe_as_data(file.name, plain.start):
+                raise DataError(other_format)
             is_direct = plain is raw and file.size is not None
             yield Opened(io.BufferedReader(plain), plain.start, is_direct, lambda: raw.n_bytes)
-    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+    except DAMAGE as error:
         if reason := getattr(error, "strerror", None):
             raise DataError(f"Cannot read {file.name}: {reason}.") from error
         raise damaged(file, error) from error

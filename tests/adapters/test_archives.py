@@ -9,6 +9,7 @@ import pickle
 import sys
 import tarfile
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -25,8 +26,8 @@ LIGHTGBM = zoo.fit("lightgbm")[0].booster_
 UBJSON = bytes(XGBOOST.get_booster().save_raw("ubj"))
 
 
-def tarred(files):
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
+def tarred(files, mode="w:gz"):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode=mode) as archive:
         for name, content in files.items():
             entry = tarfile.TarInfo(name)
             entry.size = len(content)
@@ -34,8 +35,8 @@ def tarred(files):
     return packed.getvalue()
 
 
-def zipped(files):
-    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+def zipped(files, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", method) as archive:
         for name, content in files.items():
             archive.writestr(name, content)
     return packed.getvalue()
@@ -46,6 +47,7 @@ PACKINGS = {
     "gzip": gzip.compress,
     "bzip2": bz2.compress,
     "xz": lzma.compress,
+    "zlib": lambda content: zlib.compress(content, 3),
     "tar.gz": lambda content: tarred(BESIDE | {"xgboost-model": content}),
     "zip": lambda content: zipped(BESIDE | {"model/model": content}),
 }
@@ -64,6 +66,33 @@ def test_a_packed_model_predicts_as_the_plain_one(form, packing, tmp_path):
             debias.wrap(packed)
     found, expected = (debias.wrap(p, allow_pickle=form == "pickle") for p in (packed, plain))
     np.testing.assert_array_equal(found.predict(FRESH), expected.predict(FRESH))
+
+
+NESTINGS = PACKINGS | {
+    "tar.bz2": lambda content: tarred({"model": content, "later": bytes(10**5)}, "w:bz2"),
+    "tar.xz": lambda content: tarred({"model": content, "later": bytes(10**5)}, "w:xz"),
+    "tar in a stored zip": lambda content: zipped(
+        {"model.tar": tarred({"model": content}, "w")}, zipfile.ZIP_STORED
+    ),
+    "tar.gz in a zip": lambda content: zipped({"model.tar.gz": tarred({"model": content})}),
+}
+
+
+@pytest.mark.parametrize("packing", NESTINGS)
+def test_no_flipped_bit_or_lost_end_changes_a_packed_model(packing, tmp_path):
+    text, path = LIGHTGBM.model_to_string().encode(), tmp_path / "packed"
+    packed, rng, n_refused = NESTINGS[packing](text), np.random.default_rng(0), 0
+    damaged = [packed[:-2], packed[:-40]]
+    for position in rng.integers(len(packed), size=60):
+        damaged.append(bytearray(packed))
+        damaged[-1][position] ^= 1 << int(rng.integers(8))
+    for content in damaged:
+        path.write_bytes(content)
+        try:
+            assert debias.adapters.find_model(path).read() == text
+        except debias.DebiasError:
+            n_refused += 1
+    assert n_refused > len(damaged) / 2
 
 
 def early_lightgbm():
@@ -92,8 +121,12 @@ REFUSED = {
 
 @pytest.mark.parametrize("message", REFUSED)
 def test_a_file_is_named_for_what_it_is(message, tmp_path):
-    with pytest.raises(debias.DebiasError, match=message):
+    with pytest.raises(debias.DebiasError, match=message) as refusal:
         debias.wrap(shop.write(tmp_path / "model", REFUSED[message]))
+    is_damaged = message == "truncated or damaged"
+    assert refusal.type is (
+        debias.InvalidModelError if is_damaged else debias.UnsupportedModelError
+    )
 
 
 def test_an_onnx_file_and_a_spark_folder_are_named(tmp_path):
@@ -142,4 +175,6 @@ def test_what_would_not_fit_in_memory_is_refused_first(fault, tmp_path):
     with shop.start(*command, "-o", out, before=CAPPED) as process:
         error = process.communicate()[1].decode()
     assert process.returncode == 2, error
-    assert "1,073,741,824 features" in error or f"{model} is " in error
+    causes = {"swapped": f"{model} is a table of text", "swapped JSON lines": f"{model} is JSON"}
+    assert causes.get(fault, "1,073,741,824 features") in error
+    assert not out.exists()

@@ -105,3 +105,15 @@ def test_tied_linear_leaves_are_averaged_at_the_rows_own_values():
     sides = booster.predict([[5 - 1e-9], [5 + 1e-9]])
     assert abs(np.diff(sides)) > 1
     assert debias.wrap(booster).predict([[5.0]]) == pytest.approx([sides.mean()])
+
+
+@since(lightgbm="4.5")
+@pytest.mark.parametrize("objective", ["multiclass", "multiclassova"])
+def test_two_classes_under_a_multiclass_objective(objective):
+    model, rows, fresh = zoo.fit("lightgbm", "binary", objective=objective, num_class=2)
+    for patched, asked in (
+        (debias.wrap(model, method="native"), fresh),
+        (debias.wrap(model, rows), rows),
+    ):
+        assert_close(patched.predict_proba(asked), model.predict_proba(asked))
+        np.testing.assert_array_equal(patched.predict(asked), model.predict(asked))
