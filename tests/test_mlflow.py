@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -9,7 +10,9 @@ import sys
 import time
 import urllib.error
 import urllib.request
+import warnings
 from contextlib import suppress
+from importlib import import_module, metadata
 from pathlib import Path
 
 import mlflow
@@ -21,7 +24,9 @@ import zoo
 from credit import NUMBERS, TEXT, encoding
 from docstrings import check_docstring
 from lightgbm import LGBMClassifier
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import debias.mlflow
 
@@ -160,9 +165,8 @@ def test_a_logged_classifier_stays_one(run, cli):
         np.testing.assert_array_equal(found.predict_proba(X), expected.predict_proba(X))
 
     folder = mlflow.artifacts.download_artifacts("models:/source/1", dst_path="folder")
-    with pytest.warns(debias.DebiasWarning, match="predict gives labels"):
-        as_released = debias.wrap(folder, X_train)
-    np.testing.assert_array_equal(as_released.predict(X), expected.predict_proba(X))
+    for route in (folder, shutil.make_archive("packed", "gztar", ".", "folder")):
+        np.testing.assert_array_equal(debias.wrap(route, X_train).predict(X), expected.predict(X))
 
     X.to_csv("X.csv", index=False)
     X_train.to_csv("train.csv", index=False)
@@ -192,6 +196,85 @@ def test_a_logged_pipeline(credit):
         debias.mlflow.wrap(uri, X, allow_pickle=True).predict_proba(fresh),
         debias.wrap(model, X).predict_proba(fresh),
     )
+
+
+@pytest.mark.parametrize("kind", ["Booster", "XGBRegressor", "XGBClassifier"])
+def test_an_early_stopped_model_uses_the_rounds_that_mlflow_would(kind):
+    (X, y), held_out = zoo.make_table(0, task="binary"), [zoo.make_table(1, task="binary")]
+    model = getattr(xgboost, kind.replace("Booster", "XGBRegressor"))(early_stopping_rounds=9)
+    model.fit(X, y, eval_set=held_out, verbose=False)
+    model = model.get_booster() if kind == "Booster" else model
+    mlflow.xgboost.save_model(model, "logged", pip_requirements=[])
+    expected = mlflow.pyfunc.load_model("logged").predict(X)
+    with warnings.catch_warnings(action="error", category=debias.DebiasWarning):
+        for wrap in (debias.wrap, debias.mlflow.wrap):
+            zoo.assert_close(wrap("logged", X).predict(X), expected)
+
+
+TREE, TREE_ROWS, _ = zoo.fit("tree", "binary")
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"pip_requirements": "req.txt"},
+        {"pip_requirements": ["-r req.txt"]},
+        {"extra_pip_requirements": Path("req.txt")},
+        {"conda_env": {"dependencies": ["pip", {"pip": ["-r req.txt"]}]}},
+    ],
+)
+def test_requirements_follow_mlflows_conventions(option):
+    Path("req.txt").write_text("pyyaml\n-c limits.txt\n")
+    Path("limits.txt").write_text("pyyaml<99\n")
+    debias.mlflow.save_model(debias.wrap(TREE), "model", **option)
+    lines = Path("model/requirements.txt").read_text().splitlines()
+    assert lines[0].startswith("mlflow==")
+    assert lines[-2:] == ["pyyaml", "-c constraints.txt"]
+    assert any(line.startswith("numba==") for line in lines) == ("extra_pip_requirements" in option)
+    assert Path("model/constraints.txt").read_text() == "pyyaml<99"
+    assert "- pyyaml" in Path("model/conda.yaml").read_text()
+    with pytest.raises(debias.DebiasError, match="only one"):
+        debias.mlflow.save_model(debias.wrap(TREE), "two", conda_env={}, pip_requirements=[])
+    assert not Path("two").exists()
+
+
+def test_the_sources_pyfunc_method_is_carried_on():
+    mlflow.sklearn.save_model(
+        TREE,
+        "source",
+        pyfunc_predict_fn="predict_proba",
+        serialization_format="cloudpickle",
+        pip_requirements=[],
+    )
+    debias.mlflow.save_model(debias.mlflow.wrap("source", allow_pickle=True), "once")
+    debias.mlflow.save_model(debias.mlflow.load_model("once"), "twice")
+    for folder in ("once", "twice"):
+        found = mlflow.pyfunc.load_model(folder).predict(TREE_ROWS)
+        zoo.assert_close(found, TREE.predict_proba(TREE_ROWS))
+
+
+def test_predict_method_works_under_the_users_signature():
+    signature = mlflow.models.infer_signature(TREE_ROWS, TREE.predict(TREE_ROWS))
+    debias.mlflow.save_model(debias.wrap(TREE), "model", signature=signature)
+    pyfunc = mlflow.pyfunc.load_model("model")
+    found = pyfunc.predict(TREE_ROWS, {"predict_method": "predict_proba"})
+    zoo.assert_close(found, TREE.predict_proba(TREE_ROWS))
+    np.testing.assert_array_equal(pyfunc.predict(TREE_ROWS), TREE.predict(TREE_ROWS))
+    assert signature.params is None
+
+
+def test_a_custom_step_needs_its_code_and_its_imports_are_pinned(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("own_steps.py").write_text("import own_helpers\ndef same(X):\n    return X\n")
+    Path("own_helpers.py").write_text("def later():\n    import polars\n")
+    step = FunctionTransformer(import_module("own_steps").same)
+    model = make_pipeline(step, HistGradientBoostingRegressor(max_iter=2))
+    patched = debias.wrap(model.fit(*zoo.make_table(0)), TREE_ROWS)
+    for code_paths, absent in (([], "own_steps"), (["own_steps.py"], "own_helpers")):
+        with pytest.raises(debias.DebiasError, match=f"Add .*{absent}.py. to code_paths"):
+            debias.mlflow.save_model(patched, "model", code_paths=code_paths)
+    debias.mlflow.save_model(patched, "model", code_paths=["own_steps.py", "own_helpers.py"])
+    assert f"polars=={metadata.version('polars')}" in Path("model/requirements.txt").read_text()
 
 
 @pytest.mark.parametrize("name", debias.mlflow.__all__)

@@ -9,10 +9,12 @@ from typing import Any
 
 from debias.adapters.mlflow_folders import read_manifest
 from debias.errors import DebiasError, UnsupportedModelError, check_choice
+from debias.inputs import as_frame
 from debias.mlflow import environment
 from debias.mlflow.fetching import fetched, require_mlflow
 from debias.mlflow.serving import Pyfunc, methods_of, signature_of
-from debias.patched import PatchedModel, require_patched, storage
+from debias.patched import Patched, PatchedModel, require_patched, storage
+from debias.training.columns import with_example, with_signature
 from debias.training.rows import TrainingRows
 from debias.version import __version__
 from debias.wrapping import WrapOptions, load, patch_model
@@ -61,12 +63,14 @@ def save_model(
     model: PatchedModel,
     path: str | os.PathLike[str],
     *,
-    pyfunc_predict_fn: str = "predict",
+    pyfunc_predict_fn: str | None = None,
     signature: Any = None,
     input_example: Any = None,
     code_paths: Sequence[str | Path] | None = None,
-    pip_requirements: Sequence[str] | None = None,
-    extra_pip_requirements: Sequence[str] | None = None,
+    conda_env: dict[str, Any] | str | Path | None = None,
+    pip_requirements: Sequence[str] | str | Path | None = None,
+    extra_pip_requirements: Sequence[str] | str | Path | None = None,
+    allow_training_rows: bool = False,
     metadata: dict[str, Any] | None = None,
     mlflow_model: Any = None,
 ) -> None:
@@ -78,11 +82,15 @@ def save_model(
     path : str or path
         A folder that is new or empty.
     pyfunc_predict_fn : str
-        What the pyfunc returns, such as "predict_proba". A request can choose another method with
-        the parameter `predict_method`.
+        What the pyfunc returns, such as "predict_proba". The default is what the logged source
+        returned, or else "predict". A request can choose with the parameter `predict_method`.
     signature : mlflow.models.ModelSignature or False
         By default, the model's own columns and outputs.
-    input_example, code_paths, pip_requirements, extra_pip_requirements, metadata, mlflow_model
+    allow_training_rows : bool
+        Write rivals even if they show training rows, as in `PatchedModel.save`.
+    conda_env, pip_requirements, extra_pip_requirements
+        As in MLflow's own flavors, which take at most one of them.
+    input_example, code_paths, metadata, mlflow_model
         As in MLflow's own flavors. A transformer of your own needs its module in `code_paths`.
 
     Examples
@@ -90,18 +98,21 @@ def save_model(
     >>> debias.mlflow.save_model(debias.wrap(tree), "logged")
     """
     mlflow, patched, target = require_mlflow(), require_patched(model), Path(path)
-    check_choice("pyfunc_predict_fn", pyfunc_predict_fn, methods_of(patched))
+    method = pyfunc_predict_fn or patched.parts[0].patch.ensemble.origin.served_method or "predict"
+    check_choice("pyfunc_predict_fn", method, methods_of(patched))
+    requirements = environment.Requirements(conda_env, pip_requirements, extra_pip_requirements)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise DebiasError(f"{target} exists and is not an empty folder. Choose another path.")
+    patched = _as_served(patched, method, signature, input_example)
     manifest = mlflow_model or mlflow.models.Model()
     if signature is not False:
-        manifest.signature = signature or signature_of(patched, pyfunc_predict_fn)
+        manifest.signature = _with_method_parameter(signature, signature_of(patched, method))
     manifest.metadata = metadata or manifest.metadata
 
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=target.parent, prefix=".") as scratch:  # so that it appears whole
         (folder := Path(scratch) / "model").mkdir()
-        types = patched.write(folder / _MODEL_FILE)
+        types = patched.write(folder / _MODEL_FILE, allow_training_rows=allow_training_rows)
         if in_script := [name for name in types if name.startswith("__main__.")]:
             raise UnsupportedModelError(
                 f"{', '.join(in_script)} is defined in the running script, where a server cannot "
@@ -111,10 +122,9 @@ def save_model(
             # Every flavor calls this, and MLflow has no public form of it.
             mlflow.models.utils._save_example(manifest, input_example, str(folder))  # noqa: SLF001
         environment.copy_code(folder / _CODE, code_paths or ())
-        if pip_requirements is None:
-            modules = storage.modules_named(folder / _MODEL_FILE)
-            pip_requirements = environment.pinned_requirements(modules)
-        environment.write_environment(folder, [*pip_requirements, *(extra_pip_requirements or ())])
+        modules = storage.modules_named(folder / _MODEL_FILE)
+        pins = environment.pin_libraries(modules, folder / _CODE, requirements)
+        environment.write_environment(folder, pins, requirements)
         mlflow.pyfunc.add_to_model(
             manifest,
             loader_module=__name__,
@@ -126,11 +136,31 @@ def save_model(
             FLAVOR_NAME,
             data=_MODEL_FILE,
             debias_version=__version__,
-            predict_method=pyfunc_predict_fn,
+            predict_method=method,
             types=types,
         )
         manifest.save(str(folder / "MLmodel"))
         folder.replace(target)
+
+
+def _as_served(model: Patched, method: str, signature: Any, example: Any) -> Patched:
+    """Have the model remember its pyfunc's method, and the columns that the user describes."""
+    if as_frame(example) is not None:
+        model = with_example(model, example)
+    if signature and signature.inputs and signature.inputs.has_input_names():
+        specs = [] if signature.inputs.is_tensor_spec() else signature.inputs.inputs
+        model = with_signature(model, [(s.name, getattr(s.type, "name", "")) for s in specs])
+    return model.map_parts(lambda part: part.with_ensemble(part.patch.ensemble.served_by(method)))
+
+
+def _with_method_parameter(given: Any, own: Any) -> Any:
+    """Add `predict_method` to the user's signature, since MLflow drops any parameter it lacks."""
+    if given is None:
+        return own
+    mlflow = require_mlflow()
+    parameters = {spec.name: spec for spec in (*own.params, *(given.params or ()))}
+    schema = mlflow.types.ParamSchema(list(parameters.values()))
+    return mlflow.models.ModelSignature(given.inputs, given.outputs, schema)
 
 
 def log_model(model: PatchedModel, name: str | None = None, **options: Any) -> Any:
