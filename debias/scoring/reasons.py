@@ -15,7 +15,7 @@ _SPAN_CELLS = 2**21
 
 
 class Explaining(NamedTuple):
-    """What is asked for."""
+    """Which explaining columns the user asked for."""
 
     contributions: bool = False
     reasons: int | None = None
@@ -26,6 +26,8 @@ class Explaining(NamedTuple):
 
 
 class ReasonColumns:
+    """Names the explaining columns of a model, and computes them for each batch."""
+
     def __init__(self, model: Patched, wanted: Explaining) -> None:
         self._explainer = explainer = model.explainer
         self._n_jobs, self._has_all = model.parts[0].n_jobs, wanted.contributions
@@ -36,6 +38,11 @@ class ReasonColumns:
         every_output = np.arange(explainer.outputs.n_outputs)
         self._kept = targets.narrow(every_output[None])[0].astype(np.intp)
         self._rounding = explainer.rounding[self._kept]
+        self._model, self._transformers = model, []
+        if self._n_reasons and model.wrappers:
+            from debias.scoring.directions import target_transformers  # which imports scikit-learn
+
+            self._transformers = target_transformers(model.composite)
         explainer.warn_of_wrappers()
 
         self.fields: list[pa.Field] = []
@@ -58,27 +65,38 @@ class ReasonColumns:
                 )
 
     def columns(self, prepared: Any, labels: Array) -> list[pa.ChunkedArray]:
-        """A span of rows at a time, since a few reasons may be picked from very many features."""
+        """Compute the columns in spans of rows, because there may be very many features."""
         explainer = self._explainer
         rows = explainer.read(prepared)
-        base_values = self._telling(explainer.base_values(rows))
+        base_values = self._drop_negative_class(explainer.base_values(rows))
         size = max(1, _SPAN_CELLS // (len(self._names) * explainer.outputs.n_outputs))
+        signs = self._directions(prepared, len(base_values))
         chunks = []
         for start in range(0, len(base_values), size):
             span = range(start, min(start + size, len(base_values)))
-            values = self._telling(explainer.values(rows, span, self._n_jobs))
+            values = self._drop_negative_class(explainer.values(rows, span, self._n_jobs))
             own = slice(span.start, span.stop)
-            chunks.append(self._span_columns(values, base_values[own], labels[own]))
+            chunks.append(self._span_columns(values, base_values[own], labels[own], signs[own]))
         return [pa.chunked_array(column) for column in zip(*chunks, strict=True)]
 
-    def _telling(self, by_output: Array) -> Array:
-        """Two classes have one score: the second's, or under a softmax their difference."""
+    def _directions(self, prepared: Any, n_rows: int) -> Array:
+        """Give each row and target -1 where a higher score of the trees lowers the prediction."""
+        if not (self._transformers and n_rows):
+            return np.ones((n_rows, len(self._targets.spans)))
+        from debias.scoring.directions import directions
+
+        return directions(self._transformers, self._model.evaluate(prepared).scores)
+
+    def _drop_negative_class(self, by_output: Array) -> Array:
+        """Keep one score for two classes: the second's, or under a softmax their difference."""
         outputs = self._explainer.outputs
         if outputs.link == "softmax" and outputs.n_outputs == 2:
             return np.diff(by_output)
         return by_output[..., self._kept]
 
-    def _span_columns(self, values: Array, base_values: Array, labels: Array) -> list[pa.Array]:
+    def _span_columns(
+        self, values: Array, base_values: Array, labels: Array, signs: Array
+    ) -> list[pa.Array]:
         columns: list[pa.Array] = []
         for output in range(values.shape[2]) if self._has_all else ():
             columns += map(pa.array, [base_values[:, output], *values[:, :, output].T])
@@ -86,7 +104,8 @@ class ReasonColumns:
         for target, span in enumerate(self._targets.spans if self._n_reasons else ()):
             # Among three or more classes, the score is that of the predicted one.
             outputs = span.start + (labels[:, target] if span.stop - span.start > 1 else 0)
-            columns += self._largest(values[every_row, :, outputs], self._rounding[outputs])
+            toward_higher = values[every_row, :, outputs] * signs[:, [target]]
+            columns += self._largest(toward_higher, self._rounding[outputs])
         return columns
 
     def _largest(self, values: Array, rounding: Array) -> list[pa.Array]:

@@ -1,5 +1,6 @@
 """`debias score --contributions` and `--reasons`."""
 
+import io
 import json
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 import shop
 import zoo
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.decomposition import PCA
 from sklearn.tree import DecisionTreeRegressor
 from zoo import FAMILIES, assert_close
 
@@ -119,6 +122,28 @@ def test_a_calibrator_is_mentioned_once(score):
     model = CalibratedClassifierCV(FAMILIES["tree"].make("binary"), cv=2).fit(X, y)
     code, _, err = score(debias.wrap(model), X, "--reasons", 1)
     assert (code, err.count("not to what CalibratedClassifierCV makes of that")) == (0, 1)
+
+
+@pytest.mark.parametrize("transform", [np.negative, np.reciprocal, np.positive])
+def test_reasons_name_what_raised_the_prediction_behind_a_target_transform(transform, score):
+    X = pd.DataFrame({"up": [0.0, 0, 1, 1], "down": [0.0, 1, 0, 1]})
+    model = TransformedTargetRegressor(
+        DecisionTreeRegressor(), func=transform, inverse_func=transform
+    )
+    outcome = score(debias.wrap(model.fit(X, 5 + X.up - X.down)), X[3:], "--reasons", "2")
+    scores = pd.read_csv(io.StringIO(outcome.out))
+    assert scores.reason_1.tolist() == ["up"]
+    assert scores.reason_1_amount[0] > 0
+    assert scores.reason_2.isna().all()
+
+
+def test_reasons_are_refused_where_a_transform_mixes_the_targets(score):
+    X, y = zoo.make_table(0)
+    model = TransformedTargetRegressor(DecisionTreeRegressor(max_depth=2), transformer=PCA())
+    patched = debias.wrap(model.fit(X, np.column_stack([y, y + X.age])))
+    outcome = score(patched, X, "--reasons", "1")
+    assert outcome.code == 2
+    assert "mixes the targets" in outcome.err
 
 
 def test_mistakes_are_refused_before_any_row_is_written(score):
