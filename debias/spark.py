@@ -15,6 +15,7 @@ from debias.scoring import cluster
 from debias.scoring.batch import Scorer
 from debias.scoring.reasons import Explaining
 from debias.training.candidates import RivalsOption
+from debias.training.columns import with_names
 from debias.training.gaps import GapSummary
 from debias.wrapping import WrapOptions
 from debias.zones import Method, Thresholds
@@ -143,6 +144,8 @@ def wrap(
     plan = cluster.plan_search(model, options)
     weights = cluster.weight_columns(_columns(X_train), train_weight)
     features = cluster.feature_columns(plan.model, X_train.columns, weights)
+    no_rows = _select(X_train, features).limit(0).toArrow().rename_columns(features)
+    plan = plan._replace(model=with_names(plan.model, no_rows))
     rows = _select(X_train, features + weights).withColumn(_PARTITION, spark_partition_id())
     first_rows = _first_rows(rows) if plan.needs_positions else {}
     shared = _shared(X_train, plan)

@@ -39,6 +39,8 @@ def check(trained, expected, tmp_path):
     for rows, scores in zip((table.X, table.fresh), expected, strict=True):
         zoo.assert_close(zoo.scores(native, rows), scores)
     patched = [debias.wrap(model), debias.wrap(model, table.X)]
+    if table.weights is not None:
+        patched.append(debias.wrap(model, table.X, train_weight=table.weights))
     if hasattr(model, "get_booster") and "missing" not in trained.story:
         model.get_booster().save_model(tmp_path / "model.ubj")  # which loses its settings
         patched += [debias.wrap(tmp_path / "model.ubj", rows) for rows in (None, table.X)]
@@ -72,4 +74,4 @@ def test_every_way_of_training(library, request, tmp_path):
     assert not faults
     # Neither refusing the options nor doubting every threshold may pass for being right.
     assert outcomes["with ties"] > n_draws / 8
-    assert outcomes["with ties"] + outcomes["without ties"] > n_draws / 2
+    assert outcomes["with ties"] + outcomes["without ties"] >= 0.9 * n_draws

@@ -113,6 +113,7 @@ XGBOOST = {
     "base_score": [0.2],
     "missing": [0, 2],
 }
+NOT_FOR_UPDATES = ("booster", "rate_drop", "monotone_constraints")
 XGBOOST_OBJECTIVES = [
     *("reg:squarederror", "reg:absoluteerror", "reg:pseudohubererror"),
     *("count:poisson", "reg:gamma", "reg:tweedie"),
@@ -224,7 +225,8 @@ def train_sklearn(rng):
     name = pick(rng, [*SKLEARN_LOSSES, *["HistGradientBoosting"] * 4])
     is_binned = name.startswith("Hist")
     frames = FRAMES.keys() - ({"csr", "csc"} if is_binned else {"categories"})
-    table = draw_table(rng, sorted(frames), name not in ("AdaBoost", "GradientBoosting"))
+    takes_nan = is_binned or (has(sklearn="1.6") and name not in ("AdaBoost", "GradientBoosting"))
+    table = draw_table(rng, sorted(frames), takes_nan or (name == "DecisionTree"))
     role = "Regressor" if table.task == "regression" else "Classifier"
     model = getattr(tree if name.endswith("Tree") else ensemble, name + role)(random_state=0)
     known = model.get_params()
@@ -232,6 +234,10 @@ def train_sklearn(rng):
     option, *losses = SKLEARN_LOSSES[name]
     if rng.random() < 0.3 and not (len(table.y) > 400 and name == "DecisionTree"):
         options[option] = pick(rng, losses[role == "Classifier"])
+    if table.task == "multiclass":
+        options.pop("monotonic_cst", None)
+    if name in ("RandomForest", "ExtraTrees") and "max_samples" in options:
+        options["bootstrap"] = True
     if table.frame == "categories":
         options["categorical_features"] = ["a"]
     size = [key for key in ("n_estimators", "max_iter") if key in known]
@@ -261,6 +267,13 @@ def train_xgboost(rng):
     method = pick(rng, ["hist", "approx", "exact", "exact"])
     table = draw_table(rng, [f for f in FRAMES if f != "categories" or method != "exact"])
     options = some(rng, XGBOOST) | {"tree_method": method}
+    history = pick(rng, ["none", "set_params", "continued", "refresh", "prune"])
+    history = "none" if table.frame == "categories" else history
+    # XGBoost refuses these combinations.
+    if method == "exact" or history in ("set_params", "continued"):
+        options.pop("colsample_bynode", None)
+    if history in ("refresh", "prune"):
+        options = {k: v for k, v in options.items() if k not in NOT_FOR_UPDATES}
     if table.frame == "csc" and not has(xgboost="2.0"):
         options.pop("missing", None)  # which it then ignores, for this form alone
     if table.task == "regression":
@@ -271,8 +284,6 @@ def train_xgboost(rng):
     )
     model.fit(table.X, table.y, sample_weight=table.weights)
 
-    history = pick(rng, ["none", "set_params", "continued", "refresh", "prune"])
-    history = "none" if table.frame == "categories" else history
     other = pick(rng, ["hist", "approx"]) if method == "exact" else "exact"
     if history == "set_params":
         model.set_params(tree_method=other)
@@ -290,7 +301,7 @@ def train_xgboost(rng):
 
 
 def train_lightgbm(rng):
-    table = draw_table(rng, FRAMES)
+    table = draw_table(rng, [f for f in FRAMES if f != "nullable" or has(lightgbm="4.0")])
     options = some(rng, LIGHTGBM)
     if table.task == "regression":
         options["objective"] = pick(rng, LIGHTGBM_OBJECTIVES)
@@ -299,7 +310,12 @@ def train_lightgbm(rng):
         options.pop("pos_bagging_fraction", None)  # which would kill the process
     if options.get("boosting_type") == "rf":
         options["subsample"] = 0.6
-    if {"subsample", "pos_bagging_fraction"} & options.keys():
+    if options.get("objective") in ("regression_l1", "quantile"):
+        options.pop("monotone_constraints", None)
+    if (
+        options.get("boosting_type") != "goss"
+        and {"subsample", "pos_bagging_fraction"} & options.keys()
+    ):
         options["subsample_freq"] = 1
     if table.frame == "categories":
         options.pop("monotone_constraints", None)  # on a category, it would kill the process
@@ -308,6 +324,8 @@ def train_lightgbm(rng):
     model.fit(table.X, table.y, sample_weight=table.weights)
 
     history = pick(rng, ["none", "none", "continued", "refit"])
+    if options.get("boosting_type") == "rf" or table.frame == "lists":
+        history = "none"  # LightGBM cannot go on from these
     if history == "continued":
         later = {"max_bin": 63, "reg_lambda": 1}
         model = clone(model).set_params(**later).fit(table.X, table.y, init_model=model.booster_)

@@ -12,9 +12,9 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils import _safe_indexing
 
+from debias.composites.steps import are_close, transform
 from debias.engine.parts import Difference, Step
 from debias.errors import ignoring
-from debias.inputs.batches import is_sparse
 from debias.training.replay import ReplayError, RowSubset
 
 # Their `fit_transform` is only a shorter way to what `transform` gives.
@@ -25,12 +25,7 @@ _SAME_IN_FIT = (
     "sklearn.impute._base",
     "sklearn.preprocessing._data",
 )
-_ROUNDING = 1e-9  # of a column's largest value
-
-
-def transform(X: Any, step: Any) -> Any:
-    """A resampler, like "passthrough", leaves the rows of a prediction as they are."""
-    return step.transform(X) if hasattr(step, "transform") else X
+_are_close = partial(are_close, rounding=1e-9)
 
 
 def pipeline_step(step: Any) -> Step:
@@ -138,23 +133,3 @@ def _turn_off_caches(value: Any, seen: set[int]) -> None:
     if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object):
         for item in value:
             _turn_off_caches(item, seen)
-
-
-def _are_close(first: Any, second: Any) -> bool:
-    """Whether two tables hold the same text, and the same numbers but for rounding."""
-    if first.shape != second.shape:
-        return False
-    if is_sparse(first):
-        return bool(abs(first - second).max() <= _ROUNDING * abs(first).max())
-    columns = (np.asarray(table).reshape(len(table), -1).T for table in (first, second))
-    for ours, theirs in zip(*columns, strict=True):
-        if ours.dtype.kind != "f" and list(map(repr, ours)) == list(map(repr, theirs)):
-            continue
-        try:
-            ours, theirs = ours.astype(float), theirs.astype(float)
-        except (TypeError, ValueError):
-            return False
-        allowed = _ROUNDING * abs(ours[np.isfinite(ours)]).max(initial=0)
-        if not np.allclose(ours, theirs, rtol=0, atol=allowed, equal_nan=True):
-            return False
-    return True

@@ -57,6 +57,7 @@ def summarise_partition(
     search = GapSearch(plan, first_row)
     for features, weights in batches:
         if len(features):
+            plan.model.check_batch(features)
             search.read(features, None if weights is None else checked_weights(np.asarray(weights)))
     return search.summaries
 

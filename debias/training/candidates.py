@@ -56,8 +56,8 @@ def want_rivals(model: Patched, option: RivalsOption, *, gaps_follow: bool) -> P
             "Rivals are found from the training rows. Pass those as X_train (--train); a "
             "meta-estimator needs gaps=True."
         )
-    wanted = candidates_of(model, rivals)
-    return _with_rivals(model, {patch: Rivals.to_find(own) for patch, own in wanted.items()})
+    candidates_of(model, rivals)  # which refuses a wrong request before any row is read
+    return model
 
 
 def candidates_of(model: Patched, option: RivalsOption) -> dict[Patch, Array]:

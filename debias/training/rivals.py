@@ -73,6 +73,8 @@ class RivalFinder:
     def finish(self, ranges: Ranges, *, only_sampled: bool) -> Rivals:
         """List each split's rivals. `only_sampled` ignores the rows outside a tree's sample."""
         trees, n_candidates = self._ensemble.trees, len(self._candidates)
+        if not len(self._features):  # no split is numeric, and no feature may stand in
+            return Rivals(self._candidates, np.empty(0), *_room_for(trees, 0))
         order, own = np.argsort(self._features), np.full(trees.n_nodes, -1, np.int32)
         own_features = trees.feature[trees.is_numeric]
         own[trees.is_numeric] = order[np.searchsorted(self._features, own_features, sorter=order)]
@@ -80,9 +82,7 @@ class RivalFinder:
         n_groups = 1 if only_sampled else len(ranges.extremes)
 
         def listed(room: int) -> Found:
-            of_nodes = np.empty(trees.n_nodes + 1, np.int64), np.empty(trees.n_nodes, np.bool_)
-            kinds = (np.int32, np.float64, np.float64, np.bool_, np.int8)
-            found = Found(*of_nodes, *(np.empty(room, kind) for kind in kinds))
+            found = _room_for(trees, room)
             list_rivals(*ranges, n_groups, splits, n_candidates, found)
             return found
 
@@ -93,6 +93,12 @@ class RivalFinder:
             for column, feature in enumerate(self._candidates.tolist())
         ]
         return Rivals(self._candidates, np.array(rounding, np.float64), *found)
+
+
+def _room_for(trees: Trees, n_rivals: int) -> Found:
+    of_nodes = np.zeros(trees.n_nodes + 1, np.int64), np.zeros(trees.n_nodes, np.bool_)
+    kinds = (np.int32, np.float64, np.float64, np.bool_, np.int8)
+    return Found(*of_nodes, *(np.empty(n_rivals, kind) for kind in kinds))
 
 
 def merged(first: Ranges, second: Ranges) -> Ranges:

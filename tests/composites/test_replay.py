@@ -197,6 +197,23 @@ def test_an_encoder_that_differs_in_name_only_needs_no_targets(credit):
         assert_same_gaps(debias.wrap(model, X).parts[0], debias.wrap(model, X, y_train=y)[-1])
 
 
+def test_rows_that_may_differ_are_refused_unless_the_counts_confirm_them(credit):
+    X, y, *_ = credit
+    trees = XGBClassifier(n_estimators=3, subsample=0.5)
+    model = make_pipeline(encoding(encoders.WOEEncoder()), trees).fit(X, y)
+    with pytest.raises(debias.DataError, match="Pass them as y_train"):
+        debias.wrap(model, X)
+    assert debias.wrap(model, X, y_train=y).parts[0].patch.n_training_rows == len(X)
+
+
+def test_a_step_that_writes_into_its_input_leaves_x_train_alone(credit):
+    X, y = credit[0][NUMBERS].fillna(0).to_numpy(float), credit[1]
+    steps = preprocessing.StandardScaler(copy=False), decomposition.PCA(3, copy=False), TREE
+    model, given = make_pipeline(*steps).fit(X.copy(), y), X.copy()
+    assert debias.wrap(model, given).parts[0].patch.evidence.is_confirmed
+    np.testing.assert_array_equal(given, X)
+
+
 class CountsFits(TransformerMixin, BaseEstimator):
     n_fits = 0
 
@@ -222,9 +239,9 @@ def test_a_meta_estimator_replays_its_pipeline(credit):
     model = debias.DebiasedClassifier(make_pipeline(encoding(target_encoder()), TREE)).fit(X, y)
     assert_same_gaps(model.patched_.parts[0], debias.wrap(model.estimator_, X, y_train=y)[-1])
     unseeded = make_pipeline(encoding(preprocessing.TargetEncoder()), TREE)
-    with pytest.warns(debias.DebiasWarning, match="TargetEncoder.*unconfirmed"):
+    with pytest.warns(debias.DebiasWarning, match="ties but no gaps.*TargetEncoder"):
         model = debias.DebiasedClassifier(unseeded).fit(X, y)
-    assert model.patched_.parts[0].patch.evidence.is_confirmed is False
+    assert model.patched_.parts[0].patch.n_training_rows == 0
 
 
 def test_a_calibrator_over_a_fitted_model_says_which_rows_it_wants(credit):

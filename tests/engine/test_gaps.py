@@ -49,9 +49,9 @@ def test_the_weight_rises_evenly_across_the_gap(name):
     assert_close(found, low + (high - low) * np.array([0, 0, 0.25, 0.5, 0.75, 1, 1]))
 
 
-@pytest.mark.parametrize("name", ["reg_laser", "reg_airfoil", "reg_baseball"])
-def test_mirrored_xgboost_fits_agree_once_patched(table, name):
-    X, y = table(name)
+@pytest.mark.parametrize("seed", range(3))
+def test_mirrored_xgboost_fits_agree_once_patched(seed):
+    X, y = zoo.make_table(seed, 400)
     is_test = np.arange(len(X)) % 5 == 0
     X_train, X_test = X[~is_test], X[is_test]
     model, mirror = (
@@ -186,7 +186,8 @@ def test_the_right_rows_are_not_refused_after_early_stopping():
 def test_shuffled_rows_keep_every_tie_of_a_forest_inside_a_zone():
     model, X_train, _ = zoo.fit("forest")
     ties = debias.wrap(model).patch
-    gaps = debias.wrap(model, X_train.sample(frac=1, random_state=0)).patch.zones
+    with pytest.warns(debias.DebiasWarning, match="which rows each tree"):
+        gaps = debias.wrap(model, X_train.sample(frac=1, random_state=0)).patch.zones
     has_tie, centre = ties.zones.kind == ZoneKind.TIE, ties.ensemble.trees.centre
     assert has_tie.any()
     assert ((gaps.left_up_to < centre) & (centre <= gaps.right_above))[has_tie].all()

@@ -6,6 +6,7 @@ import pickle
 import shutil
 import socket
 import sys
+import warnings
 from decimal import Decimal
 
 import claims
@@ -16,7 +17,9 @@ import pytest
 import shop
 import zoo
 from docstrings import check_docstring
+from releases import has
 from shop import FEATURES, NUMERIC, wait_until, write
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 import debias
@@ -38,6 +41,8 @@ class Dask:
         parts = [frame[:0], frame[:1], frame[1:20], frame[:0], frame[20:90], frame[90:]]
         return dd.from_map(lambda i: parts[i], range(len(parts)), meta=frame[:0])
 
+    in_order = spread
+
     def gather(self, frame):
         rows = frame.compute()
         assert list(rows.dtypes.astype(str)) == list(frame.dtypes.astype(str))
@@ -55,6 +60,11 @@ class Spark:
         table = pa.Table.from_pandas(frame, preserve_index=False)
         table = table.append_column("key", pa.array(np.arange(len(frame)) % 2))
         return self.session.createDataFrame(table).repartition(3, "key").drop("key")
+
+    def in_order(self, frame):
+        parts = (frame[:20], frame[20:90], frame[90:])
+        first, second, third = (self.session.createDataFrame(part) for part in parts)
+        return first.union(second).union(third)
 
     def gather(self, frame):
         return frame.toArrow().to_pandas()
@@ -188,13 +198,29 @@ def test_decimals_in_spark(session):
 
 
 @pytest.mark.parametrize("kind", ["named", "pipeline"])
+@pytest.mark.filterwarnings("ignore:debias cannot tell which rows")
 def test_gaps_from_spread_rows_equal_those_from_rows_in_no_order(kind, engine):
-    train = shop.training_rows()[0]
+    train = shop.training_rows()[0][::-1]
     spread = engine.api.wrap(shop.model(kind), engine.spread(train))
     # A pickle drops the link to the source, and with it the bootstrap samples.
     local = debias.wrap(pickle.loads(pickle.dumps(shop.patched(kind))), train)
     np.testing.assert_array_equal(zoo.scores(spread, ROWS), zoo.scores(local, ROWS))
     assert (zoo.scores(spread, ROWS) != zoo.scores(shop.patched(kind), ROWS)).any()
+
+
+def test_a_forest_gets_its_local_gaps_from_weighted_rows_in_order(engine):
+    (X, y), (fresh, _) = zoo.make_table(0), zoo.make_table(0, fresh=True)
+    table = X.assign(w=np.arange(len(X)) % 3 if has(sklearn="1.4") else 1)
+    model = RandomForestRegressor(3, random_state=0).fit(X, y, sample_weight=table.w)
+    with warnings.catch_warnings(action="error", category=debias.DebiasWarning):
+        spread = engine.api.wrap(model, engine.in_order(table), train_weight="w")
+    assert spread.patch.evidence.is_confirmed
+    local = debias.wrap(model, table, train_weight="w")
+    np.testing.assert_array_equal(spread.predict(fresh), local.predict(fresh))
+    with pytest.warns(debias.DebiasWarning, match="which rows each tree"):
+        engine.api.wrap(model, engine.in_order(X[::-1]))
+    with pytest.raises(debias.DataError, match="name of the column"):
+        engine.api.wrap(model, engine.in_order(X), train_weight=table.w)
 
 
 def test_rivals_from_spread_rows_equal_the_local_ones(engine):
