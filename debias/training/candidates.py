@@ -12,6 +12,7 @@ from debias.inputs.names import fold
 from debias.nodes import Array, Ensemble
 from debias.patched.interface import Patched
 from debias.text import listed
+from debias.training.rivals import check_memory
 from debias.zones import Patch, Rivals
 
 # None keeps the rivals of a patched model, and gives any other model none. "all" is True, with
@@ -56,7 +57,7 @@ def want_rivals(model: Patched, option: RivalsOption, *, gaps_follow: bool) -> P
             "Rivals are found from the training rows. Pass those as X_train (--train); a "
             "meta-estimator needs gaps=True."
         )
-    candidates_of(model, rivals)  # which refuses a wrong request before any row is read
+    check_memory(model.parts, candidates_of(model, rivals))  # before any row is read
     return model
 
 

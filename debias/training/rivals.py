@@ -6,11 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from debias.engine.parts import Part
 from debias.errors import DebiasError
 from debias.inputs import Reader
 from debias.kernel.training.ranges import Branching, Found, Ranges, list_rivals, widen
 from debias.nodes import ZERO_BAND, Array, Ensemble, Trees
-from debias.zones import Rivals
+from debias.zones import Patch, Rivals
 from debias.zones.gaps import rounding_of
 from debias.zones.rivals import zero_is_missing
 
@@ -19,17 +20,17 @@ _BYTES_PER_RIVAL = 22
 _LEAVES_FOR_ROUNDING = 2000
 
 
-def check_memory(wanted: Iterable[tuple[Ensemble, Array, bool]]) -> None:
-    """Refuse a search that may not fit in memory.
-
-    Each entry is a tree model, its candidates, and whether its trees have bootstrap samples.
-    """
+def check_memory(parts: Iterable[Part], wanted: dict[Patch, Array]) -> None:
+    """Refuse a search that may not fit in memory. `wanted` holds each patch's candidates."""
     n_bytes = 0
-    for ensemble, candidates, has_samples in wanted:
+    for part in (part for part in parts if part.patch in wanted):
+        ensemble, candidates = part.patch.ensemble, wanted[part.patch]
+        # Rows outside a tree's sample are kept apart, and so are the rows of a replay.
+        n_copies = (2 if part.source.tree_rows else 1) * (2 if part.differences else 1)
         cell = 2 * np.dtype(ensemble.inputs.precision).itemsize + 1
         n_columns = len(_features(ensemble, candidates))
         n_leaves = int(ensemble.trees.is_leaf.sum())
-        n_bytes += n_leaves * n_columns * cell * (2 if has_samples else 1)
+        n_bytes += n_leaves * n_columns * cell * n_copies
         n_bytes += n_leaves * len(candidates) * _BYTES_PER_RIVAL
     if n_bytes > MAX_BYTES:
         raise DebiasError(

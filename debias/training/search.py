@@ -57,11 +57,7 @@ class SearchPlan(NamedTuple):
     @classmethod
     def of(cls, model: Patched, rivals: RivalsOption = None) -> "SearchPlan":
         parts, candidates = _parts_with_gaps(model), candidates_of(model, rivals)
-        check_memory(
-            (part.patch.ensemble, candidates[part.patch], part.source.tree_rows is not None)
-            for part in parts + [part for part in parts if part.differences]
-            if part.patch in candidates
-        )
+        check_memory(parts, candidates)
         return cls(
             model, [candidates.get(part.patch) for part in parts], list(map(TreeSamples.of, parts))
         )
