@@ -293,15 +293,18 @@ class _RowWalk:
     def _make_turn(self, child: int) -> Turn:
         trees, split = self.trees, int(self.trees.parent[child])
         feature, is_met = int(trees.feature[split]), split in self.met
-        zone, ends = self._zone(split) if is_met else None, (self.zones.low, self.zones.high)
-        low, high = (self._shown(feature, end[split]) if zone == "gap" else 0.0 for end in ends)
+        zone = self._zone(split) if is_met else None
         threshold = trees.threshold[split] if np.isnan(trees.centre[split]) else trees.centre[split]
         has_threshold = trees.is_numeric[split] and np.isfinite(threshold)
+
+        def show(number: float) -> float:
+            return self._shown(feature, number) or 0.0  # never -0
+
         return Turn(
             *self._name_and_value(feature, is_category=trees.is_categorical[split]),
-            self._shown(feature, threshold) + 0.0 if has_threshold else None,  # never -0
+            show(threshold) if has_threshold else None,
             "left" if child == trees.left[split] else "right",
             zone,
-            (low + 0.0, high + 0.0) if zone == "gap" else None,
+            (show(self.zones.low[split]), show(self.zones.high[split])) if zone == "gap" else None,
             self._votes(split) if is_met else (),
         )
