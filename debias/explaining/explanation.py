@@ -139,7 +139,7 @@ def explain(final: FinalTrees, rows: Rows) -> Explanation:
         raise DataError(f"explain takes one row, and got {rows.n_rows:,}. Pass X[i] or X.iloc[i].")
     predictor = final.predictor
     before, after = predictor.native.sums(rows), predictor.sums(rows)
-    forks = _RowWalk(final, rows.block(slice(0, 1))).forks()
+    forks = _RowWalk(final, rows).forks()
     return Explanation(
         original=_floats(links.scores(predictor.outputs, before)[0]),
         patched=_floats(links.scores(predictor.outputs, after)[0]),
@@ -190,11 +190,12 @@ class _Weighing(NamedTuple):
 class _RowWalk:
     """Turns the visits of one row into forks."""
 
-    def __init__(self, final: FinalTrees, block: Array) -> None:
-        self.final, self.block, self.predictor = final, block, final.predictor
+    def __init__(self, final: FinalTrees, rows: Rows) -> None:
+        self.final, self.block, self.predictor = final, rows.block(slice(0, 1)), final.predictor
         self.trees, self.zones = self.predictor.trees, final.predictor.patch.zones
         self.rivals, inputs = self.predictor.patch.voting_rivals, self.predictor.reader.inputs
-        self.labels = dict(zip(inputs.labelled_features or (), inputs.label_tables, strict=False))
+        stored = zip(inputs.labelled_features or (), inputs.label_tables, strict=False)
+        self.labels = rows.labels or dict(stored)  # some models do not record whose labels they are
         self.met: set[int] = set()  # the splits at which the row meets a zone or a rival's dissent
         self._turn = cache(self._make_turn)  # the leaves of a fork share most of their turns
 

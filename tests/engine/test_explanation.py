@@ -146,3 +146,11 @@ def test_a_category_is_named_by_its_label(family, in_pipeline):
     report = debias.audit(patched, row, show_row=True)
     assert report.to_dict()["worked_row"]["fork"]["path"][0]["value"] == "fixed"
     assert "Job = fixed" in report._repr_html_()
+
+
+def test_labels_come_by_way_of_the_frame_where_the_model_does_not_say_whose_they_are():
+    X, y = jobs(pd.CategoricalDtype(["other", "fixed"]))
+    X.insert(0, "grade", pd.Categorical(["A"] * len(X), ["A", "B"], ordered=True))
+    patched = debias.wrap(zoo.FAMILIES["lightgbm"].make("regression", True).fit(X, y), X)
+    assert patched.patch.ensemble.inputs.labelled_features is None
+    assert "  Job = fixed: " in repr(patched.explain(X[:1].assign(income=70.0)))
