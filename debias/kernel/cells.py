@@ -22,11 +22,14 @@ def clean_cells(
     Returns the flat position of the first cell that the source refuses, or else -1. It is compiled
     because a few calls of NumPy would take longer than all the trees do for one row.
     """
+    # Each rule has a loop of its own, which compiles to vector instructions or is skipped.
     cells, n_refused = block.flat, 0
-    for cell in range(block.size):
-        x = np.float64(np.float32(cells[cell])) if to_float32 else cells[cell]
-        cells[cell] = x = np.nan if x == missing_value else x
-        n_refused += _is_refused(x, allows_nan, allows_infinity)
+    for cell in range(block.size if to_float32 else 0):
+        cells[cell] = np.float32(cells[cell])
+    for cell in range(0 if np.isnan(missing_value) else block.size):
+        cells[cell] = np.nan if cells[cell] == missing_value else cells[cell]
+    for cell in range(0 if allows_nan and allows_infinity else block.size):
+        n_refused += _is_refused(cells[cell], allows_nan, allows_infinity)
     for column in truncated_columns:
         for row in range(len(block)):
             block[row, column] = np.trunc(block[row, column])

@@ -86,8 +86,8 @@ def make_conditions(lanes: Array, sweep: Sweep, block: BlockMemory, n_rows: uint
             at -= _WORDS
             rows = load(at_rank, at)
             above = either(above, rows) if at and is_ordered else rows
-            if sweep.can_stop[(first + at) // _WORDS]:
-                stopping = either(stopping, rows)
+            can_stop = sweep.can_stop[(first + at) // _WORDS]
+            stopping = either(stopping, rows) if can_stop else stopping
             store(masks, first + at, above)
             store(at_rank, at, no_rows())
 
