@@ -151,6 +151,7 @@ def test_a_category_is_named_by_its_label(family, in_pipeline):
 def test_labels_come_by_way_of_the_frame_where_the_model_does_not_say_whose_they_are():
     X, y = jobs(pd.CategoricalDtype(["other", "fixed"]))
     X.insert(0, "grade", pd.Categorical(["A"] * len(X), ["A", "B"], ordered=True))
-    patched = debias.wrap(zoo.FAMILIES["lightgbm"].make("regression", True).fit(X, y), X)
+    model = zoo.FAMILIES["lightgbm"].make("regression", True).fit(X, y)
+    patched = debias.wrap(model, thresholds="midpoint")
     assert patched.patch.ensemble.inputs.labelled_features is None
     assert "  Job = fixed: " in repr(patched.explain(X[:1].assign(income=70.0)))
