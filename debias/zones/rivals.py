@@ -1,8 +1,7 @@
 """Rivals: other features that part a node's fitted rows exactly as its split does."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
@@ -18,7 +17,7 @@ class Rivals:
     candidates: Array = column(np.int32)
     rounding: Array = column(np.float64)  # relative; a value this near a gap's end is that end
 
-    # One entry a node. They are empty until the training rows are read.
+    # One entry a node. A stored model without numeric splits may leave them empty.
     first: Array = column(np.int64)  # its first rival; ends with the number of rivals
     saw_missing: Array = column(np.bool_)  # if not, its own feature abstains when it is missing
 
@@ -47,13 +46,6 @@ class Rivals:
             and ((self.low < self.high) | (np.isnan(self.low) & np.isnan(self.high))).all(),
             "a rival is inconsistent",
         )
-
-    @classmethod
-    def to_find(cls, candidates: Array) -> Self:
-        """Return rivals that are yet to be found among these features."""
-        empty = {declared.name: np.empty(0, declared.metadata["dtype"]) for declared in fields(cls)}
-        empty.update(candidates=candidates.astype(np.int32), rounding=np.zeros(len(candidates)))
-        return cls(**empty)
 
     def as_voters(self, trees: Trees) -> RivalVoters:
         """Return the same arrays for the table of split rules. They are too large to copy."""
