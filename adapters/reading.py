@@ -21,24 +21,24 @@ def _package(cls: type) -> str:
 
 
 def packages_of(value: Any) -> set[str]:
-    """The packages that a value's class descends from, found without importing any."""
+    """List the packages that a value's class descends from, without importing any."""
     return set(map(_package, type(value).__mro__))
 
 
 def is_foreign(model: Any) -> bool:
-    """Whether it comes from a package that may have trees which debias cannot see."""
+    """Tell whether a model comes from a package that may have trees which debias cannot see."""
     return _package(type(model)) not in ("builtins", "imblearn", "numpy", "pandas", "sklearn")
 
 
 def replaced_method(model: Any, *packages: str) -> str | None:
-    """A prediction method that comes from a class outside these packages and scikit-learn."""
+    """Name a prediction method that comes from outside these packages and scikit-learn."""
     foreign = [cls for cls in type(model).__mro__ if _package(cls) not in (*packages, "sklearn")]
     replaced = (name for name in _PREDICTION_METHODS if any(name in vars(c) for c in foreign))
     return next((name for name in replaced if hasattr(model, name)), None)
 
 
 def prediction_methods(model: Any, package: str) -> tuple[str, ...]:
-    """The model's prediction methods. A subclass that replaces one is refused."""
+    """List the model's prediction methods. A subclass that replaces one is refused."""
     if replaced := replaced_method(model, package):
         raise UnsupportedModelError(
             f"{type(model).__qualname__} has its own {replaced}(), which debias cannot reproduce "
@@ -48,14 +48,14 @@ def prediction_methods(model: Any, package: str) -> tuple[str, ...]:
 
 
 def metadata_requests(model: Any) -> dict[str, dict[str, Any]]:
-    """What `set_score_request` and its like were told, for each method that a patch keeps."""
+    """Read what `set_score_request` and its like asked for, for each method of a patch."""
     stored = getattr(model, "_metadata_request", None)
     methods = (*_PREDICTION_METHODS, "score") if stored else ()
     return {method: dict(getattr(stored, method).requests) for method in methods}
 
 
 def iterations_to_use(requested: int | None, stored: int, best: int | None = None) -> int:
-    """How many rounds (or trees of a forest) predict."""
+    """Decide how many rounds, or trees of a forest, take part in a prediction."""
     if requested is None:
         return stored if best is None else min(best, stored)
     if not 1 <= requested <= stored:
@@ -66,20 +66,23 @@ def iterations_to_use(requested: int | None, stored: int, best: int | None = Non
 
 
 def set_bits(words: Array) -> Array:
-    """The positions of the set bits in 32-bit words, lowest first."""
+    """List the positions of the set bits in 32-bit words, lowest first."""
     as_bytes = np.ascontiguousarray(words, "<u4").view(np.uint8)
     return np.flatnonzero(np.unpackbits(as_bytes, bitorder="little"))
 
 
 def midpoints_below(thresholds: Array) -> Array:
-    """LightGBM stores the double above a midpoint. Old versions stored the midpoint itself."""
+    """Recover the midpoints behind LightGBM's thresholds.
+
+    LightGBM stores the next float above a midpoint. Old versions stored the midpoint itself.
+    """
     is_round = (thresholds.view(np.uint64) & np.uint64(0xFFFF)) == 0
     stepped_back = np.where(is_round, thresholds, np.nextafter(thresholds, -np.inf))
     return np.where(abs(thresholds) <= ZERO_BAND, np.nan, stepped_back)
 
 
 def lie_between_decimals(midpoints: Array) -> Array:
-    """Which of a feature's midpoints end in a 5 just past the last decimal of its values.
+    """Tell which of a feature's midpoints end in a 5 just past its values' last decimal.
 
     No row can lie on those, not even one that was left out of the sample that bins were made from.
     """
@@ -124,7 +127,7 @@ def parsing(form: str, *, is_live: bool = False) -> Iterator[None]:
 
 
 def is_fitted_wrapper(model: Any, wrapper: type, booster: type, a_library: str) -> bool:
-    """True for a booster library's fitted wrapper, and False for its Booster. Refuses the rest."""
+    """Tell a library's fitted scikit-learn wrapper from its Booster. Refuse anything else."""
     name = type(model).__name__
     if isinstance(model, booster):
         return False

@@ -42,6 +42,6 @@ def read_model(model: Any, n_iterations: int | None = None) -> tuple[Ensemble, S
 
 
 def unpack_rows(X: Any) -> UnpackedRows | None:
-    """None unless X is a library's own container of rows."""
+    """Unpack a library's own container of rows, such as a DMatrix. Return None for any other."""
     adapter = _adapter_of(X)
     return adapter.unpack_rows(X) if adapter and adapter.unpack_rows else None

@@ -22,7 +22,6 @@ from debias.zones import Method, Thresholds
 
 try:
     from pyspark.sql import DataFrame
-    from pyspark.sql.functions import spark_partition_id
     from pyspark.sql.pandas.types import from_arrow_schema
     from pyspark.sql.types import StructType
 except ImportError as error:
@@ -32,7 +31,7 @@ __all__ = ["score", "wrap"]
 
 _Value = TypeVar("_Value")
 _SUMMARY = "summary binary"
-_PARTITION = "partition"
+_PARTITION = "partition_id"
 _MERGING_TASKS = 8
 
 
@@ -146,7 +145,8 @@ def wrap(
     features = cluster.feature_columns(plan.model, X_train.columns, weights)
     no_rows = _select(X_train, features).limit(0).toArrow().rename_columns(features)
     plan = plan._replace(model=with_names(plan.model, no_rows))
-    rows = _select(X_train, features + weights).withColumn(_PARTITION, spark_partition_id())
+    rows = _select(X_train, features + weights)
+    rows = rows.selectExpr("*", f"spark_partition_id() AS {_PARTITION}")
     first_rows = _first_rows(rows) if plan.needs_positions else {}
     shared = _shared(X_train, plan)
 

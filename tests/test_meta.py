@@ -70,7 +70,8 @@ def test_zero_weights_follow_the_rule_of_wrap(family):
     (X_train, y), (X, _) = zoo.make_table(0), zoo.make_table(0, fresh=True)
     weights = np.arange(len(y)) % 3
     model = DebiasedRegressor(zoo.FAMILIES[family].make("regression")).fit(X_train, y, weights)
-    fitted = X_train[weights > 0] if family == "xgboost" else X_train
-    np.testing.assert_array_equal(
-        model.predict(X), debias.wrap(model.estimator_, fitted).predict(X)
-    )
+    wrapped = debias.wrap(model.estimator_, X_train, train_weight=weights)
+    np.testing.assert_array_equal(model.predict(X), wrapped.predict(X))
+    if family != "xgboost":  # the other two bin and count rows of zero weight
+        unweighted = debias.wrap(model.estimator_, X_train)
+        np.testing.assert_array_equal(model.predict(X), unweighted.predict(X))

@@ -38,12 +38,16 @@ def check(trained, expected, tmp_path):
     native = debias.wrap(model, method="native")
     for rows, scores in zip((table.X, table.fresh), expected, strict=True):
         zoo.assert_close(zoo.scores(native, rows), scores)
-    patched = [debias.wrap(model), debias.wrap(model, table.X)]
-    if table.weights is not None:
-        patched.append(debias.wrap(model, table.X, train_weight=table.weights))
+    sources, patched = [model], []
     if hasattr(model, "get_booster") and "missing" not in trained.story:
         model.get_booster().save_model(tmp_path / "model.ubj")  # which loses its settings
-        patched += [debias.wrap(tmp_path / "model.ubj", rows) for rows in (None, table.X)]
+        sources.append(tmp_path / "model.ubj")
+    for source in sources:
+        patched += [debias.wrap(source), debias.wrap(source, table.X, train_weight=table.weights)]
+        # XGBoost's covers need the weights wherever those can add up to whole numbers.
+        is_ambiguous = table.story["weights"] != "uneven" and hasattr(model, "get_booster")
+        if table.weights is not None and not is_ambiguous:
+            patched.append(debias.wrap(source, table.X))
     for one in patched:
         check_fitted_rows(one, trained)
     return bool(patched[0].patch.zones.kind.any())

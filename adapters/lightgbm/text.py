@@ -65,7 +65,7 @@ def is_model_text(content: bytes) -> bool:
 
 
 def parse(text: str, *, name: str, n_iterations: int | None, best: int | None = None) -> Ensemble:
-    """The model as its Booster predicts."""
+    """Parse the text into an ensemble that predicts as its Booster does."""
     body, end, footer = text.replace("\r\n", "\n").partition("\nend of trees")
     if "\nTree=" in body and ("\nversion=" not in body or "\nfeature importances:" in body):
         raise UnsupportedModelError(
@@ -124,7 +124,7 @@ def parse(text: str, *, name: str, n_iterations: int | None, best: int | None = 
 
 
 def _is_cut_short(footer: str, version: str) -> bool:
-    """Python ends a file with its labels, and other callers end it with the parameters."""
+    """Detect a lost end. Python ends a file with labels, and other callers with parameters."""
     if _LABELS in footer:
         return False  # their JSON shows whether they are whole
     _, has_end, rest = footer.partition("\nend of parameters")
@@ -194,7 +194,7 @@ def _inputs(header: dict[str, str], footer: str) -> Inputs:
 def _labelled_features(
     header: dict[str, str], tables: tuple[tuple[Any, ...], ...]
 ) -> tuple[int, ...] | None:
-    """The file does not say whose the tables are, but its categorical features may fit them."""
+    """Match the label tables to the categorical features, or return None if they do not fit."""
     if not tables:
         return ()
     largest_codes = {
@@ -209,7 +209,7 @@ def _labelled_features(
 
 
 def _read_tree(fields: dict[str, str], output: int) -> RawTree:
-    """Splits keep their numbers, and the leaves follow them."""
+    """Read one tree. Its splits keep their numbers, and its leaves are numbered after them."""
     n_leaves = int(fields["num_leaves"])
     n_splits = n_leaves - 1
     leaf_value = _numbers(fields, "leaf_value", np.float64, n_leaves)

@@ -19,6 +19,7 @@ _MAX_BUNDLES_ON_A_PATH = 100
 _REFIT_SLACK = 0.5
 # Under these, a split's value is not the mean of its leaves' even without a refit.
 _RENEWED_LEAVES = ("regression_l1", "quantile", "mape")
+# These options have the same effect.
 _BENDING = ("path_smooth", "max_delta_step", "monotone_constraints", "use_quantized_grad")
 
 
@@ -29,7 +30,7 @@ def read_training(
     settings: Fields,
     is_forest: bool,
 ) -> Training:
-    """Takes the midpoint away from every threshold that a fitted row could lie on."""
+    """Read the facts of the fit, and mark as unknown each threshold that a row could lie on."""
     is_spread = int(settings.get("num_machines", 1)) > 1 and settings["tree_learner"] != "feature"
     n_sampled = int(settings.get("bin_construct_sample_cnt", _DEFAULT_SAMPLE))
     n_rows = _most_rows(trees, settings)
@@ -108,7 +109,10 @@ def _numeric(trees: Sequence[RawTree]) -> Array:
 
 
 def _count_even_trees(blocks: Sequence[Fields]) -> int:
-    """Workers estimate a leaf's rows from its hessian, which is right while all rows have one."""
+    """Count the first trees of a distributed fit whose counts are exact.
+
+    Workers estimate a leaf's rows from its hessian, which is right while all hessians are equal.
+    """
     for index, block in enumerate(blocks):
         count, weight = _floats(block, "leaf_count"), _floats(block, "leaf_weight")
         if (
@@ -120,7 +124,7 @@ def _count_even_trees(blocks: Sequence[Fields]) -> int:
 
 
 def _was_refitted(blocks: Sequence[Fields], settings: Fields) -> bool:
-    """`refit` changes the leaves, and then the splits just above them no longer hold their mean."""
+    """Detect `refit`, after which a split's value is not the mean of the two leaves below it."""
     if settings.get("objective") in _RENEWED_LEAVES or any(
         settings.get(name, "").strip("0,") for name in _BENDING
     ):
@@ -154,7 +158,7 @@ def _gaps_refusal(settings: Fields) -> str:
 
 
 def _never_rivals(header: Fields, settings: Fields) -> tuple[int, ...]:
-    """A numeric feature's info is its range. One that could not be split at all has none."""
+    """List the monotone features, and those without a numeric range in `feature_infos`."""
     infos = header.get("feature_infos", "").split()
     signs = header.get("monotone_constraints") or settings.get("monotone_constraints", "")
     monotone = {i for i, sign in enumerate(signs.replace(",", " ").split()) if int(sign)}

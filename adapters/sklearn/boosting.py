@@ -45,7 +45,7 @@ _START_CLIP = float(np.finfo(np.float32 if VERSION < (1, 8) else np.float64).eps
 
 
 def start_model(model: Any) -> Any:
-    """GradientBoosting's `init`, unless it gives every row the same score."""
+    """Return GradientBoosting's `init`, unless it gives every row the same score."""
     init = model.init_
     is_constant = (
         isinstance(init, str)
@@ -139,7 +139,7 @@ def read_histogram(
 
 
 def _unknown_as_missing(tree: RawTree, known: list[Array]) -> RawTree:
-    """Without tables of labels, as before 1.4, each list names the side that missing avoids."""
+    """Send unknown codes the way of missing values, as releases before 1.4 do."""
     categories, swap = dict(tree.categories), np.zeros(len(tree.left), np.bool_)
     for node, codes in tree.categories.items():
         if np.asarray(tree.missing_goes_left)[node]:

@@ -129,7 +129,7 @@ def _read(model: Any, n_iterations: int | None) -> tuple[Ensemble, Source]:
 
 
 def _samples(model: Any, n_used: int) -> list[Array]:
-    """Each tree's rows; none after a warm start of Bagging, which keeps only the last ones."""
+    """List each tree's rows. Return none after a warm start of Bagging, which loses some."""
     if VERSION < (1, 4) and isinstance(model, _FORESTS):
         # It kept only each tree's seed. A wrong guess shows in the counts, and is not used.
         n_rows = round(model.estimators_[0].tree_.weighted_n_node_samples[0])
@@ -141,7 +141,7 @@ def _samples(model: Any, n_used: int) -> list[Array]:
 
 
 def _draws(model: Any, members: Sequence[Any]) -> list[Array]:
-    """imbalanced-learn gives each tree what a sampler drew, and may then bootstrap that."""
+    """List each tree's rows in imbalanced-learn: a sampler's draw, perhaps bootstrapped."""
     drawn = [sampler.sample_indices_ for sampler in model.samplers_[: len(members)]]
     if not getattr(model, "bootstrap", False):
         return drawn
@@ -165,7 +165,7 @@ def _scores_of(model: Any) -> Callable[[Any], Any]:
 
 
 def _read_average(model: Any, members: Sequence[Any], outputs: Outputs, origin: Origin) -> Ensemble:
-    """A tree, a forest or Bagging: the mean of the leaves."""
+    """Read a tree, a forest or Bagging, which predict the mean of their leaves."""
     if is_classifier(model):
         per_target = model.classes_ if isinstance(model.classes_, list) else [model.classes_]
         classes = tuple(np.array(labels) for labels in per_target)
@@ -211,7 +211,7 @@ def _read_average(model: Any, members: Sequence[Any], outputs: Outputs, origin: 
 
 
 def _count_rows(model: Any, member: Any) -> float | None:
-    """A bootstrapped tree counts only the distinct rows that it drew, but weighs every draw."""
+    """Count the fitted rows. A bootstrapped tree's weight includes repeats, unlike its count."""
     if hasattr(model, "_n_samples"):
         return float(model._n_samples)
     is_drawn = getattr(model, "bootstrap", False)
@@ -232,7 +232,7 @@ def _counts_only_a_sample(model: Any) -> bool:
 
 
 def _members_take_nan(model: Any, members: Sequence[Any]) -> bool:
-    """Forests came to it a release after their trees."""
+    """Tell whether the model takes NaN. Forests do so from 1.4, a release after their trees."""
     return allows_nan(members[0]) and (VERSION >= (1, 4) or not isinstance(model, _FORESTS))
 
 
@@ -280,13 +280,13 @@ def _read_adaboost(
 
 
 def _soft_votes(member: Any) -> Array:
-    """What each leaf adds under SAMME.R, the default before 1.6: its centred log shares."""
+    """Compute each leaf's vote under SAMME.R, the default before 1.6: its centred log shares."""
     logs = np.log(np.maximum(class_shares(member)[:, 0], np.finfo(np.float64).eps))
     return _as_margins((logs.shape[1] - 1) * (logs - logs.mean(axis=1, keepdims=True)))
 
 
 def _votes(member: Any, weight: float, classes: Array) -> Array:
-    """What each leaf's hard vote adds to AdaBoost's decision function."""
+    """Compute what each leaf's hard vote adds to AdaBoost's decision function."""
     winner = member.classes_[member.tree_.value[:, 0].argmax(axis=1)]
     if len(classes) == 1:
         return np.zeros((len(winner), 1))
@@ -295,5 +295,5 @@ def _votes(member: Any, weight: float, classes: Array) -> Array:
 
 
 def _as_margins(votes: Array) -> Array:
-    """Two classes have one margin."""
+    """Reduce the votes for two classes to one margin."""
     return votes[:, 1:] - votes[:, :1] if votes.shape[1] == 2 else votes

@@ -18,7 +18,7 @@ _LEAF, _NUMERIC, _BITSET, _HASHED = -1, 0, 1, 2
 
 
 def read_tree(member: Any, value: Array, tables: dict[int, tuple[Label, ...]]) -> RawTree:
-    """The structure of a fitted tree estimator, with `value` at its leaves."""
+    """Read the structure of a fitted tree estimator, with `value` at its leaves."""
     nodes = member.tree_.__getstate__()["nodes"]
     return RawTree(
         left=nodes["left_child"],
@@ -44,7 +44,7 @@ def allows_nan(model: Any) -> bool:
 
 
 def class_shares(member: Any) -> Array:
-    """(nodes, targets, classes), padded to the most classes."""
+    """Read the class shares as (nodes, targets, classes), padded to the most classes."""
     stored: Array = member.tree_.value
     totals = stored.sum(axis=2, keepdims=True)
     if VERSION < (1, 4):  # which stored weighted counts
@@ -59,7 +59,7 @@ def class_shares(member: Any) -> Array:
 
 
 def saw_missing_values(member: Any) -> bool:
-    """Otherwise every split sends them to its larger child."""
+    """Tell whether the fit had missing values. Without any, they go to the larger child."""
     tree = member.tree_
     is_split, sizes = tree.children_left >= 0, tree.n_node_samples
     # The tree is not validated yet.
@@ -94,7 +94,7 @@ def _lowbias32(x: Array) -> Array:
 
 
 def label_tables(model: Any) -> dict[int, tuple[Label, ...]]:
-    """The labels of each categorical feature, in the order of their codes."""
+    """List the labels of each categorical feature, in the order of their codes."""
     is_categorical = getattr(model, "is_categorical_", None)
     if is_categorical is None or VERSION < (1, 4):  # which took only codes
         return {}
@@ -108,7 +108,7 @@ def label_tables(model: Any) -> dict[int, tuple[Label, ...]]:
 
 
 def read_inputs(model: Any, **rules: Any) -> Inputs:
-    """What an estimator accepts. `rules` hold where its family differs from a plain tree."""
+    """Describe what an estimator accepts. `rules` hold where its family differs from a plain tree."""
     names = getattr(model, "feature_names_in_", None)
     tables = label_tables(model)
     plain_tree: dict[str, Any] = {

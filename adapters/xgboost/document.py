@@ -77,14 +77,14 @@ def to_json(document: Any) -> bytes:
 
 
 def _as_list(array: Array) -> Any:
-    """By way of text, a float32 keeps its short form: 0.3, not 0.30000001192092896."""
+    """Convert an array through text, so that a float32 is 0.3 and not 0.30000001192092896."""
     return (array.astype(str).astype(np.float64) if array.dtype.kind == "f" else array).tolist()
 
 
 def parse(
     document: Any, *, name: str, n_iterations: int | None, stop_at_best: bool, tree_method: str
 ) -> Ensemble:
-    """The model as its Booster predicts. `tree_method` is "auto" where it is not known."""
+    """Parse a document into an ensemble. `tree_method` is "auto" where it is not known."""
     if not isinstance(document, dict) or "learner" not in document:
         raise UnsupportedModelError(
             "The JSON has no 'learner' at its top, so it is not a saved XGBoost model. "
@@ -142,7 +142,7 @@ def parse(
 
 
 def _details(learner: Any, model: Any, round_starts: list[int]) -> dict[str, Any]:
-    """What the writer needs beside the trees, under XGBoost's own keys."""
+    """Collect what the writer needs beside the trees, under XGBoost's own keys."""
     details = {
         "attributes": learner.get("attributes", {}),
         "feature_types": learner.get("feature_types", []),
@@ -204,14 +204,14 @@ def _logit(base: Array, version: tuple[int, ...]) -> Array:
 
 
 def base_score_of(margin: float, objective: str) -> float:
-    """What XGBoost 1.0 stores for a model whose boosting starts at this margin."""
+    """Compute the base score that XGBoost 1.0 stores for this starting margin."""
     if _LINKS.get(objective) == "sigmoid" or objective == "binary:logitraw":
         return float(1 / (1 + np.exp(-margin)))
     return float(np.exp(margin)) if _LINKS.get(objective) == "exp" else margin
 
 
 def for_today(document: Any, outputs: Outputs) -> Any:
-    """The document as a current XGBoost must get it, to predict what its own release did."""
+    """Update an old document, so that a current XGBoost predicts what its own release did."""
     if tuple(document["version"]) >= _RAW_BASE_SINCE:
         return document
     learner = dict(document["learner"])
@@ -222,7 +222,7 @@ def for_today(document: Any, outputs: Outputs) -> Any:
 
 
 def as_parameter(number: float) -> str:
-    """XGBoost 1.7 passes over a number that has more digits than a float32."""
+    """Format a number as a float32, because XGBoost 1.7 ignores one with more digits."""
     return str(np.float32(number))
 
 
@@ -250,7 +250,7 @@ def _round_starts(learner: Any, model: Any, n_outputs: int) -> list[int]:
 
 
 def _float32(values: Any) -> Array:
-    """JSON prints a float32 in short form, so 0.3 must become that float32 again."""
+    """Round to float32, because JSON prints a float32 in its short form, such as 0.3."""
     return np.asarray(values, np.float64).astype(np.float32).astype(np.float64)
 
 
@@ -325,7 +325,7 @@ def _inputs(learner: Any, model: Any, version: tuple[int, ...]) -> Inputs:
 
 
 def label_values(encoded: Any) -> Array:
-    """A table's numbers, or its text as bytes. UBJSON stores unsigned numbers as signed ones."""
+    """Read a table's numbers, or its text as bytes. UBJSON stores unsigned numbers as signed."""
     return _integers(encoded["values"]).astype(_LABEL_TYPES[encoded.get("type", 9)])
 
 

@@ -105,7 +105,7 @@ def _base_score(saved: Any) -> list[float]:
 
 
 def saved_wrapper(ensemble: Ensemble) -> dict[str, Any]:
-    """Before 2.0, a scikit-learn wrapper saved its own attributes in the file."""
+    """Read the attributes that a scikit-learn wrapper saved in the file, as it did before 2.0."""
     return dict(json.loads(ensemble.origin.details["attributes"].get("scikit_learn", "{}")))
 
 

@@ -53,7 +53,7 @@ class Member(NamedTuple):
 
 
 def members_of(model: Any) -> list[Member] | None:
-    """The fitted estimators whose predictions a composite uses; None if it is no composite."""
+    """List the fitted estimators whose predictions a composite uses, or None for no composite."""
     try:
         return _members_of(model)
     except AttributeError as error:
@@ -93,7 +93,7 @@ def _only_member(model: Any) -> str | None:
 
 
 def steps_of(estimator: Any) -> list[Any]:
-    """The steps of a Pipeline and of those inside it, in order. Anything else is one step."""
+    """List the steps of a Pipeline and of those inside it. Anything else is one step."""
     if not isinstance(estimator, Pipeline):
         return [estimator]
     return [inner for _, step in estimator.steps for inner in steps_of(step)]
@@ -106,12 +106,12 @@ def branches_of(transformer: Any) -> Iterator[tuple[str, Any, list[int]]]:
 
 
 def package_of_transform(step: Any) -> str:
-    """Who wrote a step's `transform`. In a subclass it may do anything."""
+    """Name the package that defines a step's `transform`, which a subclass may replace."""
     return str(getattr(step.transform, "__module__", "")).partition(".")[0]
 
 
 def split_steps(model: Any) -> tuple[list[Any], Any]:
-    """The steps that all rows pass first, and the rest of the model, which takes their result."""
+    """Split a model into the steps that all rows pass first, and the rest."""
     if replaced_method(model, "imblearn"):  # a subclass may do anything with its rows
         return [], model
     if isinstance(model, Pipeline):
@@ -128,7 +128,7 @@ def split_steps(model: Any) -> tuple[list[Any], Any]:
 
 
 def scoring_members(model: Any) -> list[tuple[list[Any], Any]]:
-    """What is left of a model without calibrators and thresholds, each with its steps."""
+    """List the models inside any calibrators and thresholds, each with the steps before it."""
     steps, rest = split_steps(model)
     is_wrapper = _only_member(rest) or isinstance(rest, calibration.CalibratedClassifierCV)
     if not is_wrapper or replaced_method(rest, "imblearn"):
@@ -138,7 +138,7 @@ def scoring_members(model: Any) -> list[tuple[list[Any], Any]]:
 
 
 def unread_models(model: Any) -> Iterator[Any]:
-    """The unpatched predictors in a composite that hold trees, or may: as members, or in steps."""
+    """Yield the unpatched members and steps of a composite that hold trees, or may."""
     if isinstance(model, PatchedModel):
         return
     if (members := members_of(model)) is None and is_foreign(model):
@@ -157,7 +157,7 @@ def unread_models(model: Any) -> Iterator[Any]:
 
 
 def weight_parameter(model: Any) -> str:
-    """The argument of `fit` that weights the rows of the model's last step."""
+    """Name the argument of `fit` that weights the rows of the model's last step."""
     if isinstance(model, Pipeline):
         name, last = model.steps[-1]
         return f"{name}__{weight_parameter(last)}"
@@ -166,14 +166,14 @@ def weight_parameter(model: Any) -> str:
 
 
 def predictors_within(model: Any) -> Iterator[Any]:
-    """A model, its members and theirs, the outermost first."""
+    """Yield a model, its members and their members, the outermost first."""
     yield model
     for member in members_of(model) or ():
         yield from predictors_within(member.model)
 
 
 def estimators_within(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
-    """Every estimator that an object holds in any way, for where its kind is not known."""
+    """Yield every estimator that an object of any kind holds, at any depth."""
     seen = set() if seen is None else seen
     if id(value) in seen:
         return

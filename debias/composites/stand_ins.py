@@ -1,4 +1,4 @@
-"""A composite in a form that skops can store, and back.
+"""Convert a composite to a form that skops can store, and back.
 
 skops takes neither pandas objects, which column lists and encoders often are, nor the SciPy
 distributions of a random search. What only `fit` needed is left out where it would cost a library
@@ -46,7 +46,7 @@ def from_storable(model: Any) -> Any:
 
 
 def _patched_templates(model: Any) -> dict[int, Patched]:
-    """For each unfitted booster that a search or an ensemble cloned, a patched one of its class."""
+    """Map each unfitted booster that a search or an ensemble cloned to a patched one."""
     inside = list(predictors_within(model))
     patched = {m.parts[0].patch.ensemble.origin.name: m for m in inside if isinstance(m, Patched)}
     transformers = [step for m in inside for step in steps_of(m)[:-1]]
@@ -62,7 +62,7 @@ def _patched_templates(model: Any) -> dict[int, Patched]:
 
 
 def _replacing(model: Any, change: Callable[[Any], Any]) -> Any:
-    """A deep copy in which `change` has had its say on every object, but not on patched trees."""
+    """Make a deep copy in which `change` may replace any object outside the patched trees."""
     copies: dict[int, Any] = {}
     seen, waiting = set(), [model]
     while waiting:

@@ -1,4 +1,4 @@
-"""An MLflow URI as a folder on this machine."""
+"""Fetch an MLflow URI into a folder on this machine."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ def require_mlflow() -> Any:
 
 @contextmanager
 def fetched(uri: str) -> Iterator[Path]:
-    """A local folder stays where it is. Any other is copied, and removed afterwards."""
+    """Yield the model's folder. A remote one is copied here, and removed afterwards."""
     if uri.startswith("file:/") or Path(uri).exists():
         yield Path(url2pathname(urlsplit(uri).path) if uri.startswith("file:/") else uri)
         return

@@ -93,7 +93,7 @@ def check_rows(ensemble: Ensemble, totals: LeafTotals, extremes: Array) -> None:
     elif (fewest := covers.fewest_rows(ensemble)) is not None:
         fault = _too_few_rows(ensemble, totals, fewest)
         remedy = (
-            "Pass all the fitted rows. If the fit had whole-number weights, pass those too, as "
+            "Pass all the fitted rows. If the fit had weights, pass those too, as "
             "train_weight (--train-weight COL)."
         )
     if fault:

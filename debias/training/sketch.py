@@ -1,4 +1,4 @@
-"""Which rows were in a table, in bounded memory."""
+"""Remember which rows were in a table, in bounded memory."""
 
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ class RowSketch:
             self.settle()
 
     def settle(self) -> None:
-        """Call this after the last `add`."""
+        """Fold the waiting hashes in. Call this after the last `add`."""
         hashes, which = np.unique(
             np.concatenate([self._hashes, *self._waiting]), return_inverse=True
         )

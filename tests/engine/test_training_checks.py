@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
-from releases import since
+from releases import has, since
 from sklearn import ensemble
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.pipeline import make_pipeline
@@ -118,7 +118,7 @@ def test_train_weight_confirms_a_weighted_xgboost_fit(name, kind):
     model = boost(*COUNTED[name], weight=weights)
     assert is_confirmed(model, train_weight=weights)
     if kind == "whole":  # the covers are those of a larger table
-        assert_refused(model, X, "whole-number weights.*train_weight")
+        assert_refused(model, X, "had weights.*train_weight")
     else:
         assert not is_confirmed(model)
     if name in ("squared", "logistic", "softmax") or kind == "whole":
@@ -138,7 +138,9 @@ def test_train_weight_confirms_a_weighted_scikit_learn_fit(model):
     weights = WEIGHTS["some zero"]
     model.set_params(random_state=0).fit(X, SIGNAL, sample_weight=weights)
     assert is_confirmed(model, train_weight=weights)
-    if not getattr(model, "bootstrap", False):
+    # A bootstrap multiplies the weights, and old extra trees may count rows in other leaves.
+    is_inexact = isinstance(model, ensemble.ExtraTreesRegressor) and not has(sklearn="1.8")
+    if not (getattr(model, "bootstrap", False) or is_inexact):
         assert_refused(model, X, "too little of train_weight", train_weight=(weights > 0) * 1.0)
 
 
