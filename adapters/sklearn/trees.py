@@ -108,7 +108,7 @@ def label_tables(model: Any) -> dict[int, tuple[Label, ...]]:
 
 
 def read_inputs(model: Any, **rules: Any) -> Inputs:
-    """Describe what an estimator accepts. `rules` hold where its family differs from a plain tree."""
+    """Describe what an estimator accepts. `rules` say how it differs from a plain tree."""
     names = getattr(model, "feature_names_in_", None)
     tables = label_tables(model)
     plain_tree: dict[str, Any] = {
