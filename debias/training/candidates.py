@@ -39,7 +39,7 @@ def read_option(rivals: Any) -> bool | Literal["all"] | list[str | int] | None:
 
 
 def want_rivals(model: Patched, option: RivalsOption, *, gaps_follow: bool) -> Patched:
-    """Mark in the model which rivals the pass over the training rows is to find."""
+    """Check the request for rivals before any row is read. False drops those of the model."""
     rivals = read_option(option)
     if rivals is False:
         return _with_rivals(model, {}) if model.has_rivals else model
