@@ -14,6 +14,7 @@ import numpy as np
 import workloads
 
 import debias
+from debias.patched import require_patched
 
 NEW_PROCESS = """
 import sys, warnings, numpy, debias
@@ -37,7 +38,7 @@ def best_of(*calls, rounds=5):
 def working_memory(patched, X):
     """Megabytes at the peak, beyond the sums and the result. Numba's arrays are traced too."""
     tracemalloc.start()
-    patched.predictor.sums(X)
+    require_patched(patched).predictor.sums(X)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     return (peak - 8 * len(X)) / 1e6

@@ -24,7 +24,7 @@ from sklearn.model_selection import RepeatedKFold, RepeatedStratifiedKFold, trai
 from xgboost import XGBClassifier, XGBRegressor
 
 import debias
-from debias.patched import build
+from debias.patched import TreeModel, require_patched, trees_for_users
 from debias.zones import ZoneKind
 
 N_SPLITS = 5
@@ -87,17 +87,22 @@ def with_interval(name, by_fold):
 
 def with_plain_equality(patched, method):
     """The paper's ties: a float64 input that equals the stored threshold."""
-    patch, threshold = patched.patch, patched.patch.ensemble.trees.threshold
+    patch, source, *_ = require_patched(patched).parts[0]
+    threshold = patch.ensemble.trees.threshold
     inputs = replace(patch.ensemble.inputs, precision="float64")
     zones = replace(patch.zones, left_up_to=np.nextafter(threshold, -np.inf), right_above=threshold)
     model = replace(patch.ensemble, inputs=inputs)
-    return build(replace(patch, ensemble=model, zones=zones, method=method), patched.source, None)
+    changed = replace(patch, ensemble=model, zones=zones, method=method)
+    return trees_for_users(TreeModel(changed, source))
 
 
 def rho(patched, X):
     """The share of splits whose tie holds some value of its feature."""
-    trees, zones = patched.patch.ensemble.trees, patched.patch.zones
-    values = X.astype(patched.patch.ensemble.inputs.precision).T
+    trees, zones = (
+        require_patched(patched).patch.ensemble.trees,
+        require_patched(patched).patch.zones,
+    )
+    values = X.astype(require_patched(patched).patch.ensemble.inputs.precision).T
     return np.mean(
         [
             zones.kind[node] == ZoneKind.TIE

@@ -13,7 +13,7 @@ _VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
 
 
 def _added(module: str, name: str, since: tuple[int, int]) -> Any:
-    """Before its release, a class that nothing is an instance of."""
+    """Import a class. Before the release that added it, give one that has no instances."""
     return getattr(import_module(module), name) if since <= _VERSION else type(name, (), {})
 
 
@@ -27,16 +27,16 @@ FRAME_LIBRARIES = [
 
 
 def as_matrix(X: Any) -> Any:
-    """An array or a CSR matrix, with whatever values it holds."""
+    """Turn a table into an array or a CSR matrix, whatever values it holds."""
     finite = "ensure_all_finite" if _VERSION >= (1, 6) else "force_all_finite"
     return check_array(X, accept_sparse="csr", dtype=None, **{finite: False})
 
 
 def get_tags(estimator: Any) -> Any:
-    """For `__sklearn_tags__`, which is asked from 1.6 on."""
+    """Get an estimator's tags for `__sklearn_tags__`, which is asked from 1.6 on."""
     return import_module("sklearn.utils").get_tags(estimator)
 
 
 def get_old_tags(estimator: Any) -> dict[str, Any]:
-    """For `_more_tags`, which is asked before 1.6."""
+    """Get an estimator's tags for `_more_tags`, which is asked before 1.6."""
     return dict(getattr(estimator, "_get_tags", dict)())

@@ -32,7 +32,7 @@ except ImportError as error:
 
 __all__ = ["score", "wrap"]
 
-_SUMMARIES_A_MERGE = 4
+_SUMMARIES_PER_MERGE = 4
 # What `str` makes of a boolean, a number or a date.
 _OBJECT = re.compile(r"True|False|-?(0|[1-9]\d*)(\.\d+)?(e[+-]\d+)?|\d{4}-\d\d-\d\d( \d\d:.*)?")
 
@@ -49,7 +49,7 @@ def score(
     reasons: int | None = None,
     cutoff: float | None = None,
 ) -> dd.DataFrame:
-    """A lazy frame with the index and partitions of `frame`, and the columns of `debias score`.
+    """Score a frame lazily. The result has its index, and the columns of `debias score`.
 
     Parameters
     ----------
@@ -110,7 +110,9 @@ def wrap(
     trusted: Sequence[str | type] = (),
     rivals: RivalsOption = None,
 ) -> PatchedModel:
-    """As `debias.wrap`, with training rows that stay on the workers. It computes at once.
+    """Patch a model as `debias.wrap` does, with training rows that stay on the workers.
+
+    This computes at once.
 
     Parameters
     ----------
@@ -148,8 +150,8 @@ def wrap(
     ]
     while len(summaries) > 1:
         summaries = [
-            dask.delayed(reduce)(cluster.merge, summaries[start : start + _SUMMARIES_A_MERGE])
-            for start in range(0, len(summaries), _SUMMARIES_A_MERGE)
+            dask.delayed(reduce)(cluster.merge, summaries[start : start + _SUMMARIES_PER_MERGE])
+            for start in range(0, len(summaries), _SUMMARIES_PER_MERGE)
         ]
     return cluster.finish_search(plan, summaries[0].compute(), options)
 
@@ -164,12 +166,12 @@ def _columns(frame: Any) -> list[Any]:
 
 
 def _shared(value: Any) -> Any:
-    """One task that all others depend on, so each worker holds a single copy."""
+    """Put a value in one task that all others depend on, so each worker holds a single copy."""
     return dask.delayed(pickle.loads)(pickle.dumps(value))
 
 
 def _converts_objects() -> bool:
-    """By default Dask turns every object in a column into text, such as True into "True"."""
+    """Say whether Dask turns objects into text, such as True into "True", as it does by default."""
     return dask.config.get("dataframe.convert-string", None) is not False
 
 

@@ -81,7 +81,7 @@ def warn(message: str, category: type[DebiasWarning] = DebiasWarning) -> None:
 
 
 def ignoring(category: type[Warning]) -> AbstractContextManager[None]:
-    """A block in which one class of warnings is not shown."""
+    """Hide one class of warnings for the length of a block."""
     return warnings.catch_warnings(action="ignore", category=category)
 
 
@@ -91,7 +91,7 @@ def check_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
 
 
 def missing_package(package: str, purpose: str) -> DebiasError:
-    """The error for an optional library that is not installed."""
+    """Make the error for an optional library that is not installed."""
     return DebiasError(
         f"{purpose} needs the package {package}, which is not installed. "
         f"Run `pip install {package}`."

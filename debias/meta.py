@@ -17,7 +17,7 @@ from debias.nodes import Array
 from debias.patched.estimators import offered_if
 from debias.training.candidates import RivalsOption
 from debias.training.rows import TrainingRows
-from debias.wrapping import WrapOptions, add_gaps, patch_ties
+from debias.wrapping import WrapOptions, add_gaps, for_users, patch_ties
 from debias.zones import Method, Thresholds
 
 
@@ -65,7 +65,7 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
                 weights != 0 if weights.ndim else None,  # rows that are not checked need no more
             )
             patched = add_gaps(patched, rows, options, are_fitted_rows=True)
-        self.patched_ = patched
+        self.patched_ = for_users(patched)
         for attribute in ("n_features_in_", "feature_names_in_", "classes_"):
             if hasattr(self, attribute):  # from an earlier fit
                 delattr(self, attribute)

@@ -1,5 +1,5 @@
 """The name by which pickles know a patched composite."""
 
-from debias.composites.model import PatchedComposite
+from debias.composites import PatchedComposite
 
 __all__ = ["PatchedComposite"]

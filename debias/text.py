@@ -11,7 +11,7 @@ _MAX_QUOTED = 60
 
 
 def printable(text: object) -> str:
-    """One line, with every character that a terminal would act on spelled out."""
+    """Put text on one line, and spell out every character that a terminal would act on."""
     return _ACTIVE.sub(lambda found: ascii(found.group())[1:-1], str(text))
 
 
@@ -46,7 +46,7 @@ def whole(value: int | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    """Never rounded to none or to all."""
+    """Write a share as a percentage, which is never rounded to 0% or 100%."""
     if share is None:
         return _ABSENT
     if 0.9995 <= share < 1:

@@ -25,7 +25,15 @@ from debias.errors import (
     warn,
 )
 from debias.nodes import Ensemble, Source
-from debias.patched import Part, Patched, PatchedModel, build, storage
+from debias.patched import (
+    Part,
+    Patched,
+    PatchedModel,
+    TreeModel,
+    as_patched,
+    storage,
+    trees_for_users,
+)
 from debias.training.candidates import RivalsOption, want_rivals
 from debias.training.columns import ColumnObserver, with_names, with_signature
 from debias.training.rows import TrainingBatch, TrainingRows
@@ -97,7 +105,7 @@ def wrap(
     options = WrapOptions(
         method, thresholds, n_iterations, n_jobs, check_train, allow_pickle, trusted, rivals
     )
-    return patch_model(model, TrainingRows(X_train, y_train, train_weight), options)
+    return for_users(patch_model(model, TrainingRows(X_train, y_train, train_weight), options))
 
 
 def load(
@@ -127,15 +135,26 @@ def load(
         raise DebiasError(f"{path} {found}. Check the path; other models open with debias.wrap.")
     model = _open_debias_file(Path(path), None, trusted)
     source = partial(replace, path=Path(path).resolve())
-    return model.map_parts(lambda part: part._replace(source=source(part.source), n_jobs=n_jobs))
+    return for_users(
+        model.map_parts(lambda part: part._replace(source=source(part.source), n_jobs=n_jobs))
+    )
+
+
+def for_users(model: Patched) -> PatchedModel:
+    """Give a patched model the methods of its source, and hide all others."""
+    if isinstance(model, TreeModel):
+        return trees_for_users(model)
+    from debias.composites import PatchedComposite  # scikit-learn takes a second to import
+
+    return PatchedComposite(model)
 
 
 def _open_debias_file(path: Path, content: bytes | None, trusted: Sequence[str | type]) -> Patched:
     stored = storage.read(path, content)
     if isinstance(stored, Patch):
-        return build(stored, Source(), None)
-    model = load_skops(str(path), stored, trusted, is_debias_file=True)
-    if not isinstance(model, Patched):
+        return TreeModel(stored, Source())
+    model = as_patched(load_skops(str(path), stored, trusted, is_debias_file=True))
+    if model is None:
         raise InvalidModelError(f"{path} holds no patched model. Copy it again, or save it again.")
     return model
 
@@ -164,7 +183,7 @@ class WrapOptions:
 
 
 def patch_model(model: Any, rows: TrainingRows, options: WrapOptions) -> Patched:
-    """`wrap`, for callers that use the internal interface."""
+    """Do what `wrap` does, and return the model with its internal interface."""
     patched = patch_ties(model, options, gaps_follow=rows.X is not None)
     return patched if rows.X is None else add_gaps(patched, rows, options)
 
@@ -254,9 +273,9 @@ class _TiePatcher:
     notice: str = ""  # of the first tree model with unsettled splits
 
     def patch(self, model: Any) -> Patched | None:
-        """None if there is no tree in the model."""
-        if isinstance(model, Patched):
-            return model.map_parts(self._patch_again)
+        """Give every tree model in `model` its ties. Return None if it holds no tree."""
+        if patched := as_patched(model):
+            return patched.map_parts(self._patch_again)
         if adapters.is_tree_model(model):
             return self._patch_trees(model)
         from debias.composites import patch_composite  # scikit-learn takes a second to import
@@ -273,8 +292,10 @@ class _TiePatcher:
             self.notice = patch.describe_unsettled()
         if (start := source.start_model) is not None:
             patcher = replace(self, options=replace(options, n_iterations=None, n_jobs=None))
-            # A copy, since a refit of the source would refit it too.
-            source = replace(source, start_model=patcher.patch(start) or copy.deepcopy(start))
+            # A model without trees is copied, since a refit of the source would refit it too.
+            patched = patcher.patch(start)
+            start = for_users(patched) if patched else copy.deepcopy(start)
+            source = replace(source, start_model=start)
             self.notice = patcher.notice
         is_whole = options.n_iterations is None
         source = replace(
@@ -283,10 +304,10 @@ class _TiePatcher:
             model=model if is_whole else None,
             requests=metadata_requests(model),
         )
-        return build(patch, source, options.n_jobs)
+        return TreeModel(patch, source, options.n_jobs)
 
     def _patch_again(self, part: Part) -> Part:
-        """A patch keeps the original thresholds, so a second one replaces the first."""
+        """Replace a part's patch. The original thresholds are kept, so none is applied twice."""
         options, patch = self.options, part.patch
         if options.n_iterations not in (None, patch.ensemble.origin.n_iterations):
             raise DebiasError(

@@ -12,6 +12,7 @@ from sklearn.tree import DecisionTreeRegressor
 from zoo import FAMILIES, assert_close, scores
 
 import debias
+from debias.patched import require_patched
 
 seeds = st.integers(0, 10_000)
 
@@ -26,7 +27,7 @@ def draw_model(data, name):
 
 
 def methods_of(patched):
-    is_forest = patched.patch.ensemble.training.family == "forest"
+    is_forest = require_patched(patched).patch.ensemble.training.family == "forest"
     return (*zoo.METHODS, "alternate") if is_forest else zoo.METHODS
 
 
@@ -41,7 +42,10 @@ def test_parity(name, data):
         np.testing.assert_array_equal(native.predict(X), model.predict(X))
 
     patched = debias.wrap(model, data.draw(st.sampled_from([None, X_train])))
-    trees, zones = patched.patch.ensemble.trees, patched.patch.zones
+    trees, zones = (
+        require_patched(patched).patch.ensemble.trees,
+        require_patched(patched).patch.zones,
+    )
     X = X[:60]
     meets_no_zone = [
         all(
@@ -73,7 +77,10 @@ def test_fitted_rows_stay(name, data):
 def test_each_tree_of_a_forest_keeps_its_own_rows(data, with_gaps):
     model, X_train, _ = draw_model(data, "forest")
     patched = debias.wrap(model, X_train if with_gaps else None)
-    trees, zones = patched.patch.ensemble.trees, patched.patch.zones
+    trees, zones = (
+        require_patched(patched).patch.ensemble.trees,
+        require_patched(patched).patch.zones,
+    )
     block = zoo.as_block(patched, X_train)
     for tree, sample in enumerate(model.estimators_samples_):
         for row in block[np.unique(sample)]:
@@ -83,7 +90,7 @@ def test_each_tree_of_a_forest_keeps_its_own_rows(data, with_gaps):
 
 def splits_of(patched, X):
     """Each tree's splits, as a feature and the rows of either side, whichever is left."""
-    trees, block = patched.patch.ensemble.trees, zoo.as_block(patched, X)
+    trees, block = require_patched(patched).patch.ensemble.trees, zoo.as_block(patched, X)
     found = []
     for tree in range(trees.n_trees):
         through = twin.rows_at_nodes(trees, tree, block)

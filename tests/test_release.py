@@ -51,7 +51,7 @@ SIGNATURES = {
     "debias.spark.score": SCORE,
     "debias.spark.wrap": f"model, X_train, *, {WRAP}",
     "debias.mlflow.wrap": "model_uri, X_train=None, *, y_train=None, **options",
-    "debias.mlflow.save_model": "model, path, *, pyfunc_predict_fn='predict', signature=None, "
+    "debias.mlflow.save_model": "model, path, *, pyfunc_predict_fn=None, signature=None, "
     "input_example=None, code_paths=None, pip_requirements=None, extra_pip_requirements=None, "
     "metadata=None, mlflow_model=None",
     "debias.mlflow.log_model": "model, name=None, **options",

@@ -27,6 +27,7 @@ from xgboost import XGBClassifier, XGBRegressor
 from zoo import FAMILIES, assert_close, scores
 
 import debias
+from debias.patched import TreeModel, require_patched, trees_for_users
 
 SMALL = {
     "tree": DecisionTreeRegressor(min_samples_leaf=2, random_state=0),
@@ -46,7 +47,7 @@ def related_columns(seed, n_rows=60):
 
 
 def partitions(patched, X):
-    trees = patched.patch.ensemble.trees
+    trees = require_patched(patched).patch.ensemble.trees
     through = (twin.rows_at_nodes(trees, tree, X) for tree in range(trees.n_trees))
     return [set(map(tuple, rows.values())) for rows in through]
 
@@ -83,8 +84,15 @@ def test_the_rivals_are_the_twins_whatever_the_batches(name):
         X[np.random.default_rng(0).random(X.shape) < 0.15] = np.nan
     model = clone(SMALL[name]).fit(X, y)
     patched = debias.wrap(model, (X[i : i + 25] for i in range(0, 90, 25)), rivals=True)
-    trees, rivals = patched.patch.ensemble.trees, patched.patch.rivals
-    samples = patched.source.tree_rows() if name == "forest" else [slice(None)] * trees.n_trees
+    trees, rivals = (
+        require_patched(patched).patch.ensemble.trees,
+        require_patched(patched).patch.rivals,
+    )
+    samples = (
+        require_patched(patched).source.tree_rows()
+        if name == "forest"
+        else [slice(None)] * trees.n_trees
+    )
     expected = {}
     for tree, sample in enumerate(samples):
         expected |= twin.rivals_at(trees, tree, X[sample])
@@ -135,7 +143,7 @@ if has(sklearn="1.4"):
 def test_monotone_models_stay_monotone(name):
     (X, y), (fresh, _) = related_columns(0), related_columns(1, 300)
     patched = debias.wrap(clone(MONOTONE[name]).fit(X, y), X, rivals=True)
-    assert set() < set(patched.patch.rivals.features) <= {0, 2, 3}
+    assert set() < set(require_patched(patched).patch.rivals.features) <= {0, 2, 3}
     for feature, sign in ((1, 1), (4, -1)):
         path = [patched.predict(np.where(np.arange(5) == feature, x, fresh)) for x in range(55)]
         assert (sign * np.diff(path, axis=0)).min() > -1e-6
@@ -177,18 +185,20 @@ def test_what_rivals_need_is_said(tmp_path):
 
 def test_a_released_file_needs_the_features_named():
     model, X_train, _ = zoo.fit("lightgbm")
-    patch = debias.wrap(model).patch
+    patch = require_patched(debias.wrap(model)).patch
     training = replace(patch.ensemble.training, never_rivals=None)
-    old = debias.patched.build(
-        replace(patch, ensemble=replace(patch.ensemble, training=training)),
-        debias.nodes.Source(),
-        None,
+    old = trees_for_users(
+        TreeModel(
+            replace(patch, ensemble=replace(patch.ensemble, training=training)),
+            debias.nodes.Source(),
+            None,
+        )
     )
     with pytest.raises(debias.UnsupportedModelError, match="does not record its monotone"):
         debias.wrap(old, X_train, rivals=True)
-    assert debias.wrap(old, X_train, rivals=["age"]).has_rivals
+    assert require_patched(debias.wrap(old, X_train, rivals=["age"])).has_rivals
     released = debias.load(Path(__file__).parent / "fixtures/v1/forest_with_gaps.debias")
-    assert released.patch.ensemble.training.never_rivals is None
+    assert require_patched(released).patch.ensemble.training.never_rivals is None
 
 
 def test_a_wide_model_reads_the_features_that_only_rivals_use():
@@ -198,7 +208,11 @@ def test_a_wide_model_reads_the_features_that_only_rivals_use():
     model = XGBRegressor(n_estimators=2, max_depth=3, tree_method="hist")
     expected = debias.wrap(clone(model).fit(narrow[0], y), narrow[0], rivals=True)
     patched = debias.wrap(model.fit(wide[0], y), wide[0], rivals=True)
-    assert len(patched.patch.rivals.brought_in(patched.patch.ensemble.trees))
+    assert len(
+        require_patched(patched).patch.rivals.brought_in(
+            require_patched(patched).patch.ensemble.trees
+        )
+    )
     np.testing.assert_array_equal(patched.predict(wide[1]), expected.predict(narrow[1]))
     report = debias.audit(model, wide[0], X_train=wide[0], rivals=True).to_dict()
     assert report["training"]["overlap"]["rows"] == 60
@@ -230,7 +244,7 @@ def test_a_pipeline_goes_by_the_users_columns():
     encoding = make_column_transformer((OneHotEncoder(), ["Records"]), remainder="passthrough")
     model = make_pipeline(encoding, XGBClassifier(n_estimators=10, tree_method="hist")).fit(X, y)
     patched = debias.wrap(model, X, rivals=["Records", "age"])
-    names = model[0].get_feature_names_out()[patched[-1].patch.rivals.candidates]
+    names = model[0].get_feature_names_out()[require_patched(patched[-1]).patch.rivals.candidates]
     assert [name.split("__")[1] for name in names] == ["Records_no", "Records_yes", "Age"]
     meta = debias.DebiasedClassifier(model, rivals=["Records", "Age"]).fit(X, y)
     np.testing.assert_array_equal(meta.predict_proba(fresh), patched.predict_proba(fresh))

@@ -9,6 +9,8 @@ from releases import has
 from sklearn import ensemble, tree
 from xgboost import XGBClassifier, XGBRegressor, XGBRFClassifier, XGBRFRegressor
 
+from debias.patched import require_patched
+
 TREES_TAKE_CATEGORIES = "categorical_features" in tree.DecisionTreeRegressor().get_params()
 TASKS = ("regression", "binary", "multiclass")
 METHODS = ("branches", "operators", "left", "right", "native")
@@ -157,5 +159,5 @@ def assert_close(actual, expected, tolerance=None):
 
 def as_block(patched, X):
     """The numbers that the kernel sees."""
-    rows = patched.predictor.reader.read(X)
+    rows = require_patched(patched).predictor.reader.read(X)
     return rows.block(slice(0, rows.n_rows))

@@ -99,7 +99,7 @@ class _ObjectHasher(NumpyHasher):  # type: ignore[misc]
 
 def _model_hash(model: Patched) -> str | None:
     """Hash the patch as it would be saved. A composite that cannot be pickled gives None."""
-    if model.composite is not None or model.parts[0].source.start_model is not None:
+    if not model.holds_only_trees:
         try:
             return str(_ObjectHasher("sha256").hash(model))
         except (pickle.PicklingError, AttributeError, TypeError):

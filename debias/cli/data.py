@@ -124,7 +124,7 @@ def read_batches(
     numbers: Sequence[str] = (),
     optional: Sequence[str] = (),
 ) -> Iterator["TableBatch"]:
-    """The rows of all files, in order. From CSV, `text` columns stay as they were written."""
+    """Read all files in order. From CSV, `text` columns stay as they were written."""
     from debias.tables import Request, TableReader, list_files
 
     classes = [label for labels in model.targets.classes for label in labels.tolist()]

@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from debias.engine.features import FinalTrees
 from debias.nodes import Array, Placement
@@ -106,7 +109,7 @@ def _features(patch: Patch, final: FinalTrees) -> Iterator[str]:
 
 
 def _commonest_zone(patch: Patch, splits: Array, show: Callable[[float], float]) -> str:
-    """`show` turns a value into the user's own units."""
+    """Describe the commonest zone of some splits. `show` gives a value in the user's units."""
     zones = patch.zones
     if len(gaps := splits[zones.kind[splits] == ZoneKind.GAP]):
         ends, template = np.column_stack([zones.low[gaps], zones.high[gaps]]), "{:.7g} to {:.7g}"
@@ -119,10 +122,11 @@ def _commonest_zone(patch: Patch, splits: Array, show: Callable[[float], float])
 
 
 def _table(rows: Sequence[Sequence[str]], right_aligned: Sequence[int] = ()) -> Iterator[str]:
-    rows = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = Table(box=None, show_header=False, pad_edge=False)
+    for column in range(len(rows[0])):
+        table.add_column(justify="right" if column in right_aligned else "left")
     for row in rows:
-        yield "  ".join(
-            cell.rjust(width) if column in right_aligned else cell.ljust(width)
-            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    # The console is wide enough for any name, so that no cell is wrapped or cut.
+    for line in Console(width=10_000).render_lines(table, pad=False):
+        yield "".join(segment.text for segment in line).rstrip()

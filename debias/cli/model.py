@@ -104,7 +104,7 @@ class ModelFile(NamedTuple):
     uri: str = ""  # if MLflow fetched it
 
     def name(self, file: Path) -> str:
-        """One of its files, by a name that does not depend on where it was fetched to."""
+        """Name one of its files in a way that does not depend on where it was fetched to."""
         return f"{self.uri}/{file.relative_to(self.path)}" if self.uri else str(file)
 
 
@@ -125,14 +125,14 @@ class OpenedModel(NamedTuple):
 
 
 def open_patched(model: ModelFile, flags: ModelFlags, data_flags: DataFlags) -> "Patched":
-    """The patched model, with gaps if there are training rows."""
+    """Open and patch the model, with gaps if there are training rows."""
     return _open(model, flags, data_flags, None).patched
 
 
 def open_for_audit(
     model: ModelFile, flags: ModelFlags, data_flags: DataFlags, target: list[str]
 ) -> OpenedModel:
-    """Its `target` stands in for --train-target, where the training files have it."""
+    """Open the model. `target` serves as --train-target if the training files have it."""
     return _open(model, flags, data_flags, target)
 
 

@@ -78,7 +78,7 @@ def _passes_through(step: Any) -> bool:
 
 
 def _dropped(first: Any, names: list[str]) -> set[str]:
-    """A ColumnTransformer needs no column that it drops, unless it picks others by position."""
+    """List the columns that a ColumnTransformer drops, unless it picks others by position."""
     if not isinstance(first, ColumnTransformer):
         return set()
     used = [np.ravel(chosen).tolist() for _, step, chosen in first.transformers_ if step != "drop"]

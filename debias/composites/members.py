@@ -16,7 +16,7 @@ from debias.composites.fitting import pipeline_step
 from debias.composites.shares import shares_of
 from debias.engine.parts import Step
 from debias.errors import InvalidModelError
-from debias.patched.interface import PatchedModel
+from debias.patched import PatchedModel
 
 # These hand their rows to one member as they are.
 _ONE_MEMBER = {

@@ -17,7 +17,7 @@ _OWN_CUTOFF = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 
 
 def targets_of(model: Any, trees: Targets) -> Targets:
-    """Known before any row is, which Dask and Spark need. `trees` are the first inside."""
+    """Describe what a composite predicts, without any row. `trees` are the first inside it."""
     inner = list(predictors_within(model))
     if (classes := getattr(model, "classes_", None)) is None:
         several = [len(m.estimators_) for m in inner if isinstance(m, MultiOutputRegressor)]
@@ -58,7 +58,7 @@ def predictions_of(model: Any, targets: Targets, X: Any, *, copies: bool) -> Pre
 
 
 def no_rows(method: str, targets: Targets) -> Array | list[Array]:
-    """What a method would give for an empty table, which scikit-learn's own steps refuse."""
+    """Make a method's result for an empty table, which scikit-learn's own steps refuse."""
     if method == "predict":
         dtype = targets.classes[0].dtype if targets.classes else np.float64
         return np.empty((0, targets.n_targets) if targets.n_targets > 1 else 0, dtype)

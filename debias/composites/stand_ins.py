@@ -17,7 +17,7 @@ from sklearn.base import clone
 from debias import adapters
 from debias.composites.members import estimators_within, predictors_within, steps_of
 from debias.errors import missing_package
-from debias.patched import Patched
+from debias.patched import PatchedModel, as_patched
 
 
 @dataclass
@@ -45,10 +45,12 @@ def from_storable(model: Any) -> Any:
     return _replacing(model, _to_pandas)
 
 
-def _patched_templates(model: Any) -> dict[int, Patched]:
+def _patched_templates(model: Any) -> dict[int, PatchedModel]:
     """Map each unfitted booster that a search or an ensemble cloned to a patched one."""
     inside = list(predictors_within(model))
-    patched = {m.parts[0].patch.ensemble.origin.name: m for m in inside if isinstance(m, Patched)}
+    patched = {
+        trees.parts[0].patch.ensemble.origin.name: m for m in inside if (trees := as_patched(m))
+    }
     transformers = [step for m in inside for step in steps_of(m)[:-1]]
     in_use = set(map(id, estimators_within(transformers)))
     return {
@@ -69,7 +71,7 @@ def _replacing(model: Any, change: Callable[[Any], Any]) -> Any:
         if id(value := waiting.pop()) in seen or isinstance(value, type):
             continue
         seen.add(id(value))
-        if (changed := change(value)) is not value or isinstance(value, Patched):
+        if (changed := change(value)) is not value or isinstance(value, PatchedModel):
             copies[id(value)] = changed
         elif isinstance(value, dict):
             waiting += value.values()

@@ -59,7 +59,7 @@ def custom_steps(step: Any) -> list[Any]:
 
 
 def _steps_inside(step: Any) -> list[Any]:
-    """A subclass with a `transform` of its own is one custom step, whatever it holds."""
+    """List a container's steps. A subclass with a `transform` of its own counts as one step."""
     is_plain = getattr(getattr(step, "transform", None), "__module__", "").startswith("sklearn.")
     for attribute in ("transformers_", "transformer_list", "steps") if is_plain else ():
         if hasattr(step, attribute):
@@ -114,7 +114,7 @@ def _samples(X: Any) -> list[tuple[Any, Any]]:
 
 
 def _with_companions(row: Any) -> list[tuple[Any, Any]]:
-    """One row has no parts, so it goes beside a larger and a smaller one instead."""
+    """Put a lone row beside a larger and a smaller one, since it has no parts to compare."""
     with suppress(AttributeError, OverflowError, TypeError, ValueError):
         rows = row.iloc[[0, 0, 0]].reset_index(drop=True)
         for name, cells in rows.select_dtypes("number").items():

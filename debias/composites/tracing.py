@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,8 @@ from debias.composites.members import branches_of, members_of, package_of_transf
 from debias.engine.features import Feature, UserColumn
 from debias.errors import ignoring
 from debias.inputs import Column
-from debias.nodes import Array
-from debias.patched import Patched
+from debias.nodes import Array, Inputs
+from debias.patched import as_patched
 
 _INCREASING_PAIRS = ((np.log, np.exp), (np.log1p, np.expm1), (np.sqrt, np.square))
 _SCALERS = (
@@ -74,17 +75,21 @@ class Tracer:
     shown: list[tuple[int, Column]] = field(default_factory=list)
 
     def features(
-        self, steps: Sequence[Any], trees: Any, given: _Flow | None = None
+        self, steps: Sequence[Any], inputs: Inputs, given: _Flow | None = None
     ) -> list[Traced]:
-        """Trace the features that `trees` get from these steps."""
+        """Trace the features that trees with these `inputs` get from these steps."""
+        names = {"feature_names_in_": inputs.names} if inputs.names else {}
+        trees = SimpleNamespace(n_features_in_=inputs.n_features, **names)
         first = next((step for step in steps if hasattr(step, "transform")), trees)
         given = given or raw_columns(first) or _Untraced("", None)
         return _listed(reduce(self._through, steps, given), trees)
 
     def read(self, model: Any, given: _Flow) -> None:
         """Follow columns to every model inside a composite, to fill `shown`."""
-        if isinstance(model, Patched):
-            for traced, column in zip(_listed(given, model), model.columns.features, strict=False):
+        if patched := as_patched(model):
+            for traced, column in zip(
+                _listed(given, model), patched.columns.features, strict=False
+            ):
                 self._show(traced, column)
         elif (members := members_of(model)) is None:
             self._show_all(_listed(given, model), model)

@@ -31,13 +31,13 @@ class Feature:
         return values
 
     def bounds(self, values: Array, precision: str) -> tuple[Array, Array]:
-        """The range of user's values that the trees, with their rounding, would read as these."""
+        """Find the range of the user's values that the trees would round to these."""
         error = np.finfo(precision).eps * (1 if precision == "float32" else 8)
         slack = error * np.maximum(abs(values), 1 if self.inverses else 0)
         return self.restore(values - slack), self.restore(values + slack)
 
     def show(self, value: float, precision: str, slack: float = 0.0) -> float:
-        """The number as the user would write it: 35, and not 34.9999996."""
+        """Give a value as the user would write it: 35, and not 34.9999996."""
         if not np.isfinite(value) or (value % 0.5 == 0 and not self.inverses):
             return float(value)
         (low, _), (_, high) = self.bounds(np.array([value - slack, value + slack]), precision)
@@ -62,7 +62,7 @@ class FinalTrees:
         return Feature(names[index] if names else f"column {index}")
 
     def user_columns(self) -> Sequence[UserColumn | None]:
-        """For each feature, the one column that it came from, if any."""
+        """Name for each feature the one column that it came from, if any."""
         if self.origins:
             return self.origins()
         inputs = self.predictor.reader.inputs

@@ -13,7 +13,7 @@ from debias.zones import Patch
 
 
 class Difference(NamedTuple):
-    """That a step may have given other rows in `fit` than it gives now."""
+    """A note that a step may have given other rows in `fit` than it gives now."""
 
     step: str
     # "possible": it has a `fit_transform` of its own. "certain": it makes up rows or values.
@@ -23,7 +23,7 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """From a table to the next one on the way to some trees, or to batches of it."""
+    """One step on the way to some trees. It turns a table into the next, or into batches."""
 
     forward: Callable[[Any], Any] | None = None  # None leaves the rows as they are
     # What `fit` did to the rows and targets, if that was more than `forward`.
@@ -40,7 +40,7 @@ class Part(NamedTuple):
     source: Source
     n_jobs: int | None
     route: tuple[Step, ...] = ()
-    is_out_of_fold: bool = False  # fitted on predictions that cannot be had again
+    is_out_of_fold: bool = False  # it was fitted on predictions that cannot be had again
 
     @property
     def differences(self) -> list[Difference]:
@@ -64,7 +64,7 @@ class ScoringTrees(NamedTuple):
 
 
 class HoldsTrees(Protocol):
-    """`Patched`, for the modules that it is itself built on."""
+    """The members of `Patched` that lower layers need, which cannot import that class."""
 
     @property
     def columns(self) -> Columns: ...
@@ -81,7 +81,7 @@ class HoldsTrees(Protocol):
 
 
 def deliver(parts: Sequence[Part], X: Any, depth: int = 0) -> Iterator[tuple[Part, Any]]:
-    """Each part with its rows. A step that several routes share runs once."""
+    """Yield each part with its rows. A step that several routes share runs once."""
     for steps, sharing in groupby(parts, lambda part: part.route[depth : depth + 1]):
         group = list(sharing)
         if not steps:

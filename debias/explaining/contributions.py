@@ -74,7 +74,7 @@ def check_explainable(model: HoldsTrees) -> None:
     """Refuse a model that is no sum of constant leaves, or that lacks its covers."""
 
     def refusal(fault: str) -> UnsupportedModelError:
-        method = "predict_proba" if hasattr(model, "predict_proba") else "predict"
+        method = "predict_proba" if model.targets.score == "probability" else "predict"
         return UnsupportedModelError(
             f"Exact contributions need a sum of constant leaves, and {fault}. Estimate them with "
             f"shap's model-agnostic explainer: shap.Explainer(patched.{method}, X_background)(X)."

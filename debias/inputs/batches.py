@@ -13,7 +13,7 @@ from debias.nodes import Array
 
 
 def batches_of(X: Any) -> Iterator[Any]:
-    """X itself if it is one table, or else its items. Those without rows are left out."""
+    """Yield X itself if it is one table, or else its items. Empty tables are left out."""
     if isinstance(X, list | tuple):
         is_one_table = not X or not _is_table(X[0], depth=2)
     else:
@@ -30,7 +30,7 @@ def _is_table(X: Any, depth: int | None = None) -> bool:
 
 
 def count_rows(X: Any) -> int | None:
-    """None for what is neither a table nor a sequence."""
+    """Count the rows of a table or a sequence. Anything else gives None."""
     return len(X) if isinstance(X, list | tuple) else next(iter(getattr(X, "shape", ())), None)
 
 
@@ -48,7 +48,7 @@ def to_array(X: Any) -> Array:
 
 
 def take(X: Any, rows: slice | Array) -> Any:
-    """Some rows of a table, in the table's own kind."""
+    """Take some rows of a table, as a table of the same kind."""
     frame = as_frame(X)
     return X[rows] if frame is None else frame[rows, :].to_native()
 
@@ -59,7 +59,7 @@ def copy_rows(rows: Any) -> Any:
 
 
 def joined(batches: Sequence[Any]) -> Any:
-    """One table from batches of one kind."""
+    """Join batches of one kind into one table."""
     if len(batches) == 1:
         return batches[0]
     if is_sparse(batches[0]):

@@ -70,7 +70,7 @@ def type_notes(frame: Frame, untyped: Collection[Any] = ()) -> list[bytes | None
 
 
 def _documents(columns: Columns, X: Any, frame: Frame | None) -> Any:
-    """A vectorizer takes one sequence of text, and would take a frame's names for that."""
+    """Give a vectorizer its one sequence of text. It would take a frame's names for that."""
     if frame is None:
         return X[:, 0] if isinstance(X, np.ndarray) and X.shape[1:] == (1,) else X
     (position,) = columns.locate(frame.columns)

@@ -10,7 +10,10 @@ from debias.nodes import Ensemble
 
 
 def rows_for_source(ensemble: Ensemble, X: Any) -> Any:
-    """The user's own rows where the library takes them, so that our reading is checked too."""
+    """Put rows in a form that the source takes.
+
+    The user's own rows are passed on wherever it takes them, so that parity checks our reading too.
+    """
     inputs, frame, reader = ensemble.inputs, as_frame(X), Reader(ensemble, all_columns=True)
     if frame is None and (X.dtype.kind in "fiub" or inputs.arrays_hold_labels):
         return X

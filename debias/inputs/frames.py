@@ -14,7 +14,7 @@ Series = nw.Series[Any]
 
 
 def as_frame(X: Any) -> Frame | None:
-    """X as a narwhals frame, or None if it is no frame."""
+    """View X as a narwhals frame, or return None if it is no frame."""
     if type(X).__name__ == "RecordBatch":
         import pyarrow
 
@@ -46,7 +46,7 @@ def is_text(series: Series) -> bool:
 
 
 def lacks_float_type(columns: list[Series]) -> bool:
-    """Whether pandas would join the columns as integers or objects, with categories as codes."""
+    """Say whether pandas would join the columns as integers or objects, and not as floats."""
     has_floats = any(
         c.dtype.is_float() or c.dtype == nw.Decimal or (is_categorical(c) and c.null_count())
         for c in columns
@@ -59,7 +59,7 @@ def has_numpy_types(pandas_frame: Any) -> bool:
 
 
 def pandas_codes(series: Series) -> Array | None:
-    """A pandas categorical's own codes, with -1 for missing; None for any other column."""
+    """Get a pandas categorical's own codes, with -1 for missing. Other columns give None."""
     is_pandas = series.implementation.is_pandas_like() and hasattr(series.to_native(), "cat")
     return series.to_native().cat.codes.to_numpy(np.intp) if is_pandas else None
 
@@ -99,7 +99,7 @@ def series_to_numbers(series: Series) -> Array:
 
 
 def to_numbers(values: Array, column: str) -> Array:
-    """A numeric array stays as it is. Any other is parsed, with missing values as NaN."""
+    """Parse an array as numbers, with NaN for missing. A numeric array stays as it is."""
     if values.dtype.kind in "fiub":
         return values
     if values.dtype.kind not in "OUT":
@@ -117,5 +117,5 @@ def to_numbers(values: Array, column: str) -> Array:
 
 
 def to_objects(series: Series, missing: float | None) -> Array:
-    """Python's own values, with one spelling of missing."""
+    """Turn a column into Python's own values, with one spelling of missing."""
     return np.array([missing if is_missing(value) else value for value in series.to_list()], object)

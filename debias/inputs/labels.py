@@ -57,7 +57,7 @@ class LabelTable:
         return self.recode(which, distinct.tolist(), column)
 
     def recode(self, indices: Array, labels: Sequence[Any], column: str) -> Array:
-        """`indices` point into `labels`, or are -1 for missing. Unused labels do not matter."""
+        """Turn positions in `labels` into the model's codes. The position -1 means missing."""
         codes = np.full(len(labels) + 1, np.nan)
         is_used = np.bincount(indices + 1, minlength=len(codes))[1:] > 0
         for index in np.flatnonzero(is_used).tolist():

@@ -29,7 +29,7 @@ def match_names(
     unused: Collection[str] = (),
     lose_spaces: bool = False,
 ) -> dict[str, int]:
-    """The position among `found` of each name that is there. The closest spelling wins.
+    """Find the position in `found` of each name that is there. The closest spelling wins.
 
     `unused` are the model's other columns, which must not stand in for one that it needs.
     """
@@ -59,7 +59,7 @@ def match_names(
 def locate_in_frame(
     found: Sequence[Any], names: Sequence[str] | None, n_features: int, **rules: Any
 ) -> list[int]:
-    """The position of each feature, by `match_names` and its `rules`, or else by order."""
+    """Find each feature's position: by `match_names` and its `rules`, or else by order."""
     in_order = list(range(n_features if len(found) == n_features else 0))
     if in_order and (names is None or list(found) == list(names)):
         return in_order

@@ -41,7 +41,7 @@ class Reader:
     def __init__(
         self, ensemble: Ensemble, *, all_columns: bool = False, also: Array | None = None
     ) -> None:
-        """Blocks hold at least the features of the trees, and `also` those."""
+        """Blocks hold at least the features that the trees split on, and `also`."""
         self._trees = trees = ensemble.trees
         self.inputs = inputs = ensemble.inputs
         self.is_float32 = inputs.precision == "float32"
@@ -83,8 +83,8 @@ class Reader:
         return row if clean_cells(row, self.is_float32, *self._cell_rules) < 0 else None
 
     def _plain_values(self, X: Any) -> Array | None:
-        """Of a pandas frame of one row that needs neither matching nor labels."""
-        # Not by its methods: a lazy frame has them too, and would compute its shape.
+        """Get the values of a one-row pandas frame, if it needs neither matching nor labels."""
+        # It is known by its class, since a lazy frame would compute its shape.
         if not nw.dependencies.is_pandas_dataframe(X) or X.shape != self._row_shape:
             return None
         inputs = self.inputs
@@ -98,15 +98,15 @@ class Reader:
         return values.astype(np.float64) if values.dtype.kind == "i" else values
 
     def column_of(self, features: Array) -> Array:
-        """Where these features, which the trees use, lie in a block."""
+        """Find where these features, which the trees use, lie in a block."""
         return features if self._features is None else np.searchsorted(self._features, features)
 
-    def without_also(self, block: Array) -> Array:
-        """The block that a reader with no further features would give."""
+    def drop_rival_columns(self, block: Array) -> Array:
+        """Drop from a block the columns that only rivals read."""
         return block if self._own_columns is None else block.take(self._own_columns, axis=1)
 
     def locate(self, found: Sequence[Any]) -> list[int]:
-        """The position of each feature among the columns of a frame."""
+        """Find the position of each feature among the columns of a frame."""
         inputs = self.inputs
         lose_spaces = inputs.names_lose_spaces and bool(inputs.names)
         return locate_in_frame(
@@ -186,11 +186,11 @@ class Reader:
         return rows
 
     def _holds_codes(self, series: frames.Series, table: LabelTable) -> bool:
-        """A source that lost its labels takes numbers as codes, unless those could be labels."""
+        """Say whether a column holds codes, as numbers do for a source that lost its labels."""
         return self.inputs.labels_are_lost and series.dtype.is_numeric() and not table.has_numbers
 
     def _is_unused_category(self, series: frames.Series, feature: int) -> bool:
-        """Without labels, only a split shows that a feature is categorical; some have none."""
+        """Say whether no split reads a categorical column, so that its values do not matter."""
         trees = self._trees
         return frames.is_categorical(series) and feature not in trees.feature[~trees.is_leaf]
 
@@ -217,7 +217,7 @@ class Reader:
         return np.where(codes < 0, np.nan, codes)
 
     def _tables_for(self, series: list[frames.Series]) -> dict[int, LabelTable]:
-        """The model has label tables, but did not record whose they are."""
+        """Deal the label tables to a frame's categorical columns in order, as the source does."""
         if not self._tables:
             return {}
         features = [i for i, column in enumerate(series) if frames.is_categorical(column)]

@@ -127,7 +127,7 @@ def _parse_number(value: Any) -> Any:
 
 
 def _to_times(cells: Any, column: Column) -> Any:
-    """Only ISO 8601 is read, since 01/02/2024 is January in one country and February in another."""
+    """Parse dates as ISO 8601. 01/02/2024 is January in one country and February in another."""
     if kind_of(cells) in NUMERIC_KINDS:
         raise _no_time(column, cells.dropna().iloc[0])
     cells = cells.astype(object) if is_category(cells) else cells
@@ -171,7 +171,7 @@ def _no_time(column: Column, value: Any) -> DataError:
 
 
 def _to_category(cells: Any, column: Column) -> Any:
-    """New labels come after the training categories, so that those keep their codes."""
+    """Make a categorical. New labels come last, so the training categories keep their codes."""
     known = set(column.categories)
     new = [value for value in cells.dropna().unique().tolist() if value not in known]
     dtype = pd.CategoricalDtype([*column.categories, *new], column.dtype.startswith("ordered"))

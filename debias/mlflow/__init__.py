@@ -14,10 +14,11 @@ from debias.mlflow import environment
 from debias.mlflow.fetching import fetched, require_mlflow
 from debias.mlflow.serving import Pyfunc, methods_of, signature_of
 from debias.patched import Patched, PatchedModel, require_patched, storage
+from debias.patched.public import write
 from debias.training.columns import with_example, with_signature
 from debias.training.rows import TrainingRows
 from debias.version import __version__
-from debias.wrapping import WrapOptions, load, patch_model
+from debias.wrapping import WrapOptions, for_users, load, patch_model
 
 __all__ = ["load_model", "log_model", "save_model", "wrap"]
 
@@ -56,7 +57,8 @@ def wrap(
     """
     wrap_options = WrapOptions(**options)
     with fetched(os.fspath(model_uri)) as folder:
-        return patch_model(folder, TrainingRows(X_train, y_train, train_weight), wrap_options)
+        rows = TrainingRows(X_train, y_train, train_weight)
+        return for_users(patch_model(folder, rows, wrap_options))
 
 
 def save_model(
@@ -99,20 +101,20 @@ def save_model(
     """
     mlflow, patched, target = require_mlflow(), require_patched(model), Path(path)
     method = pyfunc_predict_fn or patched.parts[0].patch.ensemble.origin.served_method or "predict"
-    check_choice("pyfunc_predict_fn", method, methods_of(patched))
+    check_choice("pyfunc_predict_fn", method, methods_of(model))
     requirements = environment.Requirements(conda_env, pip_requirements, extra_pip_requirements)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise DebiasError(f"{target} exists and is not an empty folder. Choose another path.")
-    patched = _as_served(patched, method, signature, input_example)
+    model = for_users(_as_served(patched, method, signature, input_example))
     manifest = mlflow_model or mlflow.models.Model()
     if signature is not False:
-        manifest.signature = _with_method_parameter(signature, signature_of(patched, method))
+        manifest.signature = _with_method_parameter(signature, signature_of(model, method))
     manifest.metadata = metadata or manifest.metadata
 
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=target.parent, prefix=".") as scratch:  # so that it appears whole
         (folder := Path(scratch) / "model").mkdir()
-        types = patched.write(folder / _MODEL_FILE, allow_training_rows=allow_training_rows)
+        types = write(model, folder / _MODEL_FILE, allow_training_rows=allow_training_rows)
         if in_script := [name for name in types if name.startswith("__main__.")]:
             raise UnsupportedModelError(
                 f"{', '.join(in_script)} is defined in the running script, where a server cannot "
@@ -187,7 +189,7 @@ def log_model(model: PatchedModel, name: str | None = None, **options: Any) -> A
         options.pop("artifact_path", None),
         sys.modules[__name__],
         name=name,
-        model=require_patched(model),
+        model=for_users(require_patched(model)),
         **options,
     )
 
@@ -228,5 +230,4 @@ def load_model(
 def _load_pyfunc(path: str) -> Pyfunc:
     """MLflow calls this. Whoever loads a pyfunc runs the folder's code, and so trusts its types."""
     flavor = require_mlflow().models.Model.load(path).flavors[FLAVOR_NAME]
-    model = require_patched(load_model(path, trusted=flavor["types"]))
-    return Pyfunc(model, flavor["predict_method"])
+    return Pyfunc(load_model(path, trusted=flavor["types"]), flavor["predict_method"])

@@ -9,7 +9,7 @@ import numpy as np
 from debias.errors import DataError, check_choice
 from debias.inputs import Column, Columns
 from debias.mlflow.fetching import require_mlflow
-from debias.patched import Patched
+from debias.patched import PatchedModel, require_patched
 
 _METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 _MISSING_TO_PANDAS = (
@@ -28,15 +28,15 @@ _MISSING_TO_PANDAS = (
 )
 
 
-def methods_of(model: Patched) -> tuple[str, ...]:
+def methods_of(model: PatchedModel) -> tuple[str, ...]:
     return tuple(method for method in _METHODS if hasattr(model, method))
 
 
 class Pyfunc:
-    def __init__(self, model: Patched, default_method: str) -> None:
+    def __init__(self, model: PatchedModel, default_method: str) -> None:
         self._model, self._default_method = model, default_method
 
-    def get_raw_model(self) -> Patched:
+    def get_raw_model(self) -> PatchedModel:
         return self._model
 
     def predict(self, data: Any, params: dict[str, Any] | None = None) -> Any:
@@ -49,24 +49,25 @@ class Pyfunc:
         return np.hstack(result) if isinstance(result, list) else result
 
     def _as_in_training(self, data: Any) -> Any:
-        """JSON and CSV have no types, and MLflow's check of a signature drops those of a frame."""
+        """Restore the types that JSON and CSV lack, and that MLflow's signature check drops."""
         if isinstance(data, dict | list):
             data = _as_table(data)
         if not hasattr(data, "iloc"):
             return data
+        patched = require_patched(self._model)
         if _is_csv_request():
-            _check_text_is_whole(self._model.columns, data)
-        return self._model.conform(data, untyped=list(data.columns))
+            _check_text_is_whole(patched.columns, data)
+        return patched.conform(data, untyped=list(data.columns))
 
 
 @cache
 def _refusal_class() -> Any:
-    """MLflow's server shows a client the message of its own errors, and of no others."""
+    """Make a DataError that is MLflow's too, as its server shows a client no other message."""
     return type("DataError", (require_mlflow().MlflowException, DataError), {})
 
 
 def _as_table(data: Any) -> Any:
-    """Without a signature, MLflow hands on a request's columns or records as they came."""
+    """Make a frame of a request's columns or records, which come raw without a signature."""
     import pandas as pd
 
     if isinstance(data, dict):
@@ -75,7 +76,10 @@ def _as_table(data: Any) -> Any:
 
 
 def _is_csv_request() -> bool:
-    """MLflow does not tell a model how a request came, so this looks at its server's own call."""
+    """Say whether the request came as CSV.
+
+    MLflow does not tell a model, so this looks up the arguments of the server's own call.
+    """
     frame = inspect.currentframe()
     while frame:
         if frame.f_globals.get("__name__") == "mlflow.pyfunc.scoring_server":
@@ -85,7 +89,7 @@ def _is_csv_request() -> bool:
 
 
 def _check_text_is_whole(columns: Columns, data: Any) -> None:
-    """MLflow reads CSV with pandas, which turns the label NA into a missing value."""
+    """Refuse text that may have lost a label, as pandas reads NA in a CSV request as missing."""
     for position, column in zip(
         columns.locate(data.columns), columns.among(data.columns).features, strict=True
     ):
@@ -105,15 +109,16 @@ def _looks_like_numbers(column: Column) -> bool:
     return column.kind == "text" and column.has_padded_labels and not column.categories
 
 
-def signature_of(model: Patched, method: str) -> Any:
-    """Inputs have names and no fixed types.
+def signature_of(model: PatchedModel, method: str) -> Any:
+    """Make a signature whose inputs have names, and open types.
 
     MLflow's "double" refuses a column of integers, its "long" a missing value, and its "string" a
     pandas category. The model takes all three, and checks its rows itself. Only text such as
     "007" is a "string", since MLflow would read it from CSV as a number.
     """
     mlflow = require_mlflow()
-    types, columns, targets = mlflow.types.schema, model.columns, model.targets
+    types, patched = mlflow.types.schema, require_patched(model)
+    columns, targets = patched.columns, patched.targets
     inputs = [
         types.ColSpec(
             "string" if _looks_like_numbers(c) else types.AnyType(),

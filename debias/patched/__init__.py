@@ -1,27 +1,38 @@
-"""Patched models: the interface that all of them have, and those that are one model's trees."""
+"""Patched models: what users see, the interface behind it, and how both are stored."""
 
 import copyreg
 from typing import Any
 
 from debias.engine.parts import Part
 from debias.engine.targets import Predictions, Targets
-from debias.nodes import Array, Source
-from debias.patched.interface import Patched, PatchedModel, require_patched
-from debias.patched.trees import PatchedTrees, from_state
-from debias.zones import Patch
+from debias.nodes import Array
+from debias.patched.interface import Patched
+from debias.patched.public import PatchedModel, as_patched, require_patched
+from debias.patched.tree_model import TreeModel, from_state
+from debias.patched.trees import PatchedTrees
 
-__all__ = ["Part", "Patched", "PatchedModel", "Predictions", "Targets", "build", "require_patched"]
+__all__ = [
+    "Part",
+    "Patched",
+    "PatchedModel",
+    "Predictions",
+    "Targets",
+    "TreeModel",
+    "as_patched",
+    "require_patched",
+    "trees_for_users",
+]
 
 
-def build(patch: Patch, source: Source, n_jobs: int | None) -> PatchedTrees:
-    """The model of the class that suits its source."""
+def trees_for_users(model: TreeModel) -> PatchedTrees:
+    """Give a tree model the methods of its source: a Booster's, or an estimator's."""
     kind = PatchedTrees
-    if (role := patch.ensemble.outputs.role) != "booster":
+    if (role := model.outputs.role) != "booster":
         from debias.patched.estimators import ESTIMATORS  # scikit-learn takes a second to import
 
         kind = ESTIMATORS[role]
     copyreg.pickle(kind, _reduce)  # `restore` needs every class, so no class can name it
-    return kind(patch, source, n_jobs)
+    return kind(model)
 
 
 def _reduce(model: PatchedTrees) -> tuple[Any, ...]:
@@ -32,4 +43,4 @@ def restore(
     header: dict[str, Any], arrays: dict[str, Array], extras: dict[str, Any]
 ) -> PatchedTrees:
     """Pickles name this function, so it must keep its place and its arguments."""
-    return build(*from_state(header, arrays, extras))
+    return trees_for_users(from_state(header, arrays, extras))

@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from debias.engine import links
 from debias.errors import DebiasError
 from debias.nodes import Array
+from debias.patched.public import holding, require_patched
 from debias.patched.trees import PatchedTrees
 
 _Method = TypeVar("_Method")
@@ -19,7 +20,7 @@ class AlreadyFitted(BaseEstimator):  # type: ignore[misc]
     """An estimator that is fitted already, and stays as it is."""
 
     def fit(self, X: Any = None, y: Any = None, **fit_params: Any) -> Self:
-        """Change nothing. To refit in cross-validation, use DebiasedRegressor or its twin."""
+        """Change nothing. To refit in cross-validation, use a Debiased meta-estimator."""
         return self
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -38,39 +39,39 @@ class AlreadyFitted(BaseEstimator):  # type: ignore[misc]
 
 
 def offered_if(condition: Callable[[Any], bool]) -> Callable[[_Method], _Method]:
-    """scikit-learn's `available_if`, with types."""
+    """Offer a method only under a condition, as scikit-learn's `available_if` does."""
     return cast(Callable[[_Method], _Method], available_if(condition))
 
 
 def _source_has(method: str) -> Callable[[_Method], _Method]:
-    return offered_if(lambda model: method in model.patch.ensemble.outputs.methods)
+    return offered_if(
+        lambda model: method in require_patched(model).parts[0].patch.ensemble.outputs.methods
+    )
 
 
 class PatchedEstimator(PatchedTrees, AlreadyFitted):
     def __sklearn_clone__(self) -> Self:
-        clone = object.__new__(type(self))
-        clone.__dict__.update(self.__dict__)
-        return clone
+        return holding(self, self._model)
 
     def get_metadata_routing(self) -> Any:
-        """The source's requests hold, unless this model was given its own."""
+        """Give the source's requests for metadata, unless this model was given its own."""
         routing = super().get_metadata_routing()
-        for method, requests in self.source.requests.items():
+        for method, requests in self._model.source.requests.items():
             own = getattr(routing, method).requests
             own.update({name: alias for name, alias in requests.items() if own.get(name) is None})
         return routing
 
     def _more_tags(self) -> dict[str, Any]:
-        """As below, for scikit-learn before 1.6."""
-        allows_nan = self.patch.ensemble.inputs.allows_nan
-        return {"allow_nan": allows_nan, "multioutput": self.targets.n_targets > 1}
+        """Give the tags to scikit-learn before 1.6."""
+        allows_nan = self._model.patch.ensemble.inputs.allows_nan
+        return {"allow_nan": allows_nan, "multioutput": self._model.targets.n_targets > 1}
 
     def __sklearn_tags__(self) -> Any:
-        tags, ensemble = super().__sklearn_tags__(), self.patch.ensemble
+        tags, ensemble = super().__sklearn_tags__(), self._model.patch.ensemble
         tags.input_tags.allow_nan = ensemble.inputs.allows_nan
         tags.input_tags.sparse = ensemble.inputs.sparse_absent != "refused"
         tags.input_tags.categorical = bool(ensemble.inputs.label_tables)
-        tags.target_tags.multi_output = self.targets.n_targets > 1
+        tags.target_tags.multi_output = self._model.targets.n_targets > 1
         return tags
 
 
@@ -81,7 +82,7 @@ class PatchedRegressor(RegressorMixin, PatchedEstimator):  # type: ignore[misc]
 class PatchedClassifier(ClassifierMixin, PatchedEstimator):  # type: ignore[misc]
     @property
     def classes_(self) -> Any:
-        classes = [labels.copy() for labels in self._outputs.classes]
+        classes = [labels.copy() for labels in self._model.outputs.classes]
         return classes if len(classes) > 1 else classes[0]
 
     def predict_proba(  # type: ignore[override]
@@ -95,9 +96,9 @@ class PatchedClassifier(ClassifierMixin, PatchedEstimator):  # type: ignore[misc
     ) -> Any:
         if offset is not None or exposure is not None:
             X = self._with_offset(X, offset, exposure, base_margin)
-        if raw_score or self._outputs.decision == "none":
+        if raw_score or self._model.outputs.decision == "none":
             return self.predict(X, raw_score=raw_score)
-        by_target = links.probabilities(self._outputs, self._sums(X, base_margin=base_margin))
+        by_target = links.probabilities(self._model.outputs, self._sums(X, base_margin=base_margin))
         return by_target if len(by_target) > 1 else by_target[0]
 
     @_source_has("predict_log_proba")
@@ -110,7 +111,7 @@ class PatchedClassifier(ClassifierMixin, PatchedEstimator):  # type: ignore[misc
 
     @_source_has("decision_function")
     def decision_function(self, X: Any) -> Array:
-        return links.flatten(links.margins(self._outputs, self._sums(X)))
+        return links.flatten(links.margins(self._model.outputs, self._sums(X)))
 
 
 ESTIMATORS: dict[str, type[PatchedEstimator]] = {

@@ -12,7 +12,7 @@ from debias.nodes import Array
 
 
 class OffsetColumns(NamedTuple):
-    """The names of the columns that hold them."""
+    """The names of the columns that hold offsets or an exposure."""
 
     offset: tuple[str, ...] = ()  # one for each output
     exposure: str | None = None
@@ -62,7 +62,7 @@ def _check_model(model: HoldsTrees, n_offsets: int, *, has_exposure: bool) -> No
 
 
 def starting_margins(model: HoldsTrees, offset: Any, exposure: Any) -> Array | None:
-    """The offset plus the exposure's logarithm, as (rows, outputs). None without either."""
+    """Add the offset and the exposure's logarithm, as (rows, outputs). None without either."""
     if offset is None and exposure is None:
         return None
     offsets = None if offset is None else _as_columns(offset, "offset")

@@ -23,7 +23,7 @@ from debias.errors import DebiasError, InvalidModelError, UnsupportedModelError
 from debias.files import FileKind, whole_file
 from debias.nodes import Array, Correction, Ensemble, Inputs, Origin, Outputs, Training, Trees
 from debias.nodes.trees import require
-from debias.patched.versions import ADDED_FACTS, FORMAT_VERSION
+from debias.patched.versions import ADDED_FACTS, FORMAT_VERSION, corrected
 from debias.zones import Evidence, Patch, Rivals, Zones
 
 _COVERS = "trees/leaf_cover"  # since version 2
@@ -103,11 +103,11 @@ def _migrate(header: dict[str, Any]) -> dict[str, Any]:
     for version in range(header["version"] + 1, FORMAT_VERSION + 1):
         added = ADDED_FACTS[version].items()
         header = header | {name: header.get(name, {}) | facts for name, facts in added}
-    return header
+    return corrected(header)
 
 
 def _covers_of_version_1(header: dict[str, Any], arrays: dict[str, Array]) -> Array:
-    """Its counts are the covers, except in scikit-learn's exact trees, which may have weights."""
+    """Give version 1 its covers: its counts, or NaN for trees that may have had weights."""
     are_lost = (
         header["origin"]["library"] == "scikit-learn" and header["training"]["node_midpoints"]
     )
@@ -172,7 +172,7 @@ DEBIAS_FILE = FileKind("a .debias file", is_debias_file)
 
 
 def starts_debias_file(start: bytes) -> bool:
-    """The header is the archive's first member, so its name stands at a fixed place."""
+    """Recognise a file by its first member, the header, whose name stands at a fixed place."""
     return start.startswith(b"PK\x03\x04") and start.startswith(_HEADER.encode(), 30)
 
 
@@ -194,7 +194,7 @@ def save(patch: Patch, path: Path) -> None:
 
 
 def save_composite(model: object, path: Path) -> list[str]:
-    """For a patched model that holds more than trees. Returns the types that loading must trust."""
+    """Save a model that holds more than trees. Return the types that loading must trust."""
     content, types = dump_skops(model)
     header = {"version": FORMAT_VERSION, "composite": repr(model), "types": types}
     _write(path, json.dumps(header, indent=1), {_COMPOSITE: content})
@@ -209,7 +209,7 @@ def _write(path: Path, header: str, members: dict[str, bytes]) -> None:
 
 
 def read(path: Path, content: bytes | None = None) -> Patch | bytes:
-    """Its patch, or the skops file of a composite. `content` is given if `path` was packed."""
+    """Read a file's patch, or a composite's skops file. `content` is given if it was packed."""
     try:
         with (
             parsing(f"file {path}"),
@@ -248,6 +248,6 @@ def read(path: Path, content: bytes | None = None) -> Patch | bytes:
 
 
 def modules_named(path: Path) -> set[str]:
-    """The top-level modules that loading a file imports for the objects in it."""
+    """List the top-level modules that loading a file imports for the objects in it."""
     stored = read(path)
     return set() if isinstance(stored, Patch) else skops_modules(stored)

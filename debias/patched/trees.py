@@ -1,48 +1,28 @@
-"""One patched tree model."""
+"""A patched tree model with the methods of a Booster. Saved files name this class."""
 
-from collections.abc import Callable, Collection
-from dataclasses import replace
-from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from debias.adapters.reading import is_foreign
 from debias.engine import links
-from debias.engine.features import FinalTrees
-from debias.engine.parts import Part, Step
-from debias.engine.predictor import Predictor
-from debias.engine.targets import Predictions, Targets, predictions_from
-from debias.errors import DataError, DebiasError
-from debias.inputs import Columns, Rows
-from debias.inputs.columns import columns_of_trees
-from debias.inputs.conforming import conform
-from debias.inputs.for_source import rows_for_source
-from debias.nodes import Array, Source
-from debias.patched import storage
-from debias.patched.interface import Patched
+from debias.errors import DebiasError
+from debias.inputs import Rows
+from debias.nodes import Array
 from debias.patched.offsets import starting_margins
-from debias.zones import Patch
+from debias.patched.public import PatchedModel
+from debias.patched.tree_model import TreeModel, from_state
 
 
-class PatchedTrees(Patched):
-    """As it stands, it behaves as a Booster."""
-
-    def __init__(self, patch: Patch, source: Source, n_jobs: int | None = None) -> None:
-        self.patch, self.source, self.n_jobs = patch, source, n_jobs
-        self.predictor = Predictor(patch, source.start_model)
-        self._outputs = patch.ensemble.outputs
-        # Boosting may have begun from another tree model, which is then patched too.
-        self._start = source.start_model if isinstance(source.start_model, Patched) else None
-        self.source_model = source.model
+class PatchedTrees(PatchedModel):
+    _model: TreeModel
 
     @property
     def n_features_in_(self) -> int:
-        return self.patch.ensemble.inputs.n_features
+        return self._model.patch.ensemble.inputs.n_features
 
     @property
     def feature_names_in_(self) -> Array:
-        if (names := self.patch.ensemble.inputs.names) is None:
+        if (names := self._model.patch.ensemble.inputs.names) is None:
             raise AttributeError("The source model was fitted without feature names.")
         return np.array(names, object)
 
@@ -56,7 +36,7 @@ class PatchedTrees(Patched):
         offset: Any = None,
         exposure: Any = None,
     ) -> Array:
-        outputs = self._outputs
+        outputs = self._model.outputs
         if offset is not None or exposure is not None:
             X = self._with_offset(X, offset, exposure, base_margin)
         sums = self._sums(X, output_margin, raw_score, base_margin)
@@ -71,7 +51,7 @@ class PatchedTrees(Patched):
     def _with_offset(self, X: Any, offset: Any, exposure: Any, base_margin: Any) -> Rows:
         if base_margin is not None:
             raise DebiasError("base_margin is another name for the offset. Pass only one of them.")
-        return self.prepare(X, starting_margins(self, offset, exposure))
+        return self._model.prepare(X, starting_margins(self._model, offset, exposure))
 
     def _sums(
         self, X: Any, output_margin: bool = False, raw_score: bool = False, base_margin: Any = None
@@ -82,94 +62,17 @@ class PatchedTrees(Patched):
             )
         if raw_score:
             self._check_keyword("raw_score", "raw_score")
-        return self.predictor.sums(X, self.n_jobs, base_margin)
+        return self._model.predictor.sums(X, self._model.n_jobs, base_margin)
 
     def _check_keyword(self, given: str, belongs_with: str) -> None:
-        if (keyword := self._outputs.margin_keyword) != belongs_with:
+        if (keyword := self._model.outputs.margin_keyword) != belongs_with:
             raise DebiasError(
-                f"The source, {self.patch.ensemble.origin}, has no option {given}. "
+                f"The source, {self._model.patch.ensemble.origin}, has no option {given}. "
                 + (f"For margins, pass {keyword}=True." if keyword else "Leave it out.")
             )
 
-    @cached_property
-    def columns(self) -> Columns:
-        return columns_of_trees(self.patch.ensemble)
-
-    def with_columns(self, columns: Columns) -> Self:
-        """Trees know their types and labels, so only names can be new to them."""
-        ensemble = self.patch.ensemble
-        if ensemble.inputs.column_names or not columns.is_named:
-            return self
-        inputs = replace(ensemble.inputs, given_names=columns.names)
-        patch = replace(self.patch, ensemble=replace(ensemble, inputs=inputs))
-        return type(self)(patch, self.source, self.n_jobs)
-
-    def conform(self, X: Any, untyped: Collection[Any] = ()) -> Any:
-        """The reader takes every typed column as it is."""
-        return conform(self.columns, X, untyped) if untyped else X
-
-    @cached_property
-    def targets(self) -> Targets:
-        return Targets.of(self._outputs)
-
-    @property
-    def parts(self) -> tuple[Part, ...]:
-        route = (Step(self.predictor.reader.blocks),)
-        before = [part.behind(route) for part in self._start.parts] if self._start else []
-        return Part(self.patch, self.source, self.n_jobs), *before
-
-    @property
-    def final_trees(self) -> FinalTrees | None:
-        return None if self._start else FinalTrees(self.predictor)
-
-    @property
-    def unexamined(self) -> tuple[str, ...]:
-        if self._start or self.source.start_model is None:
-            return self._start.unexamined if self._start else ()
-        return tuple(type(m).__name__ for m in [self.source.start_model] if is_foreign(m))
-
-    def map_parts(self, change: Callable[[Part], Part]) -> Self:
-        patch, source, n_jobs, *_ = change(self.parts[0])
-        if self._start:
-            source = replace(source, start_model=self._start.map_parts(change))
-        changed = type(self)(patch, source, n_jobs)
-        if patch is self.patch and source.start_model is self.source.start_model:
-            changed.predictor = self.predictor  # with the kernels that it has laid out
-        return changed
-
-    def prepare(self, X: Any, margins: Array | None = None, *, is_batch: bool = True) -> Rows:
-        rows = self.predictor.reader.read(X)
-        if margins is not None and len(margins) != rows.n_rows:
-            raise DataError(
-                f"The offset or exposure has {len(margins):,} values, and X has {rows.n_rows:,} "
-                "rows. Pass one for each row."
-            )
-        return rows if margins is None else replace(rows, base_margin=margins)
-
-    def evaluate(self, prepared: Rows) -> Predictions:
-        return predictions_from(self._outputs, self._sums(prepared))
-
-    def source_scores(self, X: Any) -> Any:
-        scores = self.source.scores
-        return scores(rows_for_source(self.patch.ensemble, X)) if scores else None
-
     def __getstate__(self) -> dict[str, Any]:
-        """What a pickle or a skops file holds."""
-        header, arrays = storage.to_payload(self.patch)
-        extras = {"n_jobs": self.n_jobs, "start_model": self.source.start_model}
-        if self.source.requests:
-            extras["requests"] = self.source.requests
-        return {"header": header, "arrays": arrays, "extras": extras}
+        return self._model.__getstate__()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        PatchedTrees.__init__(self, *from_state(**state))
-
-    def __repr__(self) -> str:
-        return self.describe_as(str(self.patch.ensemble.origin))
-
-
-def from_state(
-    header: dict[str, Any], arrays: dict[str, Array], extras: dict[str, Any]
-) -> tuple[Patch, Source, int | None]:
-    source = Source(start_model=extras["start_model"], requests=extras.get("requests", {}))
-    return storage.from_payload(header, arrays), source, extras["n_jobs"]
+        self._model = from_state(**state)

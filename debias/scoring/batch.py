@@ -49,7 +49,7 @@ class Scorer:
 
     def __init__(
         self,
-        model: PatchedModel,
+        model: PatchedModel | Patched,
         keep: Sequence[str],
         with_original: bool,
         n_jobs: int | None,

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from debias.errors import DataError
-from debias.patched import Patched
+from debias.patched import Patched, PatchedModel
 from debias.training.gaps import GapSummary, Trust
 from debias.training.rows import checked_weights
 from debias.training.search import GapSearch, SearchPlan
-from debias.wrapping import WrapOptions, patch_ties
+from debias.wrapping import WrapOptions, for_users, patch_ties
 
 
 def kept_columns(
@@ -69,8 +69,10 @@ def merge(first: list[GapSummary], second: list[GapSummary]) -> list[GapSummary]
     return list(map(GapSummary.merged, first, second))
 
 
-def finish_search(plan: SearchPlan, summaries: list[GapSummary], options: WrapOptions) -> Patched:
+def finish_search(
+    plan: SearchPlan, summaries: list[GapSummary], options: WrapOptions
+) -> PatchedModel:
     """Return the model with the gaps that the merged summaries show."""
     search = GapSearch(plan)
     search.merge(summaries)
-    return search.finish(Trust.CHECKED if options.check_train else Trust.UNCHECKED)
+    return for_users(search.finish(Trust.CHECKED if options.check_train else Trust.UNCHECKED))

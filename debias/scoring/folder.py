@@ -61,7 +61,7 @@ class PartsFolder:
             yield
 
     def _earlier_files(self) -> list[Path]:
-        """What the folder holds, all of which must be from an earlier run."""
+        """List the folder's files, and refuse it if an earlier run did not write them all."""
         found = sorted(self._path.iterdir()) if self._path.exists() else []
         ours = {MANIFEST, *(part["file"] for part in _read(self._path / MANIFEST).get("parts", []))}
         if strangers := [path.name for path in found if path.name not in ours]:
@@ -72,7 +72,7 @@ class PartsFolder:
         return found
 
     def finished(self, plan: dict[str, Any]) -> Tally | None:
-        """The tally of an earlier run of this plan that left nothing to do."""
+        """Return the tally of an earlier run of this plan, if it left nothing to do."""
         if self.staging.exists() or not (manifest := _read(self._path / MANIFEST)):
             return None
         self._check_same(plan, manifest)
@@ -109,7 +109,7 @@ class PartsFolder:
                 )
 
     def receipt_of(self, file: str) -> Receipt | None:
-        """The receipt of a part that an earlier run finished."""
+        """Return a part's receipt, if an earlier run finished that part."""
         entry = _read(self.staging / f"_{file}.json")
         if not entry or not _is_intact(self.staging, entry):
             return None
@@ -147,7 +147,7 @@ class PartsFolder:
         return total
 
     def abandon(self) -> bool:
-        """After a failure: remove the hidden folder, unless it has parts to resume from."""
+        """Remove the hidden folder after a failure, unless it has parts to resume from."""
         if any(self.staging.glob("part-*")):
             return False
         shutil.rmtree(self.staging, ignore_errors=True)
@@ -181,7 +181,7 @@ def _first_difference(now: Any, before: Any) -> str:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    """Nothing, if the file is absent or is not one of ours."""
+    """Read one of our JSON files. An absent file, or anyone else's, gives nothing."""
     try:
         content = json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):

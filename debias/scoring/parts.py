@@ -33,7 +33,7 @@ class PartTask:
         return Receipt(self.path.name, hash_file(self.path), tally)
 
     def write_on_worker(self, scorer: Scorer) -> tuple[Receipt, list[str]]:
-        """In one thread. Warnings are handed back, since nobody watches a worker's log."""
+        """Write the part in one thread, and return its warnings: nobody reads a worker's log."""
         notices: list[str] = []
         tally = Tally()
         reader = TableReader(self.request, self.options, notices.append)
@@ -46,7 +46,7 @@ class PartTask:
 
 
 def describe_files(files: list[DataFile], engine: Engine | None = None) -> list[dict[str, Any]]:
-    """Names and checksums, by which a resumed run knows its inputs."""
+    """List the names and checksums by which a resumed run knows its inputs."""
     if pipes := [file.name for file in files if file.size is None]:
         raise DebiasError(
             f"A folder of parts records its inputs, and {pipes[0]} can be read only once. "

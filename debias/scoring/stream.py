@@ -21,7 +21,11 @@ def score_stream(
     writer: Writer,
     on_batch: Callable[[TableBatch], None],
 ) -> Tally:
-    """The calling thread reads, since a read may wait for ever and only it can be interrupted."""
+    """Score and write batches in the background.
+
+    The calling thread reads, since a read may wait for ever and only that thread can be
+    interrupted.
+    """
     total, has_failed = Tally(), False
     under_way: deque[_Step] = deque()
 

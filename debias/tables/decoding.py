@@ -27,7 +27,7 @@ def count_lines(text: str) -> int:
 
 
 def read_blocks(opened: Opened, name: str, encoding: str | None) -> Iterator[Block]:
-    """The file is in UTF-8, UTF-16 or UTF-32, as its first bytes show, unless the user says."""
+    """Decode a file as `encoding`, or else as the UTF-8, UTF-16 or UTF-32 that it shows."""
     encoding, line = encoding or json.detect_encoding(opened.start), 1
     stream = io.TextIOWrapper(opened.stream, encoding, newline="")
     try:
@@ -49,7 +49,7 @@ def read_blocks(opened: Opened, name: str, encoding: str | None) -> Iterator[Blo
 
 
 def _read_rows(stream: io.TextIOWrapper, name: str) -> str:
-    """Whole lines, which very likely end outside quotes."""
+    """Read a block of whole lines, and go on while a quote seems to be open."""
     lines = [stream.read(BLOCK_CHARACTERS), _read_line(stream, name)]
     n_quotes = sum(line.count('"') for line in lines if '"' in line)
     n_added = 0

@@ -100,7 +100,7 @@ class DelimitedFile:
             )
 
     def _parse(self, block: Block) -> pa.Table | None:
-        """None if the block ends inside quotes, which Arrow would close in silence."""
+        """Parse a block. Return None if it ends inside quotes, which Arrow would close."""
         names = [str(position) for position in range(len(self.header))]
         # A row with one cell too many. Arrow reports it as such only if all quotes are closed.
         end = "\0" + self.delimiter * len(names)
@@ -166,7 +166,7 @@ class DelimitedFile:
         return np.flatnonzero(~is_blank)
 
     def _records(self, block: Block) -> Iterator[tuple[int, list[str]]]:
-        """Each row with its line, which Arrow does not count. Slow, so only for messages."""
+        """Yield each row with its line. This is slow, so it serves only error messages."""
         reader = split_rows(block.text, self.delimiter)
         line = block.first_line
         with suppress(csv.Error):
@@ -196,7 +196,7 @@ class DelimitedFile:
         )
 
     def _bad_quote(self, block: Block) -> DataError | None:
-        """The error for a quote that runs past its line and does not close at the end of a cell."""
+        """Make the error for a quote that runs past its line and does not end a cell, if any."""
         reader = split_rows(block.text, self.delimiter, strict=True)
         while True:
             n_lines_before = reader.line_num

@@ -44,7 +44,7 @@ class DataFile:
 
 
 def list_files(paths: Sequence[str]) -> list[DataFile]:
-    """The files behind DATA arguments, in reading order."""
+    """List the files behind DATA arguments, in reading order."""
     if list(paths).count("-") > 1:
         raise DataError("'-' is given twice, and standard input can be read only once.")
     return [file for path in paths for file in _expand(str(path))]
@@ -98,7 +98,7 @@ def _first_of(paths: list[Path]) -> str:
 
 
 def _is_bookkeeping(path: Path) -> bool:
-    """Spark and Hadoop begin the names of their own records with _ or a dot."""
+    """Say whether a path is one of Spark's or Hadoop's own, which begin with _ or a dot."""
     if path.is_dir():
         return path.name.startswith((".", "_")) and "=" not in path.name
     is_table = _suffix(path) in _DATA_SUFFIXES - {""}
@@ -118,7 +118,7 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _is_data(path: Path) -> bool:
-    """Spark passes over a table named like _old.csv, so only the user can say that it counts."""
+    """Say whether a file in a folder is named as a table. Spark would pass over _old.csv."""
     return _suffix(path) in _DATA_SUFFIXES and not path.name.startswith("_")
 
 
@@ -128,6 +128,6 @@ def _suffix(path: Path) -> str:
 
 
 def _natural_order(path: Path) -> tuple[list[str | int], str]:
-    """part.2 comes before part.10."""
+    """Make a key that sorts part.2 before part.10."""
     pieces = re.split("([0-9]+)", str(path))
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], str(path)

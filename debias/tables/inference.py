@@ -57,6 +57,6 @@ class TypeInference:
         return replace(column, kind="number" if are_numbers and not has_code else "text")
 
     def with_hint(self, refuse: Refusal) -> Callable[[int, str], DataError]:
-        """A later batch may show that a column which began with numbers is text."""
+        """Add --text to a refusal, since a column that began with numbers may be text."""
         hint = f" If the column is text, pass --text {self._column.name!r}."
         return lambda row, complaint: refuse(row, complaint + hint * ("not a number" in complaint))

@@ -34,19 +34,19 @@ class _Row(NamedTuple):
 
 
 def split_lines(text: str) -> io.StringIO:
-    """Unlike `str.splitlines`, this ends a line only where a CSV file does."""
+    """Split text where a CSV file ends a line. `str.splitlines` knows more line ends."""
     return io.StringIO(text, newline="")
 
 
 def split_rows(text: str, delimiter: str, *, strict: bool = False) -> Any:
-    """Python's reader, which counts lines as Arrow's does not."""
+    """Split text into rows with Python's reader, which counts lines as Arrow's does not."""
     # Its limit on a cell holds for the whole process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_ROW_CHARACTERS))
     return csv.reader(split_lines(text), delimiter=delimiter, strict=strict)
 
 
 def find_layout(text: str, name: str, request: Request, options: ReadOptions) -> TextLayout | None:
-    """`text` is the start of the file. None means that it holds no cell."""
+    """Find the table in the first `text` of a file. Return None if that holds no cell."""
     samples = {mark: _sample(text, mark) for mark in options.delimiter or _DELIMITERS}
     if not all(samples.values()):
         return None
@@ -55,18 +55,20 @@ def find_layout(text: str, name: str, request: Request, options: ReadOptions) ->
         rows = samples[mark]
         # Even under --no-header, as for one file among others, a row of all the names is no data.
         if options.header is not False or names_all:
-            judge = _Judge(request, Spellings(options.missing), len(rows[n_above].cells))
-            return judge.layout(name, mark, rows, n_above, has_header=True)
+            classifier = _RowClassifier(
+                request, Spellings(options.missing), len(rows[n_above].cells)
+            )
+            return classifier.layout(name, mark, rows, n_above, has_header=True)
 
     # To a wrong delimiter, the lines of a long quoted cell can look like a table of their own.
     marks = sorted(samples, key=lambda m: all(r.first_line == r.last_line for r in samples[m]))
     delimiter = next((mark for mark in marks if _is_table(samples[mark])), None)
     delimiter = delimiter or max(samples, key=lambda mark: _width(samples[mark]))
-    judge = _Judge(request, Spellings(options.missing), _width(samples[delimiter]))
+    classifier = _RowClassifier(request, Spellings(options.missing), _width(samples[delimiter]))
     rows = samples[delimiter]
-    n_titles = next((i for i, row in enumerate(rows) if not judge.is_title(row.cells)), 0)
+    n_titles = next((i for i, row in enumerate(rows) if not classifier.is_title(row.cells)), 0)
     first = rows[n_titles]
-    has_header = judge.is_header(rows[n_titles:]) if options.header is None else options.header
+    has_header = classifier.is_header(rows[n_titles:]) if options.header is None else options.header
     if has_header is None:
         raise DataError(
             f"{name}, line {first.first_line}: {listed(first.cells)} could be a header or a row "
@@ -77,7 +79,7 @@ def find_layout(text: str, name: str, request: Request, options: ReadOptions) ->
             f"{name} has no header that names the model's columns. Add one, or pass --no-header "
             f"if its columns are in the model's order: {listed(request.names)}."
         )
-    return judge.layout(name, delimiter, rows, n_titles, has_header=has_header)
+    return classifier.layout(name, delimiter, rows, n_titles, has_header=has_header)
 
 
 def _layout(delimiter: str, rows: list[_Row], *, has_header: bool) -> TextLayout:
@@ -91,7 +93,7 @@ def _layout(delimiter: str, rows: list[_Row], *, has_header: bool) -> TextLayout
 
 
 def _sample(text: str, delimiter: str) -> list[_Row]:
-    """The first rows that hold something."""
+    """List the first rows that are not empty."""
     rows, reader, line = [], split_rows(text, delimiter), 1
     for cells in islice(reader, _SAMPLE_ROWS):
         if "".join(cells).strip():
@@ -126,7 +128,7 @@ def _width(rows: list[_Row]) -> int:
 
 
 def _is_table(rows: list[_Row]) -> bool:
-    """Whether most rows, below any title, have the same several cells."""
+    """Say whether most rows below any title have the same number of cells, and more than one."""
     width = _width(rows)
     first = next(i for i, row in enumerate(rows) if len(row.cells) == width)
     return (
@@ -134,7 +136,7 @@ def _is_table(rows: list[_Row]) -> bool:
     )
 
 
-class _Judge:
+class _RowClassifier:
     """Tells titles, headers and data apart where the model's names do not."""
 
     def __init__(self, request: Request, spellings: Spellings, width: int) -> None:

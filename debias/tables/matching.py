@@ -23,7 +23,7 @@ class Matcher:
     def locate(
         self, header: Sequence[str], implied: Collection[str], where: str, *, has_header: bool
     ) -> list[int]:
-        """The position of each wanted column.
+        """Find the position of each wanted column.
 
         `implied` columns, such as partitions, have no place in the table's order, so they are
         found only by name. Without a header, `header` holds the columns' numbers.
@@ -56,7 +56,7 @@ class Matcher:
         return [name for i, name in enumerate(header) if i not in ignored and name not in implied]
 
     def _find(self, name: str, header: Sequence[str], where: str) -> int | None:
-        """A column that the user gave by name, or by its number from 1."""
+        """Find a column that the user gave by name, or by its number from 1."""
         position = match_names([name], header, where).get(name)
         if position is None and name.isdecimal() and 1 <= int(name) <= len(header):
             return int(name) - 1

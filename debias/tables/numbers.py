@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from debias.errors import DataError
 from debias.tables.spellings import OTHER_MARK, Spellings, fits, parse, parse_plain
 
-# The error for a row of one column, given what is wrong with its cell.
+# This makes the error for a row of one column, given what is wrong with its cell.
 Refusal: TypeAlias = Callable[[int, str], DataError]
 
 _NAMES = {".": "point", ",": "comma"}
@@ -40,7 +40,7 @@ class NumberParser:
         return self._mark or self._usual
 
     def parse(self, columns: Sequence[TextColumn]) -> list[pa.Array]:
-        """All numeric columns of a batch at once, since any of them may settle the mark."""
+        """Parse all numeric columns of a batch at once, since any of them may settle the mark."""
         groups = list(_groups(columns))
         joined = list(map(_join, groups))
         if self._mark is None:

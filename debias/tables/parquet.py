@@ -75,7 +75,7 @@ class ParquetFile:
 
 @contextmanager
 def _seekable(opened: Opened, file: DataFile) -> Iterator[Any]:
-    """The index is at the end, which a pipe cannot seek to."""
+    """Open the file so that it can seek to its index, at the end. A pipe is copied first."""
     if opened.is_direct:
         with pa.OSFile(str(file.path)) as source:
             yield source

@@ -24,7 +24,7 @@ from debias.tables.totals import ColumnSums
 
 
 class TableBatch(NamedTuple):
-    """Columns have the names and the order of the request."""
+    """Some rows of a file, with the columns of the request in its order."""
 
     features: pa.Table
     extra: pa.Table
@@ -32,7 +32,7 @@ class TableBatch(NamedTuple):
     bytes_read: int  # of that file, so far
 
     def all_columns(self) -> pa.Table:
-        """The features, and then each extra column that is not one of them."""
+        """Join the features and each extra column that is not one of them."""
         table = self.features
         for name, column in zip(self.extra.column_names, self.extra.columns, strict=True):
             if name not in table.column_names:
@@ -41,7 +41,7 @@ class TableBatch(NamedTuple):
 
 
 class TableReader:
-    """Every file gives at least one batch, so that even one without rows shows its types."""
+    """Reads files. Each gives at least one batch, so even one without rows shows its types."""
 
     def __init__(self, request: Request, options: ReadOptions, notify: Notify = warn) -> None:
         self._request, self._options, self._notify = request, options, notify
@@ -50,7 +50,7 @@ class TableReader:
     def read(
         self, files: Sequence[DataFile], *, may_be_empty: bool = False
     ) -> Iterator[TableBatch]:
-        """An empty file among others is normal. Only a part of the input `may_be_empty`."""
+        """Read files in batches. Unless they `may_be_empty`, one of them must hold a table."""
         has_table = may_be_empty
         for file in files:
             check_interrupted()
@@ -75,7 +75,7 @@ class TableReader:
         return self._matcher.feature_names
 
     def _settle_features(self, source: DelimitedFile | ParquetFile) -> None:
-        """Where the model does not say which columns it needs, the first file does."""
+        """Take the features from the first file, where the model does not say which it needs."""
         names = self._matcher.unignored(source.header, source.implied)
         if source.has_header:
             self._request = self._request.among(names)

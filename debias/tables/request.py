@@ -30,7 +30,11 @@ class Request(Columns):
         numbers: Sequence[str] = (),
         classes: Sequence[Any] = (),
     ) -> Self:
-        """From CSV, `text` columns stay as written. In `numbers`, `classes` are never missing."""
+        """Ask for a model's columns and some others.
+
+        From CSV, `text` columns stay as written. In `numbers`, a value among `classes` is never
+        missing.
+        """
         extra = [Column(name, "verbatim") for name in text]
         extra += [Column(name, labels=tuple(classes)) for name in numbers]
         known = {field.name: getattr(model, field.name) for field in fields(Columns)}
@@ -43,7 +47,7 @@ class Request(Columns):
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """None leaves a choice to the file's own evidence."""
+    """What the user said of the files. None leaves a choice to each file's own evidence."""
 
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
@@ -71,7 +75,7 @@ class ReadOptions:
 
 
 def widening(n_columns: int) -> int:
-    """How many times the usual size a batch may have.
+    """Say how many times the usual size a batch of this many columns may have.
 
     Each column of each batch has a cost of its own. If a wide table's batches had ever fewer rows,
     the time to read it would grow with the square of its columns.

@@ -19,7 +19,7 @@ _SEPARATORS = {mark: f"[{other}{_GROUP_SEPARATORS}]" for mark, other in OTHER_MA
 
 
 def _pattern(mark: str) -> str:
-    """What a number looks like where `mark` is the decimal mark. Python and Arrow both read it."""
+    """Make the pattern of a number with this decimal mark, for both Python and Arrow."""
     grouped = f"[1-9][0-9]{{0,2}}(?:{_SEPARATORS[mark]}[0-9]{{3}})+(?:[{mark}][0-9]*)?"
     plain = f"(?:[0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)(?:e[+-]?[0-9]+)?"
     return f"^[+-]?(?:{grouped}|{plain}|inf|infinity)$"
@@ -29,9 +29,10 @@ _NUMBER = {mark: _pattern(mark) for mark in OTHER_MARK}
 
 
 class Spellings:
-    """`also_missing` holds the user's own spellings of missing. A column's `labels` win over them.
+    """Tells numbers and missing values from other text.
 
-    One that is a number stands for that number, however a cell spells or stores it.
+    `also_missing` holds the user's own spellings of missing, and a column's `labels` win over them.
+    A spelling that is a number stands for that number, however a cell spells or stores it.
     """
 
     def __init__(self, also_missing: Iterable[str] = (), labels: Iterable[Any] = ()) -> None:
@@ -57,7 +58,7 @@ class Spellings:
         return _tidied(cell) in self._also_missing or parse_number(cell, ".") in self._numbers["."]
 
     def without_named(self, values: pa.Array, mark: str = ".") -> pa.Array:
-        """Numbers or text, with nulls for the values that the user named as missing."""
+        """Replace the numbers or text that the user named as missing by nulls."""
         if not self._also_missing:
             return values
         is_named = self._find_named(values, mark)
@@ -87,12 +88,12 @@ class Spellings:
         return np.isin(numbers, rounded[np.isclose(rounded, wanted, rtol=1e-3, atol=0)])
 
     def is_number(self, cell: str) -> bool:
-        """With either decimal mark."""
+        """Say whether a cell is a number, with either decimal mark."""
         text = _tidied(cell)
         return text in BOOLEAN_WORDS or any(re.match(pattern, text) for pattern in _NUMBER.values())
 
     def tidy(self, cells: pa.Array) -> pa.Array:
-        """Trimmed and in lower case, with nulls for missing and digits for booleans."""
+        """Trim cells and lower their case. Missing values become nulls, and booleans digits."""
         text = pc.ascii_lower(pc.utf8_trim_whitespace(cells))
         text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
         is_missing = pc.is_in(text, pa.array(self._missing, pa.string()))
@@ -113,7 +114,7 @@ def parse_number(cell: str, likely_mark: str) -> float | None:
 
 
 def parse_plain(cells: pa.Array) -> pa.Array | None:
-    """The fast way, for numbers as programs write them; None if there is anything else."""
+    """Quickly parse numbers as programs write them. Return None if there is anything else."""
     if pc.any(is_empty := pc.equal(cells, "")).as_py():
         cells = pc.if_else(is_empty, None, cells)
     with suppress(pa.ArrowInvalid):
@@ -124,11 +125,11 @@ def parse_plain(cells: pa.Array) -> pa.Array | None:
 
 
 def fits(tidied: pa.Array, mark: str) -> pa.Array:
-    """Whether each cell is missing, or a number with this decimal mark."""
+    """Mark the cells that are missing, or a number with this decimal mark."""
     return pc.match_substring_regex(tidied, _NUMBER[mark]).fill_null(True)
 
 
 def parse(tidied: pa.Array, mark: str) -> pa.Array:
-    """The numbers in cells that fit the mark."""
+    """Parse cells that fit the decimal mark."""
     bare = pc.replace_substring_regex(tidied, _SEPARATORS[mark], "")
     return pc.replace_substring(bare, mark, ".").cast(pa.float64())

@@ -38,7 +38,7 @@ def format_of(path: Path) -> Format | None:
 
 
 class Writer:
-    """The first table fixes the columns."""
+    """Writes tables to one file. The first table fixes the columns."""
 
     def __init__(self, sink: Any, kind: Format, raw_text: bool) -> None:
         self._sink, self._kind, self._raw_text = sink, kind, raw_text
@@ -110,7 +110,7 @@ class Writer:
 
 
 def _escape_formulas(text: Any) -> tuple[Any, int]:
-    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
+    """Put an apostrophe before each cell that a spreadsheet would run, and count those."""
     would_run = pc.match_substring_regex(text, _FORMULA)
     if not pc.any(would_run).as_py():
         return text, 0
@@ -120,7 +120,7 @@ def _escape_formulas(text: Any) -> tuple[Any, int]:
 
 
 def _conform(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
-    """A later file's column in the first file's type, if that changes no value."""
+    """Cast a later file's column to the first file's type, if that changes no value."""
     if column.type == field.type:
         return column
     with suppress(pa.ArrowException):

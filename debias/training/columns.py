@@ -71,7 +71,7 @@ def _lacks_labels(part: Part) -> bool:
 
 
 def _with_labels(ensemble: Ensemble, rows: Any) -> Ensemble:
-    """The position of a label among a training column's categories is its code in the trees."""
+    """Take labels from the training categories, whose positions are the trees' codes."""
     inputs, frame = ensemble.inputs, as_frame(rows)
     if frame is None:
         return ensemble

@@ -120,7 +120,7 @@ class GapFinder:
             self._update(block, None if weights is None else weights[n_read:][: len(block)])
             n_read += len(block)
             if self.sketch:
-                self.sketch.add(self._reader.without_also(block))
+                self.sketch.add(self._reader.drop_rival_columns(block))
         return n_read
 
     def _update(self, rows: Array, weights: Array | None) -> None:

@@ -12,6 +12,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from zoo import assert_close
 
 import debias
+from debias.patched import require_patched
 
 PREDICTION_METHODS = ("predict", "predict_proba", "predict_log_proba", "decision_function")
 GB, HGB = ensemble.GradientBoostingRegressor, ensemble.HistGradientBoostingRegressor
@@ -163,7 +164,7 @@ def test_histogram_boosting_treats_unseen_categories_as_missing():
 
 def test_random_thresholds_have_no_ties():
     model, _, _ = zoo.fit("extra trees")
-    assert not debias.wrap(model).patch.zones.kind.any()
+    assert not require_patched(debias.wrap(model)).patch.zones.kind.any()
 
 
 def test_alternate_sends_half_of_the_trees_each_way():

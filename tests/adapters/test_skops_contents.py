@@ -21,6 +21,7 @@ from sklearn.random_projection import SparseRandomProjection
 from sklearn.tree import DecisionTreeRegressor
 
 import debias
+from debias.patched import require_patched
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -164,6 +165,6 @@ def test_replay_neither_writes_nor_reads_a_pipelines_cache(tmp_path):
     branch.transformers[0][1].memory = str(cache := tmp_path / "cache")
     (tmp_path / "model").write_bytes(skops.io.dumps(model))
     for source in (model, tmp_path / "model"):
-        assert debias.wrap(source, X).parts[0].patch.evidence.is_confirmed
+        assert require_patched(debias.wrap(source, X)).parts[0].patch.evidence.is_confirmed
     assert not cache.exists()
     assert branch.transformers[0][1].memory == str(cache)

@@ -16,13 +16,14 @@ from sklearn.ensemble import (
 from xgboost import XGBRegressor, XGBRFRegressor
 
 import debias
+from debias.patched import require_patched
 
 X, Y = zoo.make_table(0, 300)
 FEW = {"n_estimators": 2}
 
 
 def training_of(model):
-    return debias.wrap(model, method="native").patch.ensemble.training
+    return require_patched(debias.wrap(model, method="native")).patch.ensemble.training
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 from zoo import assert_close
 
 import debias
+from debias.patched import require_patched
 
 with tarfile.open(Path(__file__).parents[1] / "fixtures" / "xgboost_releases.tar.xz") as archive:
     FILES = {entry.name: archive.extractfile(entry).read() for entry in archive}
@@ -18,7 +19,9 @@ ROWS = np.genfromtxt(FILES["rows.csv"].splitlines(), delimiter=",")
 
 def predictions(patched, name):
     if "labels" in name:  # the wrapper's, where a file predicts as a Booster does
-        return patched.targets.classes[0][patched.evaluate(patched.prepare(ROWS)).labels[:, 0]]
+        return require_patched(patched).targets.classes[0][
+            require_patched(patched).evaluate(require_patched(patched).prepare(ROWS)).labels[:, 0]
+        ]
     return patched.predict(ROWS)
 
 
@@ -31,7 +34,7 @@ def test_a_release_gets_its_own_predictions_and_no_fitted_row_moves(release, tmp
         for patched in (with_ties, debias.wrap(with_ties, ROWS)):
             assert_close(predictions(patched, name), expected, 1e-5)
         # Shallow trees may hold no proof of `exact`, and before 1.0 there is none.
-        has_ties = with_ties.patch.zones.kind.any()
+        has_ties = require_patched(with_ties).patch.zones.kind.any()
         assert (
             has_ties if "exact deep" in name and release > "1" else "exact" in name or not has_ties
         )

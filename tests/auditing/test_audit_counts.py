@@ -15,6 +15,7 @@ from sklearn.linear_model import LinearRegression
 from xgboost import XGBClassifier, XGBRanker, XGBRegressor
 
 import debias
+from debias.patched import require_patched
 
 
 def walk(tree, row, share, met, node=0):
@@ -175,7 +176,7 @@ def assert_matches_predictions(model, X_train, X, **options):
 
 def twin_causes(patched, X):
     """For each feature, the rows that meet its zones and their net changes, one node at a time."""
-    ensemble, zones = patched.patch.ensemble, patched.patch.zones
+    ensemble, zones = require_patched(patched).patch.ensemble, require_patched(patched).patch.zones
     trees, block = ensemble.trees, zoo.as_block(patched, X)
     met = defaultdict(set)
     net = np.zeros((ensemble.inputs.n_features, len(X), ensemble.outputs.n_outputs))

@@ -12,6 +12,7 @@ import pytest
 
 import debias
 from debias.cli.data import DataFlags, read_batches
+from debias.patched import require_patched
 from debias.scoring.batch import Scorer
 
 
@@ -79,7 +80,9 @@ def check(ways, steps, column, folder, *, has_frame):
     assert np.ptp(expected) > 0.3
     for name, score in ways.items():
         try:
-            found = score(patched, X[["x", "age"]] if patched.columns.is_named else X, folder)
+            found = score(
+                patched, X[["x", "age"]] if require_patched(patched).columns.is_named else X, folder
+            )
         except debias.DebiasError as error:
             if name == "pandas" or (has_frame and (name, column) not in LOST):
                 wrong[name] = str(error)[-300:]

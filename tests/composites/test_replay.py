@@ -22,6 +22,7 @@ from xgboost import XGBClassifier
 
 import debias
 from debias.compat import FrozenEstimator
+from debias.patched import require_patched
 
 TREE = DecisionTreeClassifier(min_samples_leaf=3, random_state=0)
 FINAL = {
@@ -75,7 +76,7 @@ def fit_watching(model, kind, X, y, monkeypatch):
 
 
 def assert_same_gaps(part, expected):
-    for name, array in vars(expected.patch.zones).items():
+    for name, array in vars(require_patched(expected).patch.zones).items():
         np.testing.assert_array_equal(getattr(part.patch.zones, name), array)
 
 
@@ -89,14 +90,16 @@ def test_the_gaps_are_those_of_the_rows_that_the_trees_saw(name, final, credit, 
 
     with warnings.catch_warnings(action="error", category=debias.DebiasWarning):
         patched = debias.wrap(model, X, y_train=y)
-    assert_same_gaps(patched.parts[0], debias.wrap(model[-1], seen))
-    assert patched.parts[0].patch.evidence.is_confirmed
+    assert_same_gaps(require_patched(patched).parts[0], debias.wrap(model[-1], seen))
+    assert require_patched(patched).parts[0].patch.evidence.is_confirmed
     assert joblib.hash(model) == before
     np.testing.assert_array_equal(model.predict_proba(fresh), scores)
 
     table = X.assign(bad=y)
     batches = (table[start : start + 400] for start in range(0, len(X), 400))
-    assert_same_gaps(debias.wrap(model, batches, y_train="bad").parts[0], patched[-1])
+    assert_same_gaps(
+        require_patched(debias.wrap(model, batches, y_train="bad")).parts[0], patched[-1]
+    )
 
 
 @pytest.mark.parametrize(
@@ -113,7 +116,7 @@ def test_a_pipeline_inside_another_composite(around, credit, monkeypatch):
     X, y = credit[0], credit[1].map({0: "good", 1: "bad"})
     model = around(make_pipeline(encoding(target_encoder()), TREE))
     seen = fit_watching(model, DecisionTreeClassifier, X, y, monkeypatch)
-    parts = debias.wrap(model, X, y_train=y).parts
+    parts = require_patched(debias.wrap(model, X, y_train=y)).parts
     for part, rows in zip(parts, seen[-len(parts) :], strict=True):
         assert_same_gaps(part, debias.wrap(part.source.model, rows))
 
@@ -138,8 +141,11 @@ def test_each_tree_of_a_balanced_ensemble_gets_its_own_rows(name, options, credi
         return fit(tree, X, y, sample_weight=sample_weight, **params)
 
     monkeypatch.setattr(BaseDecisionTree, method, watch)
-    parts = debias.wrap(model.fit(X, y), X).parts
-    expected = [debias.wrap(tree, rows, check_train=False).patch.zones.low for tree, rows in seen]
+    parts = require_patched(debias.wrap(model.fit(X, y), X)).parts
+    expected = [
+        require_patched(debias.wrap(tree, rows, check_train=False)).patch.zones.low
+        for tree, rows in seen
+    ]
     found = np.concatenate([part.patch.zones.low for part in parts])
     np.testing.assert_array_equal(found, np.concatenate(expected))
     assert all(part.patch.evidence.is_confirmed for part in parts)
@@ -194,7 +200,9 @@ def test_an_encoder_that_differs_in_name_only_needs_no_targets(credit):
     X, y, *_ = credit
     model = make_pipeline(encoding(encoders.WOEEncoder()), TREE).fit(X, y)
     with warnings.catch_warnings(action="error", category=debias.DebiasWarning):
-        assert_same_gaps(debias.wrap(model, X).parts[0], debias.wrap(model, X, y_train=y)[-1])
+        assert_same_gaps(
+            require_patched(debias.wrap(model, X)).parts[0], debias.wrap(model, X, y_train=y)[-1]
+        )
 
 
 def test_rows_that_may_differ_are_refused_unless_the_counts_confirm_them(credit):
@@ -203,14 +211,16 @@ def test_rows_that_may_differ_are_refused_unless_the_counts_confirm_them(credit)
     model = make_pipeline(encoding(encoders.WOEEncoder()), trees).fit(X, y)
     with pytest.raises(debias.DataError, match="Pass them as y_train"):
         debias.wrap(model, X)
-    assert debias.wrap(model, X, y_train=y).parts[0].patch.n_training_rows == len(X)
+    assert require_patched(debias.wrap(model, X, y_train=y)).parts[0].patch.n_training_rows == len(
+        X
+    )
 
 
 def test_a_step_that_writes_into_its_input_leaves_x_train_alone(credit):
     X, y = credit[0][NUMBERS].fillna(0).to_numpy(float), credit[1]
     steps = preprocessing.StandardScaler(copy=False), decomposition.PCA(3, copy=False), TREE
     model, given = make_pipeline(*steps).fit(X.copy(), y), X.copy()
-    assert debias.wrap(model, given).parts[0].patch.evidence.is_confirmed
+    assert require_patched(debias.wrap(model, given)).parts[0].patch.evidence.is_confirmed
     np.testing.assert_array_equal(given, X)
 
 
@@ -230,18 +240,20 @@ def test_nothing_is_fitted_again_without_need(credit):
     model = make_pipeline(encoding(CountsFits(), ["Age"]), preprocessing.PowerTransformer(), TREE)
     model.fit(X, y)
     n_fits = CountsFits.n_fits
-    assert not debias.wrap(model, X, y_train=y).needs_replay
+    assert not require_patched(debias.wrap(model, X, y_train=y)).needs_replay
     assert CountsFits.n_fits == n_fits
 
 
 def test_a_meta_estimator_replays_its_pipeline(credit):
     X, y, *_ = credit
     model = debias.DebiasedClassifier(make_pipeline(encoding(target_encoder()), TREE)).fit(X, y)
-    assert_same_gaps(model.patched_.parts[0], debias.wrap(model.estimator_, X, y_train=y)[-1])
+    assert_same_gaps(
+        require_patched(model.patched_).parts[0], debias.wrap(model.estimator_, X, y_train=y)[-1]
+    )
     unseeded = make_pipeline(encoding(preprocessing.TargetEncoder()), TREE)
     with pytest.warns(debias.DebiasWarning, match="ties but no gaps.*TargetEncoder"):
         model = debias.DebiasedClassifier(unseeded).fit(X, y)
-    assert model.patched_.parts[0].patch.n_training_rows == 0
+    assert require_patched(model.patched_).parts[0].patch.n_training_rows == 0
 
 
 def test_a_calibrator_over_a_fitted_model_says_which_rows_it_wants(credit):
@@ -254,7 +266,7 @@ def test_a_calibrator_over_a_fitted_model_says_which_rows_it_wants(credit):
     calibrated.fit(later, later_y)
     with pytest.raises(debias.DataError, match="not those of the calibration"):
         debias.wrap(calibrated, later)
-    assert debias.wrap(calibrated, X).parts[0].patch.evidence.is_confirmed
+    assert require_patched(debias.wrap(calibrated, X)).parts[0].patch.evidence.is_confirmed
 
 
 @pytest.mark.parametrize("labels", [{0: 0, 1: 1}, {0: "good", 1: "bad"}, {0: False, 1: True}])

@@ -25,6 +25,7 @@ from zoo import FAMILIES, assert_close
 
 import debias
 from debias.explaining.contributions import Contributions
+from debias.patched import require_patched
 
 X, Y = zoo.make_table(0, 300)
 FRESH, _ = zoo.make_table(0, fresh=True)
@@ -128,7 +129,9 @@ def test_behind_a_calibrator_the_trees_score_is_explained(n_folds):
     patched = debias.wrap(CalibratedClassifierCV(inner, cv=3, ensemble=n_folds > 1).fit(X, Y > 0))
     with pytest.warns(debias.DebiasWarning, match="not to what CalibratedClassifierCV makes"):
         found = patched.contributions(FRESH)
-    members = [fold.estimator for fold in patched.estimator_.calibrated_classifiers_]
+    members = [
+        fold.estimator for fold in require_patched(patched).composite.calibrated_classifiers_
+    ]
     assert_close(total(found), np.mean([m.decision_function(FRESH) for m in members], axis=0))
     assert found.feature_names == NUMBERS
     assert found.explains.startswith("the margin of the trees inside CalibratedClassifierCV")

@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import debias
+from debias.patched import require_patched
 
 
 def test_a_tie_in_words():
@@ -60,7 +61,10 @@ def test_a_row_in_no_zone():
 def test_the_leaves_add_up_to_the_prediction(family, task, method):
     model, X_train, X = zoo.fit(family, task, missing=0.15)
     patched = debias.wrap(model, X_train, method=method)
-    trees, zones = patched.patch.ensemble.trees, patched.patch.zones
+    trees, zones = (
+        require_patched(patched).patch.ensemble.trees,
+        require_patched(patched).patch.zones,
+    )
     links = {"sigmoid": special.expit, "softmax": special.softmax}
     n_forks = 0
     for index, row in enumerate(zoo.as_block(patched, X[:25])):
@@ -153,5 +157,5 @@ def test_labels_come_by_way_of_the_frame_where_the_model_does_not_say_whose_they
     X.insert(0, "grade", pd.Categorical(["A"] * len(X), ["A", "B"], ordered=True))
     model = zoo.FAMILIES["lightgbm"].make("regression", True).fit(X, y)
     patched = debias.wrap(model, thresholds="midpoint")
-    assert patched.patch.ensemble.inputs.labelled_features is None
+    assert require_patched(patched).patch.ensemble.inputs.labelled_features is None
     assert "  Job = fixed: " in repr(patched.explain(X[:1].assign(income=70.0)))

@@ -14,12 +14,13 @@ from xgboost import XGBRegressor
 from zoo import FAMILIES, assert_close
 
 import debias
+from debias.patched import require_patched
 from debias.zones import ZoneKind
 
 
 def assert_same_zones(first, second):
-    for name, array in vars(first.patch.zones).items():
-        np.testing.assert_array_equal(array, getattr(second.patch.zones, name))
+    for name, array in vars(require_patched(first).patch.zones).items():
+        np.testing.assert_array_equal(array, getattr(require_patched(second).patch.zones, name))
 
 
 @pytest.mark.parametrize("name", [name for name in FAMILIES if name != "adaboost"])
@@ -28,11 +29,16 @@ def test_gap_ends_match_the_twin(name):
     labels = family.categories is not None
     model, X_train, _ = zoo.fit(name, missing=0.15 * family.takes_nan, labels=labels)
     patched = debias.wrap(model, X_train)
-    trees, zones = patched.patch.ensemble.trees, patched.patch.zones
+    trees, zones = (
+        require_patched(patched).patch.ensemble.trees,
+        require_patched(patched).patch.zones,
+    )
     block = zoo.as_block(patched, X_train)
     assert (zones.kind == ZoneKind.GAP).any()
     for tree in range(trees.n_trees):
-        rows = block[patched.source.tree_rows()[tree]] if name == "forest" else block
+        rows = (
+            block[require_patched(patched).source.tree_rows()[tree]] if name == "forest" else block
+        )
         for node, (low, high) in twin.gap_ends(trees, tree, rows).items():
             if np.isnan(low) or np.isnan(high):
                 assert zones.kind[node] == ZoneKind.ONE_SIDED
@@ -87,7 +93,7 @@ def test_training_rows_that_come_back_as_float32_stay(method):
 def test_a_gap_that_ends_at_infinity_has_no_zone():
     X = np.repeat([[1.0], [np.inf]], 20, axis=0)
     model = LGBMRegressor(n_estimators=2, min_child_samples=1, verbose=-1).fit(X, X[:, 0] > 1)
-    assert not debias.wrap(model, X).patch.zones.kind.any()
+    assert not require_patched(debias.wrap(model, X)).patch.zones.kind.any()
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -168,10 +174,13 @@ def test_the_right_rows_are_never_refused(model, weights):
     X, y = zoo.make_table(0, 400)
     weight = weights and np.random.default_rng(0).choice([weights == "positive", 0.3, 5], len(y))
     model.set_params(random_state=0).fit(X, y, sample_weight=weight)
-    assert debias.wrap(model, X).patch.n_training_rows == len(X)
+    assert require_patched(debias.wrap(model, X)).patch.n_training_rows == len(X)
     # The other two bin and count rows of zero weight, so those are among their fitted rows.
     if weights and not isinstance(model, LGBMRegressor | ensemble.HistGradientBoostingRegressor):
-        assert debias.wrap(model, X[weight > 0]).patch.n_training_rows == (weight > 0).sum()
+        assert (
+            require_patched(debias.wrap(model, X[weight > 0])).patch.n_training_rows
+            == (weight > 0).sum()
+        )
 
 
 def test_the_right_rows_are_not_refused_after_early_stopping():
@@ -185,9 +194,11 @@ def test_the_right_rows_are_not_refused_after_early_stopping():
 
 def test_shuffled_rows_keep_every_tie_of_a_forest_inside_a_zone():
     model, X_train, _ = zoo.fit("forest")
-    ties = debias.wrap(model).patch
+    ties = require_patched(debias.wrap(model)).patch
     with pytest.warns(debias.DebiasWarning, match="which rows each tree"):
-        gaps = debias.wrap(model, X_train.sample(frac=1, random_state=0)).patch.zones
+        gaps = require_patched(
+            debias.wrap(model, X_train.sample(frac=1, random_state=0))
+        ).patch.zones
     has_tie, centre = ties.zones.kind == ZoneKind.TIE, ties.ensemble.trees.centre
     assert has_tie.any()
     assert ((gaps.left_up_to < centre) & (centre <= gaps.right_above))[has_tie].all()

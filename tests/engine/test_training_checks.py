@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler, scale
 from sklearn.tree import DecisionTreeRegressor
 
 import debias
+from debias.patched import require_patched
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error::debias.DebiasWarning")
 
@@ -59,7 +60,10 @@ def boost(options, y, *, obj=None, start=None, rows=X, **columns):
 
 
 def is_confirmed(model, rows=X, **options):
-    return all(p.patch.evidence.is_confirmed for p in debias.wrap(model, rows, **options).parts)
+    return all(
+        p.patch.evidence.is_confirmed
+        for p in require_patched(debias.wrap(model, rows, **options)).parts
+    )
 
 
 def assert_refused(model, rows, message="not what the model was fitted on", **options):
@@ -94,11 +98,13 @@ def test_xgboosts_own_rows_are_accepted(name):
         *(boost(options, y, base_margin=np.repeat(offset, n_outputs)) for offset in offsets),
     ]
     for model in models:
-        assert debias.wrap(model, X).patch.n_training_rows == len(X)
+        assert require_patched(debias.wrap(model, X)).patch.n_training_rows == len(X)
     for weights in WEIGHTS.values():
         margins = np.repeat(offsets[0], n_outputs)
         model = boost(options, y, weight=weights, base_margin=margins)
-        assert debias.wrap(model, X, train_weight=weights).patch.n_training_rows == len(X)
+        assert require_patched(
+            debias.wrap(model, X, train_weight=weights)
+        ).patch.n_training_rows == len(X)
 
 
 @pytest.mark.parametrize("hessians", [(2, 2), (2, 20)])
@@ -108,7 +114,9 @@ def test_the_rows_of_a_custom_objective_are_accepted(hessians):
         hessian = np.where(errors > 0, *hessians).astype(float)
         return hessian * errors, hessian
 
-    assert debias.wrap(boost({}, SIGNAL, obj=objective), X).patch.n_training_rows == len(X)
+    assert require_patched(
+        debias.wrap(boost({}, SIGNAL, obj=objective), X)
+    ).patch.n_training_rows == len(X)
 
 
 @pytest.mark.parametrize("name", ["squared", "logistic", "softmax", "poisson"])
@@ -190,7 +198,10 @@ def test_unusable_weights_are_refused(weights, message):
 )
 def test_members_that_were_fitted_on_a_share_of_the_rows(around):
     model = around(xgboost.XGBClassifier(n_estimators=2, max_depth=3)).fit(X, BINARY)
-    assert all(part.patch.ensemble.training.uses_some_rows for part in debias.wrap(model, X).parts)
+    assert all(
+        part.patch.ensemble.training.uses_some_rows
+        for part in require_patched(debias.wrap(model, X)).parts
+    )
 
 
 @pytest.mark.parametrize("share", [0.02, 0.25])
@@ -204,7 +215,7 @@ def test_rows_that_lightgbm_hid_in_a_bundle_are_accepted(share):
     patched = debias.wrap(model, rows)
     np.testing.assert_allclose(patched.predict(rows), model.predict(rows))
 
-    trees = patched.patch.ensemble.trees
+    trees = require_patched(patched).patch.ensemble.trees
     found = np.concatenate(
         [np.bincount(leaves) for leaves in model.predict(rows, pred_leaf=True).T]
     )

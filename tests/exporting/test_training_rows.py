@@ -18,6 +18,7 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import debias
 from debias.engine.disclosure import describe_disclosure
+from debias.patched import require_patched
 
 RNG = np.random.default_rng(0)
 X = RNG.permutation(80 * 6).reshape(80, 6).astype(float)
@@ -32,7 +33,7 @@ def n_shown(patched):
 
 def rows_by_hand(patched):
     """The rows that are alone in a leaf, below a split with three or more of the six features."""
-    trees, rows = patched.parts[0].patch.ensemble.trees, set()
+    trees, rows = require_patched(patched).parts[0].patch.ensemble.trees, set()
     for tree in range(trees.n_trees):
         n_rivals = np.bincount(
             [node for node, _ in twin.rivals_at(trees, tree, X)], minlength=trees.n_nodes

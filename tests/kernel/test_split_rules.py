@@ -12,7 +12,7 @@ from random_trees import N_OUTPUTS, random_case, random_rivals
 
 from debias import InvalidModelError
 from debias.nodes import Placement, RawTree, Source, SplitRules, assemble
-from debias.patched import build
+from debias.patched import TreeModel, require_patched, trees_for_users
 from debias.zones import Patch, find_ties
 
 SOME_WEIGHTS = [0.0, 1.0, 0.25, 1 / 3, 0.9]
@@ -49,7 +49,7 @@ class WeightedPatch(Patch):
 
 def weighted(ensemble, zones, weights, rivals=None):
     patch = WeightedPatch(ensemble, zones, "branches", "auto", 1, rivals=rivals, weights=weights)
-    return build(patch, Source(), None)
+    return trees_for_users(TreeModel(patch, Source(), None))
 
 
 def random_weights(rng, trees):
@@ -98,7 +98,10 @@ def test_the_walk_the_sweep_and_visits_match_the_twin(categorical, has_rivals, s
     np.testing.assert_allclose(walked, expected, rtol=0, atol=1e-12)
     np.testing.assert_array_equal(model.predict(np.tile(X, (20, 1))), np.tile(walked, (20, 1)))
 
-    for kernel in (*model.predictor.kernels, *model.predictor.reporting_kernels):
+    for kernel in (
+        *require_patched(model).predictor.kernels,
+        *require_patched(model).predictor.reporting_kernels,
+    ):
         for n_rows in (5, 600):
             rows, sums = np.resize(X, (n_rows, X.shape[1])), np.zeros((n_rows, N_OUTPUTS))
             row, leaf, weight = kernel.visits(rows).at_leaves(trees.is_leaf)
@@ -113,7 +116,7 @@ def test_contributions_match_the_twin(seed, width):
     ensemble, zones, X, weights = small_case(seed, width=width, n_trees=3, n_rows=40)
     model = weighted(ensemble, zones, weights)
     found = model.contributions(X)
-    values, base = shapley_twin.contributions(model.patch, X, weights)
+    values, base = shapley_twin.contributions(require_patched(model).patch, X, weights)
     np.testing.assert_allclose(found.values, values, rtol=0, atol=1e-12)
     np.testing.assert_allclose(found.values.sum(axis=1) + base, model.predict(X), atol=1e-12)
 
@@ -125,7 +128,7 @@ def test_explanations_and_attribution_account_for_the_whole_change(seed, has_riv
     trees = ensemble.trees
     rivals = random_rivals(np.random.default_rng(seed), trees, 8) if has_rivals else None
     model = weighted(ensemble, zones, weights, rivals)
-    change = model.predict(X) - model.with_method("native").predict(X)
+    change = model.predict(X) - require_patched(model).with_method("native").predict(X)
     for row, expected in zip(X, change, strict=True):
         total = np.zeros(N_OUTPUTS)
         for fork in model.explain(row).forks:
@@ -135,7 +138,7 @@ def test_explanations_and_attribution_account_for_the_whole_change(seed, has_riv
             total[fork.output] += fork.patched[0] - fork.original[0]
         assert total == pytest.approx(expected, abs=1e-12)
 
-    predictor = model.predictor
+    predictor = require_patched(model).predictor
     visits = predictor.reporting_kernels[0].visits(X)
     met = predictor.attribute(visits, X, np.zeros((2, *change.shape)))
     tree = trees.tree_of[met.node]
@@ -155,7 +158,9 @@ def test_complete_rows_with_known_categories_never_stop(max_leaves):
         for node in np.flatnonzero(trees.is_categorical)
     }
     weights = twin.Weights(dict.fromkeys(np.flatnonzero(~trees.is_leaf), 0.3), categories)
-    (kernel,) = weighted(ensemble, find_ties(ensemble, "observed"), weights).predictor.kernels
+    (kernel,) = require_patched(
+        weighted(ensemble, find_ties(ensemble, "observed"), weights)
+    ).predictor.kernels
     X[0], X[1] = np.nan, 7
     assert set(kernel.visits(X).row) == {0, 1}
 
@@ -189,7 +194,7 @@ def test_the_table_and_the_kernel_share_the_stored_arrays():
     ensemble, zones, _, weights = small_case(0)
     rivals = random_rivals(np.random.default_rng(0), ensemble.trees, 8)
     model = weighted(ensemble, zones, weights, rivals)
-    assert model.patch.passes[0].low is zones.low
-    packed = model.predictor.kernels[0].weights.rivals
+    assert require_patched(model).patch.passes[0].low is zones.low
+    packed = require_patched(model).predictor.kernels[0].weights.rivals
     for name in ("candidate", "low", "high", "high_goes_left", "missing_vote"):
         assert getattr(packed, name) is getattr(rivals, name)

@@ -1,13 +1,16 @@
 """Every caller asks the model for its columns, targets and parts, so they all agree."""
 
 import pickle
+import re
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import shop
 import sklearn
 import zoo
 from releases import has
@@ -184,3 +187,19 @@ def test_a_composite_with_its_own_predict_keeps_it():
     model = Doubling([("scale", StandardScaler()), ("tree", clone(REGRESSOR))]).fit(X_TRAIN, Y)
     scores = Scorer(debias.wrap(model), [], with_original=True, n_jobs=None).scores(pa.table(X))
     zoo.assert_close(scores["original_prediction"], model.predict(X))
+
+
+LISTED = {
+    *("predict", "predict_proba", "predict_log_proba", "decision_function", "score"),
+    *("method", "save", "explain", "contributions", "steps", "named_steps"),
+    *("classes_", "n_features_in_", "feature_names_in_"),
+    *("fit", "get_params", "set_params", "get_metadata_routing"),
+}
+
+
+@pytest.mark.parametrize("kind", ["named", "classifier", "pipeline"])
+def test_users_see_only_what_the_reference_lists(kind):
+    names = {name for name in dir(shop.patched(kind)) if not name.startswith("_")}
+    assert {name for name in names if not re.fullmatch(r"set_\w+_request", name)} <= LISTED
+    reference = (Path(__file__).parents[2] / "docs" / "api.md").read_text("utf-8")
+    assert [name for name in LISTED if not re.search(rf"[`.]{name}\b", reference)] == []

@@ -12,6 +12,7 @@ import pytest
 import shop
 from shop import NUMERIC, PATIENCE, contents, wait_until, write
 
+from debias.patched import require_patched
 from debias.scoring.batch import Scorer
 from debias.scoring.engines import local_engine
 from debias.scoring.stream import score_stream
@@ -226,7 +227,9 @@ def test_reading_stays_only_a_few_batches_ahead_of_writing(monkeypatch, tmp_path
     """This is what bounds memory, and what lets reading overlap the rest."""
     monkeypatch.setattr(parquet, "BATCH_ROWS", 1)
     files = list_files([write(tmp_path / "data.parquet", ROWS.to_parquet())])
-    batches = TableReader(Request.of(shop.patched().columns), ReadOptions()).read(files)
+    batches = TableReader(Request.of(require_patched(shop.patched()).columns), ReadOptions()).read(
+        files
+    )
     read, leads = [], []
 
     class SlowWriter:

@@ -6,6 +6,7 @@ import zoo
 from zoo import FAMILIES, assert_close
 
 import debias
+from debias.patched import require_patched
 
 FINE_FEATURES = {
     "dates": lambda rng, n: 20240100 + 100 * rng.integers(0, 12, n) + rng.integers(1, 29, n),
@@ -58,7 +59,9 @@ def test_training_rows_take_no_tie_away_that_holds_none_of_them(family, offset):
     rows, y = zoo.make_table(0)
     rows = rows.assign(age=rows.age + offset)
     model = FAMILIES[family].make("regression").fit(rows, y)
-    ties, gaps = (debias.wrap(model, X_train).patch.zones for X_train in (None, rows))
+    ties, gaps = (
+        require_patched(debias.wrap(model, X_train)).patch.zones for X_train in (None, rows)
+    )
     has_tie = ties.kind.astype(bool) & ~np.isinf(gaps.right_above) & ~np.isnan(gaps.left_up_to)
     assert (gaps.left_up_to <= ties.left_up_to)[has_tie].all()
     assert (gaps.right_above >= ties.right_above)[has_tie].all()

@@ -14,7 +14,7 @@ from debias.engine.parts import deliver
 from debias.errors import DebiasError, UnsupportedModelError, ignoring, warn
 from debias.inputs import take
 from debias.nodes import Array
-from debias.patched import Patched, build
+from debias.patched import Patched, TreeModel
 from debias.training.rows import TrainingRows
 from debias.wrapping import WrapOptions, patch_model
 
@@ -38,7 +38,9 @@ class Parity:
         is_whole = model.final_trees is not None and model.source_model is not None
         self._whole = _Check(model) if is_whole or model.composite is None else None
         self._parts = () if self._whole else model.with_method("native").parts
-        self._checks = {p.patch: _Check(build(p.patch, p.source, p.n_jobs)) for p in self._parts}
+        self._checks = {
+            p.patch: _Check(TreeModel(p.patch, p.source, p.n_jobs)) for p in self._parts
+        }
 
     def add(self, batch: Batch, native: Array | None, start: int) -> None:
         """Check a batch that starts at row `start`. `native` has our scores, if they are known."""

@@ -65,6 +65,7 @@ def patch(
     from debias.exporting.stamp import EXPORT, check_corrects_something
     from debias.patched.storage import is_debias_file
     from debias.tables import list_files
+    from debias.wrapping import for_users
 
     extension = output.suffix.lower()
     if extension not in (known := (".debias", *EXTENSIONS)):
@@ -95,7 +96,7 @@ def patch(
                 )
                 patched = patched.with_method("operators")
             report = export(
-                patched,
+                for_users(patched),
                 output,
                 verify_on=batches,
                 cutoffs=cutoff,
@@ -111,11 +112,12 @@ def _save(patched: "Patched", output: Path, batches: Iterator[Any] | None) -> li
     """Write a .debias file, check it on the batches, and return the lines to print."""
     from debias.exporting.verifying import compare_with_saved
     from debias.patched import require_patched
-    from debias.wrapping import load
+    from debias.patched.public import write
+    from debias.wrapping import for_users, load
 
     lines = [f"Wrote {output}: {patched!r}."]
     with whole_file(output) as partial:
-        if types := patched.write(partial, allow_training_rows=True):
+        if types := write(for_users(patched), partial, allow_training_rows=True):
             flags = " ".join(f"--trust {name}" for name in types)
             lines.append(f"It holds types beyond debias's fixed list, so open it with: {flags}")
         if batches is not None:

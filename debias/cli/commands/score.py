@@ -161,7 +161,7 @@ def _score_to_one(
 def _deciding_options(
     out: OutputFlags, flags: ModelFlags, data_flags: DataFlags, destination: "Destination"
 ) -> dict[str, Any]:
-    """The options that decide what is written. The others may change when a run is resumed."""
+    """List the options that decide what is written. The others may change on --resume."""
     given = asdict(out) | asdict(flags) | asdict(data_flags) | {"format": destination.format}
     free = {
         "output",

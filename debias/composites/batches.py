@@ -1,0 +1,91 @@
+"""The rows that enter a composite: their form, and the checks that a user's own steps need."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from debias import compat
+from debias.composites.members import (
+    estimators_within,
+    members_of,
+    predictors_within,
+)
+from debias.composites.steps import (
+    custom_steps,
+    transform_each_row,
+)
+from debias.engine.parts import deliver
+from debias.errors import DataError, DebiasError
+from debias.inputs import Columns, Reader
+from debias.inputs.batches import copy_rows
+from debias.inputs.conforming import conform, in_container
+from debias.nodes import Array
+from debias.patched import Part
+
+if TYPE_CHECKING:
+    from debias.composites.type_check import TypeCheck
+
+
+class CompositeInput:
+    def __init__(self, composite: Any, columns: Columns, parts: list[Part]) -> None:
+        self._composite, self._columns = composite, columns
+        self._parts = [part for part in parts if not part.is_out_of_fold]
+        self._is_custom = has_custom_steps(composite)
+        self.may_write_to_rows = self._is_custom or any(
+            getattr(step, "copy", True) is False for step in estimators_within(composite)
+        )
+
+    def conform(self, X: Any, untyped: Collection[Any] = ()) -> Any:
+        check_types = self._check_types if self._is_custom else None
+        libraries = compat.FRAME_LIBRARIES
+        rows = conform(self._columns, X, untyped, libraries=libraries, check_types=check_types)
+        # debias runs the steps more than once, so the user's rows must stay as they are.
+        return copy_rows(rows) if self.may_write_to_rows else rows
+
+    def _check_types(self, table: Any, positions: list[int]) -> None:
+        self._type_check.check(table, positions)
+
+    @cached_property
+    def _type_check(self) -> "TypeCheck":
+        from debias.composites.type_check import TypeCheck  # which needs pandas
+
+        return TypeCheck(self._features_of_all_trees)
+
+    def _features_of_all_trees(self, table: Any) -> Array:
+        rows = in_container(self._columns.among(table.columns), table)
+        readers = ((Reader(part.patch.ensemble), own) for part, own in deliver(self._parts, rows))
+        return np.hstack([np.vstack(list(reader.blocks(own))) for reader, own in readers])
+
+    @contextmanager
+    def naming_the_step(self, X: Any = None) -> Iterator[None]:
+        """If the composite fails on X, run its steps one by one to find the one that did."""
+        try:
+            yield
+        except DebiasError:
+            raise
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            if X is not None and (self._is_custom or isinstance(error, ValueError)):
+                run_steps(self._composite, self.conform(X), is_batch=False)
+            if not isinstance(error, ValueError):
+                raise
+            name = type(self._composite).__name__
+            raise DataError(f"The {name} refuses the rows: {error}") from error
+
+
+def run_steps(model: Any, X: Any, *, is_batch: bool) -> None:
+    """Run the steps of every Pipeline inside a model, for the refusals of `transform_each_row`."""
+    for member in members_of(model) or ():
+        steps = [step.estimator for step in member.route if step.estimator is not None]
+        if not member.is_out_of_fold:
+            run_steps(
+                member.model, transform_each_row(X, steps, is_batch=is_batch), is_batch=is_batch
+            )
+
+
+def has_custom_steps(model: Any) -> bool:
+    members = (member for inner in predictors_within(model) for member in members_of(inner) or ())
+    steps = (step.estimator for member in members for step in member.route)
+    return any(custom_steps(step) for step in steps if hasattr(step, "fit"))

@@ -1,0 +1,214 @@
+"""What users see of a patched model. The work is done by the `Patched` that it holds."""
+
+import os
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from debias.engine.disclosure import check_no_training_rows
+from debias.errors import DebiasError, UnsupportedModelError, warn
+from debias.explaining.contributions import Contributions
+from debias.explaining.explanation import Explanation, as_one_row, explain
+from debias.files import check_replaceable
+from debias.inputs import count_rows
+from debias.nodes import Array
+from debias.patched import storage
+from debias.patched.interface import Patched
+from debias.patched.offsets import starting_margins
+from debias.zones import Method
+
+_Public = TypeVar("_Public", bound="PatchedModel")
+
+
+class PatchedModel(ABC):
+    """What `debias.wrap` and `debias.load` return.
+
+    It has `predict`, and the other methods and attributes below where its source has them.
+    Nothing else is forwarded, as that would skip the patch. It pickles, and threads can share it.
+
+    Attributes
+    ----------
+    method : str
+        What happens inside a zone.
+    classes_, n_features_in_, feature_names_in_
+        As in the source.
+    predict_proba, predict_log_proba, decision_function, score
+        The source's methods, with the patch. Several targets give a list of arrays, as there.
+
+    Examples
+    --------
+    >>> debias.wrap(tree)
+    Patched(scikit-learn DecisionTreeRegressor, 1 tree, zones=ties, method='branches')
+    """
+
+    def __init__(self, model: Patched) -> None:
+        self._model = model
+
+    @property
+    def method(self) -> Method:
+        return self._model.method
+
+    def __repr__(self) -> str:
+        return repr(self._model)
+
+    @abstractmethod
+    def predict(self, X: Any, **params: Any) -> Array:
+        """Predict as the source does, with no arbitrary side.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+            A frame's columns are matched by name.
+        **params
+            For XGBoost and LightGBM: `offset`, each row's starting margin, or `exposure`, whose
+            logarithm that is. Also XGBoost's `output_margin` and `base_margin`, and LightGBM's
+            `raw_score`.
+
+        Returns
+        -------
+        ndarray
+            One prediction for each row, in the source's shape.
+
+        Examples
+        --------
+        >>> debias.wrap(tree).predict([[69], [70], [71]])
+        array([0. , 0.5, 1. ])
+        """
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        allow_training_rows: bool = False,
+    ) -> None:
+        """Write a .debias file, which `debias.load` opens without pickle, XGBoost or LightGBM.
+
+        A composite's other steps are stored with skops, and need this release of scikit-learn.
+
+        Parameters
+        ----------
+        path : str or path
+            A new file, or a .debias file to replace.
+        overwrite : bool
+            Replace any other file too, except the source model's own.
+        allow_training_rows : bool
+            Save rivals from which half or more of a training row's features can be read.
+
+        Examples
+        --------
+        >>> debias.wrap(tree).save("model.debias")
+        """
+        options = {"overwrite": overwrite, "allow_training_rows": allow_training_rows}
+        if types := write(self, Path(path), **options):
+            warn(
+                f"{path} holds types beyond debias's fixed list. Load it with trusted={types} "
+                "(--trust NAME for each)."
+            )
+
+    def explain(self, row: Any) -> Explanation:
+        """List the zones that one row meets: each tree and split, its leaves, and their weights.
+
+        Parameters
+        ----------
+        row : list, array, Series, dict or table of one row
+
+        Returns
+        -------
+        Explanation
+            Print it, or read its `original`, `patched` and `forks`.
+
+        Examples
+        --------
+        >>> [leaf.weight for leaf in debias.wrap(tree).explain([70]).forks[0].leaves]
+        [0.5, 0.5]
+        """
+        model = self._model
+        if model.final_trees is None:
+            raise UnsupportedModelError(
+                "explain covers a tree model, or a Pipeline that ends in one, and this model "
+                "combines its trees with another. Wrap that part by itself."
+            )
+        return explain(model.final_trees, model.prepare(as_one_row(row), is_batch=False))
+
+    def contributions(self, X: Any, *, offset: Any = None, exposure: Any = None) -> Contributions:
+        """Compute the model's exact path-dependent SHAP values, in the units of the source's own.
+
+        Behind a calibrator they explain the trees' score, with a warning. A model that is no sum
+        of constant leaves is refused.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame
+        offset, exposure : array
+            As in `predict`. They become part of the base values.
+
+        Returns
+        -------
+        Contributions
+            Read its `values`, `base_values` and `feature_names`, or plot its `to_shap()`.
+
+        Examples
+        --------
+        >>> debias.wrap(tree).contributions([[69], [70], [71]]).values.ravel()
+        array([-0.5,  0. ,  0.5])
+        """
+        model = self._model
+        explainer, margins = model.explainer, starting_margins(model, offset, exposure)
+        explainer.warn_of_wrappers()
+        if count_rows(X) == 0 and model.composite is not None:  # whose steps would refuse them
+            rows = explainer.no_rows()
+        else:
+            rows = explainer.read(model.prepare(X, margins, is_batch=False))
+        return explainer.contributions(X, rows, model.parts[0].n_jobs)
+
+    if TYPE_CHECKING:  # whether they exist depends on the source
+
+        @property
+        def classes_(self) -> Array: ...
+        @property
+        def n_features_in_(self) -> int: ...
+        @property
+        def feature_names_in_(self) -> Array: ...
+        def predict_proba(self, X: Any, **params: Any) -> Array: ...
+        def predict_log_proba(self, X: Any) -> Array: ...
+        def decision_function(self, X: Any) -> Array: ...
+        def score(self, X: Any, y: Any, sample_weight: Any = None) -> float: ...
+
+
+def as_patched(model: Any) -> Patched | None:
+    """Look inside a patched model. Any other object gives None."""
+    if isinstance(model, PatchedModel):
+        return model._model  # noqa: SLF001 (this is the one way in)
+    return model if isinstance(model, Patched) else None
+
+
+def require_patched(model: Any, call: str = "debias.wrap(model)") -> Patched:
+    if patched := as_patched(model):
+        return patched
+    remedy = "its patched_ attribute" if hasattr(model, "patched_") else call
+    raise DebiasError(
+        f"The model is a {type(model).__name__}, and a patched one is needed. Pass {remedy}."
+    )
+
+
+def holding(public: _Public, model: Patched) -> _Public:
+    """Make another patched model of the same class, around `model`."""
+    other = object.__new__(type(public))
+    vars(other).update(vars(public), _model=model)
+    return other
+
+
+def write(
+    public: PatchedModel, path: Path, *, overwrite: bool = False, allow_training_rows: bool = False
+) -> list[str]:
+    """Save a model, and return the types that must be named as trusted to load it."""
+    model = require_patched(public)
+    check_no_training_rows(model, allow_training_rows=allow_training_rows)
+    # A .debias file may be patched again in place.
+    inputs = [] if storage.is_debias_file(path) else [part.source.path for part in model.parts]
+    check_replaceable(path, inputs, overwrite=overwrite, kind=storage.DEBIAS_FILE)
+    if not model.holds_only_trees:
+        return storage.save_composite(public, path)
+    storage.save(model.parts[0].patch, path)
+    return []
