@@ -18,6 +18,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import debias
 from debias.cli.data import DataFlags, read_batches
+from debias.patched import require_patched
 
 FEATURES = ["age", "unit price", "city", "member"]
 NUMERIC = ["age", "unit price", "member"]
@@ -92,7 +93,9 @@ def contents(folder):
 def read(*paths, kind="named", text=(), **flags):
     """The features and the other columns that the reader finds in some files."""
     batches = list(
-        read_batches(list(map(str, paths)), patched(kind), DataFlags(**flags), text=text)
+        read_batches(
+            list(map(str, paths)), require_patched(patched(kind)), DataFlags(**flags), text=text
+        )
     )
     return tuple(pa.concat_tables(tables) for tables in list(zip(*batches, strict=True))[:2])
 

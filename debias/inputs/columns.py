@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 
 from debias.errors import DebiasError, UnsupportedModelError
-from debias.inputs.labels import is_missing, is_padded_number
+from debias.inputs.labels import is_missing, is_padded_number, is_plain_number
 from debias.inputs.names import absent_columns, locate_in_frame, match_names, name_as_text
 from debias.nodes import Ensemble, Inputs
 
@@ -42,6 +42,7 @@ class Column:
     labels: tuple[Any, ...] = ()
     # What the model does with any other label. "unlisted" means that `labels` is only a part.
     other_labels: Literal["unlisted", "unknown", "refused"] = "unlisted"
+    has_plain_numbers: bool = False  # training had text such as "90210"
     has_padded_numbers: bool = False  # training had text such as "007", which a number cannot spell
 
     # How training spelled a missing value. To scikit-learn, None is a label and NaN is missing.
@@ -55,6 +56,12 @@ class Column:
     @property
     def has_padded_labels(self) -> bool:
         return self.has_padded_numbers or any(map(is_padded_number, self.labels))
+
+    @property
+    def numbers_spell_labels(self) -> bool:
+        """Whether a number stands for the label with its digits, and not for a code or "007"."""
+        has_digits = self.has_plain_numbers or any(map(is_plain_number, self.labels))
+        return has_digits and not self.has_padded_labels
 
     @classmethod
     def unknown(cls, name: str) -> Self:

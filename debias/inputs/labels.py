@@ -20,10 +20,14 @@ BOOLEAN_WORDS = {"false": False, "true": True}
 _NUMBER = re.compile(r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\s*")
 
 
+def is_plain_number(label: Any) -> bool:
+    """Say whether text is a whole number as Python writes it, so that the number gives it back."""
+    return isinstance(label, str) and bool(re.fullmatch("0|-?[1-9][0-9]{0,14}", label))
+
+
 def is_padded_number(label: Any) -> bool:
     """Say whether text reads as a number that would be written otherwise, as "007" and "1.0" do."""
-    is_number = isinstance(label, str) and _NUMBER.fullmatch(label)
-    return bool(is_number) and not re.fullmatch("0|-?[1-9][0-9]{0,14}", label)
+    return isinstance(label, str) and bool(_NUMBER.fullmatch(label)) and not is_plain_number(label)
 
 
 def is_missing(value: Any) -> bool:

@@ -11,9 +11,10 @@ import pandas as pd
 
 from debias.inputs import series
 from debias.inputs.columns import NUMERIC_KINDS, Column
-from debias.inputs.labels import BOOLEAN_WORDS, MISSING_WORDS, is_padded_number
+from debias.inputs.labels import BOOLEAN_WORDS, MISSING_WORDS, is_padded_number, is_plain_number
 
 _MAX_MIXED_LABELS = 1000
+_MISLEADING_WORDS = {*MISSING_WORDS, *BOOLEAN_WORDS}
 
 
 def observe(column: Column, cells: Any, *, was_text: bool) -> Column:
@@ -39,11 +40,12 @@ def observe(column: Column, cells: Any, *, was_text: bool) -> Column:
         return replace(seen, kind="unknown", dtype="")
     words = [value for value in distinct if isinstance(value, str)]
     misleading = [word for word in words if word.strip().lower() in _MISLEADING_WORDS]
-    is_padded = any(map(is_padded_number, words))
-    return replace(seen, labels=(*misleading, *others.labels), has_padded_numbers=is_padded)
-
-
-_MISLEADING_WORDS = {*MISSING_WORDS, *BOOLEAN_WORDS}
+    return replace(
+        seen,
+        labels=(*misleading, *others.labels),
+        has_plain_numbers=any(map(is_plain_number, words)),
+        has_padded_numbers=any(map(is_padded_number, words)),
+    )
 
 
 def _spelling_of_missing(cells: Any) -> Any:
@@ -72,6 +74,7 @@ def join_batches(first: Column, second: Column) -> Column:
         dtype=dtype,
         categories=_union(first.categories, second.categories) if dtype else (),
         labels=_union(first.labels, second.labels),
+        has_plain_numbers=first.has_plain_numbers or second.has_plain_numbers,
         has_padded_numbers=first.has_padded_numbers or second.has_padded_numbers,
         missing=missing,
     )
@@ -92,6 +95,7 @@ def with_observed(column: Column, seen: Column, *, are_all_rows: bool) -> Column
         dtype=seen.dtype or column.dtype,
         categories=seen.categories or column.categories,
         labels=_union(column.labels, seen.labels),
+        has_plain_numbers=column.has_plain_numbers or seen.has_plain_numbers,
         has_padded_numbers=column.has_padded_numbers or seen.has_padded_numbers,
         missing_words="missing"
         if is_settled and column.missing_words == "unclear"

@@ -98,11 +98,10 @@ def _to_label(value: Any, column: Column) -> Any:
         spellings = [label for label in column.labels if label.lower() == str(value).lower()]
         if len(spellings) == 1:
             return spellings[0]
-    elif value % 1 == 0 and abs(value) < 2**53 and not column.has_padded_labels:
+    elif value % 1 == 0 and abs(value) < 2**53 and column.numbers_spell_labels:
         return str(int(value))
     raise DataError(
-        f"Column {column.name!r} holds {value!r}, and the model knows it as text that a number "
-        "cannot spell, such as '007'. Pass the column as text."
+        f"Column {column.name!r} holds {value!r}, and the model knows it as text. Pass it as text."
     )
 
 

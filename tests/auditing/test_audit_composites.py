@@ -138,7 +138,7 @@ def test_other_composites_use_their_outer_predictions(model, targets):
     assert summary["rows_tied"] is None
     assert found["causes"]["status"] == found["worked_row"]["status"] == "not run"
     assert "Exposed: meet a zone not run" in " ".join(str(report).split())
-    with pytest.raises(debias.UnsupportedModelError, match="explain is not run"):
+    with pytest.raises(debias.UnsupportedModelError, match="explain covers a tree model"):
         patched.explain(X.iloc[0])
 
 

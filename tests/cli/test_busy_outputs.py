@@ -147,7 +147,7 @@ def test_replacing_keeps_the_mode_and_follows_a_link(out, cli):
         file.chmod(0o600)
     target.chmod(mode := 0o710 if out == "out" else 0o400)
 
-    assert cli(*arguments(out)).code == 0
+    assert cli(*arguments(out), "--overwrite").code == 0
     assert Path(out).is_symlink()
     assert list(Path("store").iterdir()) == [target]
     assert b"old" not in contents(Path("store")).values()

@@ -29,6 +29,7 @@ from xgboost import XGBClassifier
 
 import debias
 from debias.cli.data import DataFlags, read_batches
+from debias.patched import require_patched
 from debias.tables import decoding, parquet, progress
 
 ROWS = shop.rows()
@@ -180,9 +181,11 @@ def test_a_custom_first_step_gets_every_column_with_the_types_of_its_cells(score
         scored(model, rows, "--keep", "id").prediction, model.predict(rows)
     )
     with pytest.raises(debias.DataError, match="'000000' may be a label or a number"):
-        list(read_batches([str(data)], debias.wrap(model), DataFlags()))
+        list(read_batches([str(data)], require_patched(debias.wrap(model)), DataFlags()))
     with pytest.raises(debias.DataError, match="'NA' may be a label or a missing value"):
-        list(read_batches([str(data)], debias.wrap(model), DataFlags(ignore=["id"])))
+        list(
+            read_batches([str(data)], require_patched(debias.wrap(model)), DataFlags(ignore=["id"]))
+        )
 
 
 @since(sklearn="1.7")

@@ -134,10 +134,11 @@ def test_a_frame_that_lacks_a_category_keeps_the_codes_of_training():
     np.testing.assert_allclose(found, model.predict(rows))
 
 
-def test_numbers_in_place_of_padded_text_are_refused():
-    model, X = awkward.fit("one-hot", "leading zeros")
+@pytest.mark.parametrize("column", ["leading zeros", "NA"])
+def test_numbers_in_place_of_text_are_refused(column):
+    model, X = awkward.fit("one-hot", column)
     with pytest.raises(debias.DataError, match="holds 7, and the model knows it as text"):
-        debias.wrap(model).predict(X.astype({"x": int}))
+        debias.wrap(model).predict(X.assign(x=7))
 
 
 def test_a_row_of_missing_values_is_scored_if_training_had_such_cells(score):

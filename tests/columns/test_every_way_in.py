@@ -20,7 +20,9 @@ def by_file(save):
     def score(patched, X, folder):
         getattr(X, save)(path := folder / "rows", index=False)
         scorer = Scorer(patched, [], False, 1)
-        tables = [scorer.score(b).table for b in read_batches([str(path)], patched, DataFlags())]
+        tables = [
+            scorer.score(b).table for b in read_batches([str(path)], scorer.model, DataFlags())
+        ]
         return pa.concat_tables(tables)["prediction"]
 
     return score

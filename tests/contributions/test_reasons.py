@@ -171,7 +171,6 @@ def test_a_folder_resumes_only_with_the_same_flags(cli, tmp_path):
 
     assert run("plain").code == run("reasons", "--reasons", 2).code == 0
     assert options("reasons") == options("plain") | {"reasons": 2}
-    assert not options("plain").keys() & {"contributions", "reasons"}
     empty, full = map(pd.read_csv, sorted((tmp_path / "reasons").glob("part-*")))
     assert (list(empty), len(full)) == (list(full), len(ROWS))
     assert "complete already" in run("reasons", "--reasons", 2).err

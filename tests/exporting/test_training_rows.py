@@ -27,7 +27,7 @@ TWINS = np.column_stack([X[:, 0], -X[:, 0]])  # every split has a rival
 
 
 def n_shown(patched):
-    found = re.search(r"at least (\d+) training row", describe_disclosure(patched))
+    found = re.search(r"at least (\d+) training row", describe_disclosure(require_patched(patched)))
     return int(found[1]) if found else 0
 
 

@@ -128,7 +128,9 @@ def test_explanations_and_attribution_account_for_the_whole_change(seed, has_riv
     trees = ensemble.trees
     rivals = random_rivals(np.random.default_rng(seed), trees, 8) if has_rivals else None
     model = weighted(ensemble, zones, weights, rivals)
-    change = model.predict(X) - require_patched(model).with_method("native").predict(X)
+    change = model.predict(X) - trees_for_users(
+        require_patched(model).with_method("native")
+    ).predict(X)
     for row, expected in zip(X, change, strict=True):
         total = np.zeros(N_OUTPUTS)
         for fork in model.explain(row).forks:
