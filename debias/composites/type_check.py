@@ -119,6 +119,8 @@ def _other_readings(cells: Any) -> Iterator[tuple[str, Any]]:
             "dates",
             _converted(cells, partial(pd.to_datetime, errors="coerce"), pd.NaT).infer_objects(),
         )
+    if kind == "text" and (present != present.astype(str).str.strip()).any():
+        yield "text without the spaces around it", _converted(cells, str.strip)
     for missing in (None, pd.NA) if cells.hasnans else ():
         yield f"objects with {missing} for missing", _converted(cells, lambda value: value, missing)
 

@@ -42,6 +42,7 @@ class Column:
     labels: tuple[Any, ...] = ()
     # What the model does with any other label. "unlisted" means that `labels` is only a part.
     other_labels: Literal["unlisted", "unknown", "refused"] = "unlisted"
+    has_spaces: bool = False  # training had text that begins or ends with a space
     has_plain_numbers: bool = False  # training had text such as "90210"
     has_padded_numbers: bool = False  # training had text such as "007", which a number cannot spell
 

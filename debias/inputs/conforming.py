@@ -133,7 +133,9 @@ def _to_pandas(frame: Frame, columns: Columns, notes: list[bytes | None]) -> tup
         cells = series.as_in_training(cells, column, was_text=note == WAS_TEXT)
         table.isetitem(position, cells)
         lost_integers = column.kind == "integer" and cells.dtype.kind == "f"
-        if lost_integers or (column.kind == "unknown" and stored_type in ("", "object")):
+        is_unseen_text = note == WAS_TEXT and column.missing_words != "missing"
+        is_unknown = column.kind == "unknown" and stored_type in ("", "object")
+        if lost_integers or is_unseen_text or is_unknown:
             inferred.append(position)
     return table, inferred
 

@@ -43,6 +43,7 @@ def observe(column: Column, cells: Any, *, was_text: bool) -> Column:
     return replace(
         seen,
         labels=(*misleading, *others.labels),
+        has_spaces=any(word != word.strip() for word in words),
         has_plain_numbers=any(map(is_plain_number, words)),
         has_padded_numbers=any(map(is_padded_number, words)),
     )
@@ -74,6 +75,7 @@ def join_batches(first: Column, second: Column) -> Column:
         dtype=dtype,
         categories=_union(first.categories, second.categories) if dtype else (),
         labels=_union(first.labels, second.labels),
+        has_spaces=first.has_spaces or second.has_spaces,
         has_plain_numbers=first.has_plain_numbers or second.has_plain_numbers,
         has_padded_numbers=first.has_padded_numbers or second.has_padded_numbers,
         missing=missing,
@@ -95,6 +97,7 @@ def with_observed(column: Column, seen: Column, *, are_all_rows: bool) -> Column
         dtype=seen.dtype or column.dtype,
         categories=seen.categories or column.categories,
         labels=_union(column.labels, seen.labels),
+        has_spaces=column.has_spaces or seen.has_spaces,
         has_plain_numbers=column.has_plain_numbers or seen.has_plain_numbers,
         has_padded_numbers=column.has_padded_numbers or seen.has_padded_numbers,
         missing_words="missing"

@@ -126,9 +126,10 @@ class Converter:
 def _to_labels(column: Column, spellings: Spellings, array: pa.Array, refuse: Refusal) -> pa.Array:
     """Read text. A label of the model wins over a word for missing: "NA" may be Namibia."""
     exact = set(column.labels)
-    # Without the whole list of labels, a cell that is spelled otherwise may be a label of its own.
+    # Spaces around a cell come from the file, unless training had them or was never seen.
     has_list = column.other_labels != "unlisted"
-    known = {_plain(text): text for text in column.labels if isinstance(text, str) and has_list}
+    strips = has_list or (column.missing_words == "missing" and not column.has_spaces)
+    known = {_plain(text): text for text in column.labels if isinstance(text, str) and strips}
 
     def label(cell: str) -> str | None:
         if cell == "" and cell in exact and column.missing in ("nan", "none", "both"):
@@ -139,7 +140,7 @@ def _to_labels(column: Column, spellings: Spellings, array: pa.Array, refuse: Re
         if cell in exact or _plain(cell) in known:
             return cell if cell in exact else known[_plain(cell)]
         if not spellings.is_missing(cell):
-            return cell.strip() if has_list else cell
+            return cell.strip() if strips else cell
         if not cell or spellings.is_named(cell) or column.missing_words == "missing":
             return None
         if column.missing_words == "unclear":

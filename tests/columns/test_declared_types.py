@@ -145,3 +145,17 @@ def test_a_row_of_missing_values_is_scored_if_training_had_such_cells(score):
     X = pd.DataFrame({"age": [1, np.nan, 3], "x": [2, np.nan, 1]})
     model = make_pipeline(FunctionTransformer(filled), DecisionTreeRegressor()).fit(X, [1, 5, 9])
     assert predictions(score(debias.wrap(model, X), X)).tolist() == [1, 5, 9]
+
+
+def test_spaces_after_the_delimiter(score):
+    model, X = awkward.fit("as text", "NA")
+    spaced = X.to_csv(index=False).replace(",", ", ")
+    np.testing.assert_allclose(predictions(score(debias.wrap(model, X), spaced)), model.predict(X))
+    assert "without the spaces" in score(model, spaced, "--text", "x").err
+
+
+def test_spaces_that_training_had_stay(score):
+    X, y = awkward.table("digits")
+    X = X.assign(x=X.x.map({"90210": " a", "10001": "a", "60601": " NA"}))
+    model = make_pipeline(awkward.Lookup(), DecisionTreeRegressor()).fit(X, y)
+    np.testing.assert_allclose(predictions(score(debias.wrap(model, X), X)), model.predict(X))
