@@ -104,40 +104,56 @@ def _without_pandas(frame: Frame, columns: Columns) -> Any:
 
 
 def _to_pandas(frame: Frame, columns: Columns, notes: list[bytes | None]) -> tuple[Any, list[int]]:
-    if not has_pandas():
-        needy = (
-            c.name
-            for c, n in zip(columns.features, frame.columns, strict=True)
-            if _needs_pandas(frame.get_column(n), c)
-        )
-        purpose = "Passing a table to this release of scikit-learn"
-        if name := next(needy, None):
-            purpose = f"Passing column {name!r} as it was in training"
-        raise missing_package("pandas", purpose)
+    """Convert each column. Return the table, and the positions whose type is only inferred."""
+    _require_pandas(frame, columns)
     from debias.inputs import series
 
     is_pandas = frame.implementation.is_pandas_like()
     given = frame.to_native() if is_pandas else frame.to_pandas()
-    table, inferred = given.copy(deep=False), []
-    for position, ((_, cells), column, note) in enumerate(
-        zip(given.items(), columns.features, notes, strict=True)
+    table, inferred = given, []
+    for position, (dtype, column, note) in enumerate(
+        zip(given.dtypes.tolist(), columns.features, notes, strict=True)
     ):
-        if is_pandas and note is None and series.needs_no_change(cells, column):
+        is_users_own = is_pandas and note is None
+        if is_users_own and _are_plain_numbers(dtype, column):  # without the cost of a Series
+            continue
+        cells = given.iloc[:, position]
+        if is_users_own and series.needs_no_change(cells, column):
             continue
         stored_type = note.decode() if note and note != WAS_TEXT else ""
         if column.kind == "unknown":
             column = replace(column, dtype=stored_type)
         if not is_pandas:
-            stored = frame.get_column(frame.columns[position])
-            cells = _with_stored_type(cells, stored, column, stored_type)
+            cells = _with_stored_type(cells, frame[:, position], column, stored_type)
         cells = series.as_in_training(cells, column, was_text=note == WAS_TEXT)
+        table = given.copy(deep=False) if table is given else table
         table.isetitem(position, cells)
-        lost_integers = column.kind == "integer" and cells.dtype.kind == "f"
-        is_unseen_text = note == WAS_TEXT and column.missing_words != "missing"
-        is_unknown = column.kind == "unknown" and stored_type in ("", "object")
-        if lost_integers or is_unseen_text or is_unknown:
+        if _is_inferred(cells, column, was_text=note == WAS_TEXT):
             inferred.append(position)
     return table, inferred
+
+
+def _require_pandas(frame: Frame, columns: Columns) -> None:
+    if has_pandas():
+        return
+    for name, column in zip(frame.columns, columns.features, strict=True):
+        if _needs_pandas(frame.get_column(name), column):
+            raise missing_package("pandas", f"Passing column {name!r} as it was in training")
+    raise missing_package("pandas", "Passing a table to this release of scikit-learn")
+
+
+def _are_plain_numbers(dtype: Any, column: Column) -> bool:
+    is_number = isinstance(dtype, np.dtype) and dtype.kind in "fiub"
+    return is_number and column.kind in NUMERIC_KINDS and column.dtype in ("", dtype.name)
+
+
+def _is_inferred(cells: Any, column: Column, *, was_text: bool) -> bool:
+    """Say whether a converted column may still differ from the one that the model was fitted on."""
+    if column.kind == "unknown":
+        return column.dtype in ("", "object")
+    if column.kind == "integer":
+        return bool(cells.dtype.kind == "f")  # a missing value turned the integers into floats
+    return was_text and column.missing_words != "missing"  # training's text was never seen
 
 
 def _with_stored_type(cells: Any, stored: Series, column: Column, dtype: str) -> Any:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from debias.errors import DataError, warn
 from debias.files import check_interrupted
+from debias.inputs import Column
 from debias.inputs.columns import numbered
 from debias.inputs.conforming import TYPE_NOTE, WAS_TEXT
 from debias.inputs.names import fold, match_names
@@ -100,20 +101,7 @@ class TableReader:
         columns = self._request.columns
         names, n_features = [column.name for column in columns], len(self._request.features)
         if source.header:
-            stored = set(map(fold, source.header))
-            partitions = {k: text for k, text in file.partitions.items() if fold(k) not in stored}
-            header, implied = [*source.header, *partitions], {*source.implied, *partitions}
-            found = self._matcher.locate(header, implied, file.name, has_header=source.has_header)
-            if isinstance(source, DelimitedFile) and source.keeps_blank_rows is None:
-                source.keeps_blank_rows = self._keeps_blank_rows(source, found[:n_features])
-            batches = _with_partitions(source, list(partitions.values()), found)
-            # Messages call a column what the file calls it.
-            columns = tuple(replace(c, name=header[i]) for c, i in zip(columns, found, strict=True))
-            # The user keeps a column such as an ID as text, so its leading zeros are meant.
-            kept = {c.name for c in columns[n_features:] if c.kind == "verbatim"}
-            columns = tuple(
-                replace(c, has_padded_numbers=True) if c.name in kept else c for c in columns
-            )
+            columns, batches = self._find_columns(file, source)
             if source.has_header and self.found_names:
                 names[:n_features] = self.found_names
         else:
@@ -141,6 +129,25 @@ class TableReader:
             )
             check_interrupted()
 
+    def _find_columns(
+        self, file: DataFile, source: DelimitedFile | ParquetFile
+    ) -> tuple[tuple[Column, ...], Iterator[Cells]]:
+        """Return the wanted columns under the file's own names, and their cells in batches."""
+        request, stored = self._request, set(map(fold, source.header))
+        partitions = {key: text for key, text in file.partitions.items() if fold(key) not in stored}
+        header, implied = [*source.header, *partitions], {*source.implied, *partitions}
+        found = self._matcher.locate(header, implied, file.name, has_header=source.has_header)
+        if isinstance(source, DelimitedFile) and source.keeps_blank_rows is None:
+            source.keeps_blank_rows = self._keeps_blank_rows(source, found[: len(request.features)])
+        pairs = list(zip(request.columns, found, strict=True))
+        # The user keeps a column such as an ID as text, so its leading zeros are meant.
+        kept = {position for column, position in pairs if column.kind == "verbatim"}
+        columns = tuple(
+            replace(c, name=header[at], has_padded_numbers=c.has_padded_numbers or at in kept)
+            for c, at in pairs
+        )
+        return columns, _with_partitions(source, list(partitions.values()), found)
+
     def _keeps_blank_rows(self, source: DelimitedFile, positions: list[int]) -> bool | None:
         """Decide whether a row of empty cells is data. None if nothing shows that."""
         features = self._request.features
@@ -165,7 +172,7 @@ class TableReader:
 def _with_partitions(
     source: DelimitedFile | ParquetFile, partitions: list[str | None], positions: list[int]
 ) -> Iterator[Cells]:
-    """Positions beyond the file's own columns are those of its partitions."""
+    """Read the columns at `positions`. Those beyond the file's own are its partitions."""
     width = len(source.header)
     for cells in source.batches([position for position in positions if position < width] or [0]):
         stored, n_rows = iter(cells.columns), len(cells.columns[0])

@@ -53,6 +53,10 @@ def by_mlflow(content_type, write):
     return score
 
 
+def as_plain_arrow(X):
+    return pa.Table.from_pandas(X).replace_schema_metadata()
+
+
 def as_json(X):
     rows = X.to_json(orient="split", date_format="iso", index=False, double_precision=15)
     return f'{{"dataframe_split": {rows}}}'
@@ -61,6 +65,7 @@ def as_json(X):
 WAYS = {
     "pandas": lambda patched, X, _: patched.predict(X),
     "Arrow": lambda patched, X, _: patched.predict(pa.Table.from_pandas(X)),
+    "Arrow, without pandas' types": lambda patched, X, _: patched.predict(as_plain_arrow(X)),
     "polars": lambda patched, X, _: patched.predict(pl.from_pandas(X)),
     "CSV": by_file("to_csv"),
     "Parquet": by_file("to_parquet"),
@@ -105,10 +110,36 @@ def pytest_generate_tests(metafunc):
     if "served" in metafunc.fixturenames:
         order = np.random.default_rng(0).permutation(len(awkward.CASES))
         drawn = order[: metafunc.config.getoption("sweep") // 10]
-        metafunc.parametrize("served", [awkward.CASES[i] for i in drawn], ids="-".join)
+        always = [("one-hot", "NA"), ("one-hot", "leading zeros"), ("months", "dates")]
+        cases = dict.fromkeys([*always, *(awkward.CASES[i] for i in drawn)])
+        metafunc.parametrize("served", list(cases), ids="-".join)
 
 
 @pytest.mark.parametrize("has_frame", [True, False], ids=["with the frame", "without"])
 def test_mlflow(served, has_frame, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)  # which undoes what MLflow adds to the path
     check(SERVED, *served, tmp_path, has_frame=has_frame)
+
+
+def test_an_input_example_shows_a_date(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    model, X = awkward.fit("months", "dates")
+    options = {
+        "pip_requirements": [],
+        "code_paths": [awkward.__file__],
+        "input_example": X.dropna(),
+    }
+    debias.mlflow.save_model(debias.wrap(model), tmp_path / "logged", **options)
+    np.testing.assert_allclose(SERVED["MLflow JSON"](None, X, tmp_path), model.predict(X))
+
+
+@pytest.mark.parametrize("orient", ["records", "list"])
+def test_keys_in_any_order_without_a_signature(orient, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    model, X = awkward.fit("one-hot", "digits")
+    debias.mlflow.save_model(
+        debias.wrap(model), tmp_path / "logged", signature=False, pip_requirements=[]
+    )
+    key = "instances" if orient == "records" else "inputs"
+    score = by_mlflow("application/json", lambda X: json.dumps({key: X.to_dict(orient)}))
+    np.testing.assert_allclose(score(None, X[["x", "age"]], tmp_path), model.predict(X))
