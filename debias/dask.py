@@ -109,6 +109,7 @@ def wrap(
     allow_pickle: bool = False,
     trusted: Sequence[str | type] = (),
     rivals: RivalsOption = None,
+    unseen: bool | None = None,
 ) -> PatchedModel:
     """Patch a model as `debias.wrap` does, with training rows that stay on the workers.
 
@@ -118,6 +119,8 @@ def wrap(
     ----------
     model, X_train, method, thresholds, n_iterations, check_train, allow_pickle, trusted, rivals
         As in `debias.wrap`, except that `X_train` is a Dask DataFrame.
+    unseen : bool
+        As in `debias.wrap`.
     train_weight : str
         The column of `X_train` that holds the `sample_weight` of the fit.
 
@@ -132,7 +135,7 @@ def wrap(
     array([0.75])
     """
     options = WrapOptions(
-        method, thresholds, n_iterations, None, check_train, allow_pickle, trusted, rivals
+        method, thresholds, n_iterations, None, check_train, allow_pickle, trusted, rivals, unseen
     )
     plan = cluster.plan_search(model, options)
     weights = cluster.weight_columns(_columns(X_train), train_weight)

@@ -30,6 +30,7 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
     feature_names_in_: Array
     score: Callable[..., float]
     rivals: RivalsOption = False  # for those that were pickled without it
+    unseen: bool | None = None
 
     def __init__(
         self,
@@ -38,6 +39,7 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
         method: Method = "branches",
         gaps: bool = True,
         rivals: RivalsOption = False,
+        unseen: bool | None = None,
         thresholds: Thresholds = "auto",
         n_jobs: int | None = None,
     ) -> None:
@@ -45,6 +47,7 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
         self.method = method
         self.gaps = gaps
         self.rivals = rivals
+        self.unseen = unseen
         self.thresholds = thresholds
         self.n_jobs = n_jobs
 
@@ -54,7 +57,12 @@ class Debiased(FitsAndPatches, MetaEstimatorMixin, BaseEstimator):  # type: igno
             fit_params["sample_weight"] = sample_weight
         self.estimator_ = clone(self.estimator).fit(X, y, **fit_params)
         options = WrapOptions(
-            self.method, self.thresholds, n_jobs=self.n_jobs, check_train=False, rivals=self.rivals
+            self.method,
+            self.thresholds,
+            n_jobs=self.n_jobs,
+            check_train=False,
+            rivals=self.rivals,
+            unseen=self.unseen,
         )
         patched = patch_ties(self.estimator_, options, gaps_follow=self.gaps)
         if self.gaps:
@@ -118,7 +126,7 @@ class DebiasedRegressor(RegressorMixin, Debiased):  # type: ignore[misc]
     estimator : estimator or Pipeline
     gaps : bool
         False corrects ties alone.
-    method, rivals, thresholds, n_jobs
+    method, rivals, unseen, thresholds, n_jobs
         As in `debias.wrap`.
 
     Attributes
@@ -138,7 +146,7 @@ class DebiasedClassifier(ClassifierMixin, Debiased):  # type: ignore[misc]
 
     Parameters
     ----------
-    estimator, method, gaps, rivals, thresholds, n_jobs
+    estimator, method, gaps, rivals, unseen, thresholds, n_jobs
         As in `DebiasedRegressor`, whose attributes it has too.
 
     Examples

@@ -38,6 +38,7 @@ from debias.training.candidates import RivalsOption, want_rivals
 from debias.training.columns import ColumnObserver, with_names, with_signature
 from debias.training.rows import TrainingBatch, TrainingRows
 from debias.training.search import find_gaps
+from debias.training.unseen import want_unseen
 from debias.zones import METHODS, THRESHOLDS, Evidence, Method, Patch, Thresholds, find_ties
 
 
@@ -48,6 +49,7 @@ def wrap(
     y_train: Any = None,
     train_weight: Any = None,
     rivals: RivalsOption = None,
+    unseen: bool | None = None,
     method: Method | None = None,
     thresholds: Thresholds = "auto",
     n_iterations: int | None = None,
@@ -76,6 +78,9 @@ def wrap(
         Also average over the features that part a node's rows as its split does, so that the order
         of the columns stops mattering. A list says which may stand in. It needs `X_train`. Where a
         file cannot show its monotone constraints, pass a list, or "all" if it has none.
+    unseen : bool
+        Send a missing value or a category that a split never saw down both branches. It is on with
+        `X_train`, under "branches". False leaves them to the source, as when NaN means zero.
     method : {"branches", "operators", "alternate", "left", "right", "native"}
         What happens inside a zone. The default is "branches".
     thresholds : {"auto", "midpoint", "observed"}
@@ -103,7 +108,7 @@ def wrap(
     array([0.5 , 0.75])
     """
     options = WrapOptions(
-        method, thresholds, n_iterations, n_jobs, check_train, allow_pickle, trusted, rivals
+        method, thresholds, n_iterations, n_jobs, check_train, allow_pickle, trusted, rivals, unseen
     )
     return for_users(patch_model(model, TrainingRows(X_train, y_train, train_weight), options))
 
@@ -169,6 +174,7 @@ class WrapOptions:
     allow_pickle: bool = False
     trusted: Sequence[str | type] = ()
     rivals: RivalsOption = None
+    unseen: bool | None = None
     text: Sequence[str] = ()  # the columns that the user declared as text
     dates: Sequence[str] = ()
     exports_keep_method: bool = False  # for an audit, which judges an export by what it promises
@@ -204,6 +210,7 @@ def patch_ties(model: Any, options: WrapOptions, *, gaps_follow: bool) -> Patche
     if options.text or options.dates:
         patched = patched.with_columns(patched.columns.declaring(options.text, options.dates))
     patched = want_rivals(patched, options.rivals, gaps_follow=gaps_follow)
+    patched = want_unseen(patched, options.unseen, gaps_follow=gaps_follow)
     if patcher.notice:
         warn(patcher.notice, UnsettledSplitsWarning)
     if patched.unexamined:
@@ -323,6 +330,7 @@ class _TiePatcher:
                 thresholds=options.thresholds,
                 n_training_rows=0,
                 evidence=Evidence(),
+                unseen=None,
             )
         if options.method and options.method != patch.method:
             patch = replace(patch, method=options.method)

@@ -34,7 +34,7 @@ def sides_of(trees, tree, method):
 def contributions(patch, X, weights=None):
     """(rows, features, outputs) and (rows, outputs), before any divisor."""
     trees, outputs, n = patch.ensemble.trees, patch.ensemble.outputs, X.shape[1]
-    covers = covers_of(trees)
+    covers, weights = covers_of(trees), weights or twin.unseen_weights(patch)
     subsets = [frozenset(s) for size in range(n + 1) for s in combinations(range(n), size)]
     worth = {known: np.tile(outputs.base, (len(X), 1)) for known in subsets}
     for tree, output in enumerate(trees.tree_output):

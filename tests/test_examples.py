@@ -37,6 +37,12 @@ def test_rivals(run):
     assert "differ by 0\n" in run("rivals")
 
 
+def test_blank_feed(run):
+    fitted, patched = map(float, re.findall(r"differ by ([\d.]+)", run("blank_feed")))
+    assert fitted > 0.5
+    assert patched == 0
+
+
 def test_loan_tree(run):
     found = dict(re.findall(r"ties, (\w+) +([\d.]+)", run("loan_tree")))
     assert (found["left"], found["right"], found["branches"]) == ("0.00", "1.00", "0.50")

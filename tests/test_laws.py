@@ -46,10 +46,10 @@ def test_parity(name, data):
         require_patched(patched).patch.ensemble.trees,
         require_patched(patched).patch.zones,
     )
-    X = X[:60]
+    X, unseen = X[:60], twin.unseen_weights(require_patched(patched).patch)
     meets_no_zone = [
         all(
-            twin.tree_leaves(trees, zones, tree, row, "branches")
+            twin.tree_leaves(trees, zones, tree, row, "branches", None, unseen)
             == twin.tree_leaves(trees, zones, tree, row, "native")
             for tree in range(trees.n_trees)
         )
@@ -82,10 +82,11 @@ def test_each_tree_of_a_forest_keeps_its_own_rows(data, with_gaps):
         require_patched(patched).patch.zones,
     )
     block = zoo.as_block(patched, X_train)
+    unseen = twin.unseen_weights(require_patched(patched).patch)
     for tree, sample in enumerate(model.estimators_samples_):
         for row in block[np.unique(sample)]:
             native = twin.tree_leaves(trees, zones, tree, row, "native")
-            assert twin.tree_leaves(trees, zones, tree, row, "branches") == native
+            assert twin.tree_leaves(trees, zones, tree, row, "branches", None, unseen) == native
 
 
 def splits_of(patched, X):
@@ -135,6 +136,41 @@ def test_units_and_sign_do_not_matter(name, with_gaps, seed, units, has_missing)
     assume(splits == other_splits)
     # A gap's weights carry the float32 rounding of its ends.
     assert_close(other_predictions, predictions, 1e-5 if with_gaps else None)
+
+
+@pytest.mark.parametrize("name", ["tree", "histogram", "xgboost", "xgboost exact", "lightgbm"])
+@settings(max_examples=10)
+@given(seed=seeds, units=units, missing=st.sampled_from([0, 0.02]))
+def test_nor_do_they_matter_on_incomplete_rows(name, seed, units, missing):
+    X_train, y = zoo.make_table(seed, 300, missing=missing)
+    X, _ = zoo.make_table(seed, fresh=True, missing=0.2)
+    scale, shift = np.array(units).T
+
+    fits = []
+    for rows, fresh in ((X_train, X), ((X_train + shift) * scale, (X + shift) * scale)):
+        patched = debias.wrap(FAMILIES[name].make("regression", max_depth=4).fit(rows, y), rows)
+        fits.append((splits_of(patched, rows), patched.predict(fresh)))
+    assume(fits[0][0] == fits[1][0])
+    assert_close(fits[1][1], fits[0][1], 1e-5)
+
+
+@pytest.mark.parametrize("name", ["xgboost", "lightgbm", "histogram"])
+@settings(max_examples=10)
+@given(seed=seeds, order=st.permutations("abcdef"))
+def test_the_order_of_the_categories_does_not_matter(name, seed, order):
+    if FAMILIES[name].categories is None:
+        pytest.skip("This release takes no labels.")
+    X_train, y = zoo.make_table(seed, 300, labels=True)
+    X_train, y = X_train[X_train.city != "a"], y[X_train.city != "a"]
+    X, _ = zoo.make_table(seed, fresh=True, labels=True, missing=0.15)
+
+    fits = []
+    for labels in ("abcdef", order):
+        rows = X_train.assign(city=X_train.city.cat.reorder_categories(list(labels)))
+        patched = debias.wrap(FAMILIES[name].make("regression", True).fit(rows, y), rows)
+        fits.append((splits_of(patched, rows), patched.predict(X)))
+    assume(fits[0][0] == fits[1][0])
+    assert_close(fits[1][1], fits[0][1], 1e-5)
 
 
 @pytest.mark.parametrize("scale", [1, -1, 1e-3, -0.3, 1 / 12, 1.1e-5])

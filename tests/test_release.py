@@ -107,7 +107,8 @@ def assert_holds(found, recorded, path=""):
 
 
 def assert_same_table(found, recorded):
-    tables = (pd.read_csv(path, dtype={"id": str}) for path in (found, RECORDED / recorded))
+    types = {"id": str, "contribution_price": float}  # zeros alone would be read as integers
+    tables = (pd.read_csv(path, dtype=types) for path in (found, RECORDED / recorded))
     pd.testing.assert_frame_equal(*tables, rtol=1e-6)
 
 

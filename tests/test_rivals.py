@@ -61,6 +61,8 @@ def partitions(patched, X):
 )
 def test_column_order_sign_and_units_do_not_matter(name, seed, order, scales):
     (X, y), fresh = related_columns(seed), related_columns(seed + 1, 200)[0] + 0.25
+    if name != "gradient boosting" and (has(sklearn="1.4") or name != "forest"):
+        fresh[np.random.default_rng(seed).random(fresh.shape) < 0.2] = np.nan
     mirror, fresh_mirror = (rows[:, order] * scales + 1000 for rows in (X, fresh))
     first = debias.wrap(clone(SMALL[name]).fit(X, y), X, rivals=True)
     second = debias.wrap(clone(SMALL[name]).fit(mirror, y), mirror, rivals=True)

@@ -32,6 +32,21 @@ class Weights(NamedTuple):
     categories: dict  # {node: {code: weight}}, with None for any code that is not listed
 
 
+def unseen_weights(patch):
+    """The weights that a patch stores for its unseen values; None if it has none."""
+    if not (unseen := patch.unseen):
+        return None
+    trees, weights = patch.ensemble.trees, Weights({}, {})
+    for node in np.flatnonzero(~np.isnan(unseen.share)):
+        if not unseen.saw_missing[node]:
+            weights.missing[node] = unseen.share[node]
+        if trees.is_categorical[node]:
+            seen = unseen.category_code[unseen.category_node == node]
+            sides = {code: native_side(trees, node, code) for code in seen}
+            weights.categories[node] = sides | {None: unseen.share[node]}
+    return weights
+
+
 def right_share(trees, zones, node, x, inside, weights=None):
     if weights and inside == "branches":
         if is_missing(trees, node, x):

@@ -67,6 +67,7 @@ def read_training(
         uses_some_rows=_bagged_share(settings) < 1 or _uses_goss(settings),
         never_rivals=_never_rivals(header, settings),
         rivals_refusal=_rivals_refusal(settings),
+        unseen_refusal=_breaks_monotone(settings),
     )
 
 
@@ -168,6 +169,11 @@ def _never_rivals(header: Fields, settings: Fields) -> tuple[int, ...]:
 def _rivals_refusal(settings: Fields) -> str:
     if settings.get("interaction_constraints"):
         return BREAKS_INTERACTIONS
+    return _breaks_monotone(settings)
+
+
+def _breaks_monotone(settings: Fields) -> str:
+    """Say why rivals and shares for unseen values are unsafe: they join leaves that never meet."""
     method = settings.get("monotone_constraints_method", "basic")
     if settings.get("monotone_constraints", "").strip("0,") and method != "basic":
         return f"they would break the monotone constraints of LightGBM's '{method}' method"

@@ -29,10 +29,14 @@ class Commands(Protocol):
 
 
 def advise(
-    subject: Subject, remaining: Json, limits: list[Json], doubts: list[Doubt], commands: Commands
+    subject: Subject,
+    remaining: Json,
+    unseen: Json,
+    limits: list[Json],
+    doubts: list[Doubt],
+    commands: Commands,
 ) -> Json:
     model, thresholds = subject.reference, _thresholds(remaining, limits)
-    is_exceeded = any(t["observed"] > t["threshold"] for t in thresholds)
     basis = "your limits" if thresholds[0]["source"] == "limit" else "the default thresholds"
 
     def advice(action: str, sentence: str, command: str | None = None) -> Json:
@@ -48,8 +52,15 @@ def advise(
         is_fresh = doubt.action == "get_fresh_rows"
         command = commands.audit_fresh_rows() if is_fresh else commands.audit_with_training_rows()
         return advice(doubt.action, doubt.remedy, command)
-    if is_exceeded:
-        sentences = [f"Patch the model: the effect is above {basis}.", _how_to_serve(model)]
+    if _is_exceeded(thresholds):
+        sentences = [f"Patch the model: the effect is above {basis}."]
+        needs_unseen = unseen["status"] == "run" and _is_exceeded(
+            _thresholds_of(unseen, thresholds)
+        )
+        if needs_unseen and model.method != "branches":
+            sentences.append("Unseen values alone exceed them, and only 'branches' corrects those.")
+            model = model.with_method("branches")
+        sentences.append(_how_to_serve(model))
         if disclosure := describe_disclosure(model):
             sentences.append(
                 f"{disclosure} So this command leaves the rivals out; --allow-training-rows would "
@@ -93,6 +104,15 @@ def _thresholds(remaining: Json, limits: list[Json]) -> list[Json]:
     return own or listed(
         "default", ("flip_rate", WORTH_FLIP_RATE), ("relative_change", WORTH_CHANGE)
     )
+
+
+def _thresholds_of(unseen: Json, thresholds: list[Json]) -> list[Json]:
+    """Hold what unseen values add against the same thresholds."""
+    return [t | {"observed": unseen["added"][t["name"]]} for t in thresholds]
+
+
+def _is_exceeded(thresholds: list[Json]) -> bool:
+    return any(t["observed"] > t["threshold"] for t in thresholds)
 
 
 def _extension(model: Patched) -> str:

@@ -32,6 +32,7 @@ def audit(
     y_train: Any = None,
     train_weight: Any = None,
     rivals: RivalsOption = None,
+    unseen: bool | None = None,
     cutoffs: float | Sequence[float] | None = None,
     groups: Any = None,
     keep: Any = None,
@@ -90,7 +91,7 @@ def audit(
         For the bootstrap and the estimate.
     progress : bool
         Show how far it has come, if standard error is a terminal.
-    train_weight, rivals, method, thresholds, n_iterations, n_jobs
+    train_weight, rivals, unseen, method, thresholds, n_iterations, n_jobs
         As in `debias.wrap`.
     check_train, allow_pickle, trusted
         As in `debias.wrap`.
@@ -115,7 +116,11 @@ def audit(
         "n_iterations": n_iterations,
     }
     wrapping |= {"n_jobs": n_jobs, "check_train": check_train, "allow_pickle": allow_pickle}
-    wrapping |= {"trusted": type_names(trusted) or (), "rivals": read_option(rivals)}
+    wrapping |= {
+        "trusted": type_names(trusted) or (),
+        "rivals": read_option(rivals),
+        "unseen": unseen,
+    }
     training = TrainingRows(X_train, y_train, train_weight)
     if y_train is None and isinstance(y, str):
         training = TrainingRows(X_train, y, train_weight, targets_are_optional=True)

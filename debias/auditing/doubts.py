@@ -14,14 +14,14 @@ _PASS_THE_ROWS = "Pass all the rows that the model was fitted on, as X_train or 
 
 
 class Doubt(NamedTuple):
-    kind: Literal["overlap", "surplus", "stamp", "splits", "models"]
+    kind: Literal["overlap", "surplus", "stamp", "splits", "unseen", "models"]
     reason: str  # a clause
     remedy: str  # a sentence
     action: Action
 
 
 def find_doubts(
-    subject: Subject, summary: Json, training: Json, train_size: int | None
+    subject: Subject, summary: Json, training: Json, unseen: Json, train_size: int | None
 ) -> list[Doubt]:
     """List the doubts about an audit, the gravest first."""
     model = subject.reference
@@ -32,6 +32,7 @@ def find_doubts(
         next(filter(None, (_surplus_rows(part, train_size) for part in with_gaps)), None),
         next(filter(None, map(_unproven_stamp, model.parts)), None),
         _unjudged_splits(model, summary),
+        _unjudged_rows(model, summary, unseen),
         _unread_models(model),
     ]
     return [doubt for doubt in doubts if doubt]
@@ -60,7 +61,7 @@ def _overlap(summary: Json, training: Json) -> Doubt | None:
 def _uncounted_overlap(subject: Subject, with_gaps: list[Part]) -> Doubt | None:
     """A patch from confirmed rows is sound on any rows, so only it needs no count."""
     is_confirmed = all(part.patch.evidence.is_confirmed for part in with_gaps)
-    if not with_gaps or (is_confirmed and subject.served is subject.reference):
+    if not with_gaps or (is_confirmed and subject.serves_reference_zones):
         return None
     reason = "the audited rows may be among those that gave the gaps, and such rows cannot change"
     if any(part.source.training_rows for part in with_gaps):
@@ -124,6 +125,25 @@ def _unjudged_splits(model: Patched, summary: Json) -> Doubt | None:
     if refusal := max(patch.ensemble.training.gaps_refusal for patch in open_to_rows):
         return Doubt("splits", reason, f"X_train cannot settle it: {refusal}.", "investigate")
     return Doubt("splits", reason, _PASS_THE_ROWS, "get_training_rows")
+
+
+def _unjudged_rows(model: Patched, summary: Json, unseen: Json) -> Doubt | None:
+    """Whoever turns unseen values off has ruled that the source's sides are meant."""
+    patches = [part.patch for part in model.parts if not part.is_out_of_fold]
+    facts = [p.ensemble.training for p in patches if p.wants_unseen and not p.unseen]
+    if not (facts and unseen["rows_unjudged"]):
+        return None
+    reason = (
+        f"{unseen['rows_unjudged']:,} of the {count(summary['rows'], 'audited row')} lack a value, "
+        "which goes to an arbitrary side at any split whose training rows lacked none"
+    )
+    if refusal := min(training.gaps_refusal or training.unseen_refusal for training in facts):
+        remedy = (
+            f"Unseen values cannot be corrected: {refusal}. To accept the source's sides, pass "
+            "unseen=False (--no-unseen)."
+        )
+        return Doubt("unseen", reason, remedy, "investigate")
+    return Doubt("unseen", reason, _PASS_THE_ROWS, "get_training_rows")
 
 
 def _unread_models(model: Patched) -> Doubt | None:

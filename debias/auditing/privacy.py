@@ -27,7 +27,22 @@ def withhold_rows(report: Json) -> Json:
         if report[name]["status"] == "run":
             is_tiny = report["summary"]["rows"] < MIN_ROWS
             changes[name] = too_few if is_tiny else withhold(report[name])
+    changes["unseen"] = _drop_small_counts(report["unseen"])
     return report | changes
+
+
+def _drop_small_counts(unseen: Json) -> Json:
+    """Name a feature only for enough rows, since that tells what those rows hold in it."""
+
+    def shown(feature: Json) -> Json:
+        is_few = {name: 0 < feature[name] < MIN_ROWS for name in ("rows_missing", "rows_changed")}
+        is_few["mean_change"] = is_few["rows_changed"]
+        return feature | {name: None for name in is_few if is_few[name]}
+
+    if unseen["status"] != "run":
+        return unseen
+    features = map(shown, unseen["features"])
+    return unseen | {"features": [f for f in features if f["rows_missing"] or f["rows_changed"]]}
 
 
 def _drop_cells(worked: Json) -> Json:

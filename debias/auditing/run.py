@@ -16,7 +16,7 @@ from debias.auditing.doubts import find_doubts
 from debias.auditing.identity import DataHash, Provenance, identify
 from debias.auditing.privacy import MIN_ROWS, withhold_rows
 from debias.auditing.report import AuditReport
-from debias.auditing.subject import Subject, without_rivals
+from debias.auditing.subject import Subject, without_rivals, without_unseen
 from debias.auditing.tallies.causes import combine_causes
 from debias.auditing.tallies.changed_rows import ChangedRows, WorkedRow
 from debias.auditing.tallies.difference import Difference
@@ -26,6 +26,7 @@ from debias.auditing.tallies.parity import Parity
 from debias.auditing.tallies.performance import Performance
 from debias.auditing.tallies.rivals import RivalEffects
 from debias.auditing.tallies.training import TrainingRows
+from debias.auditing.tallies.unseen import UnseenEffects
 from debias.auditing.verdict import Limits, verdict
 from debias.errors import DataError, DebiasError
 from debias.tables.progress import Progress
@@ -82,14 +83,14 @@ class _Tallies:
     def __init__(self, subject: Subject, first: Batch, plan: Plan) -> None:
         model, targets = subject.reference, subject.reference.targets
         self.subject, self.plan = subject, plan
-        self.gaps = gaps = without_rivals(subject.measured)
-        final, whole = gaps.final_trees, subject.measured.final_trees
+        self.voting = voting = without_unseen(subject.measured)
+        self.gaps = gaps = without_rivals(voting)
+        final, whole = gaps.final_trees, voting.final_trees
         self.comparer = (
-            TreeComparer(gaps, final, whole)
-            if final and whole
-            else OuterComparer(gaps, subject.measured)
+            TreeComparer(gaps, final, whole) if final and whole else OuterComparer(gaps, voting)
         )
-        self.rivals = RivalEffects(subject.measured, plan.cutoffs)
+        self.rivals = RivalEffects(voting, plan.cutoffs)
+        self.unseen = UnseenEffects(subject.measured, plan.cutoffs)
         self.parity = Parity(model)
         self.from_source = Difference(targets, plan.cutoffs)
         self.from_served = Difference(targets, plan.cutoffs)
@@ -106,6 +107,7 @@ class _Tallies:
         try:
             prepared = batch.prepared_by(self.gaps)
             rows = self.rivals.complete(self.comparer.compare(prepared), batch)
+            rows = self.unseen.complete(rows, batch, prepared)
         except DataError as error:
             if start:
                 raise DataError(f"In the batch that starts at row {start:,}: {error}") from error
@@ -145,10 +147,13 @@ class _Tallies:
         remaining |= self.from_served.result() if subject.served else figures
         effects = self.from_source.effects.result()
         training = self.training.result(summary["rows"])
-        doubts = find_doubts(subject, summary, training, plan.train_size)
+        unseen = self.unseen.result()
+        doubts = find_doubts(subject, summary, training, unseen, plan.train_size)
         limits = plan.limits.judge(remaining, parity, doubts)
         min_rows = 1 if plan.show_row else MIN_ROWS
         members = [causes.result(min_rows) for causes in self.comparer.causes]
+        # The model without unseen values has laid out its kernels already.
+        explained = subject.measured if self.unseen.has_effect else self.voting
 
         def track(resamples: range) -> Iterator[int]:
             for done in resamples:
@@ -160,7 +165,7 @@ class _Tallies:
             "verdict": verdict(remaining, summary, parity, limits, doubts),
             "advice": advise_on_void()
             if parity["status"] == "fail"
-            else advise(subject, remaining, limits, doubts, plan.commands),
+            else advise(subject, remaining, unseen, limits, doubts, plan.commands),
             "limits": limits,
             "remaining": remaining,
             "parity": parity,
@@ -174,11 +179,10 @@ class _Tallies:
             if members
             else not_run(_SEVERAL_MODELS),
             "rivals": self.rivals.result(),
+            "unseen": unseen,
             "groups": [groups.result() for groups in self.groups.values()],
             "performance": self.performance.result(track),
-            "worked_row": self.worked.result(subject.measured)
-            if members
-            else not_run(_SEVERAL_MODELS),
+            "worked_row": self.worked.result(explained) if members else not_run(_SEVERAL_MODELS),
             "identity": identify(model, self.data, plan.provenance),
         }
 

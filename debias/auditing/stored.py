@@ -80,6 +80,9 @@ def _reduced(name: str, report: Json) -> StoredAudit:
     marks = [file[key] for file in files for key in ("path", "sha256")] + [identity["model_sha256"]]
     shape = f"{identity['model']}, {identity['trees']:,} trees, {summary['splits']:,} splits"
     causes = [f["feature"] for f in report["causes"].get("features", ()) if f["effect"]]
+    unseen = report.get("unseen", {})
+    if "added" in unseen and 2 * unseen["added"]["relative_change"] > summary["relative_change"]:
+        causes = [f["feature"] for f in unseen["features"] if f["rows_changed"]] + causes
     cutoffs = {rule["cutoff"] for rule in report["decisions"].get("rules", ())} - {None}
     if (change := judged.get("relative_change")) is None:
         change = relative_change(report["effects"], counts_spread=True)

@@ -4,17 +4,26 @@ One question is asked of every model, patched or not: how far do those two diffe
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from debias.nodes import Placement
 from debias.patched import Part, Patched
-from debias.zones import Method, Patch
+from debias.zones import Method, Patch, Unseen
 
 # These methods send every value in a zone to one side, so they keep the arbitrary choice.
 SIDES: tuple[Method, ...] = ("left", "right", "native")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _WithUnseen(Patch):
+    """A reference that corrects unseen values under a method that leaves them to the source."""
+
+    @property
+    def corrected_unseen(self) -> Unseen | None:
+        return None if self.method in SIDES else self.unseen
 
 
 class Subject(NamedTuple):
@@ -24,6 +33,7 @@ class Subject(NamedTuple):
     measured: Patched
     served: Patched | None  # how the given model predicts; None if it is a plain source
     is_patched: bool  # it came with a patch that picks no side
+    serves_reference_zones: bool = False  # at most unseen values part it from the reference
 
     @property
     def method(self) -> str:
@@ -52,20 +62,29 @@ def find_subject(model: Patched, method: Method | None, reopen: Callable[[], Pat
 
     served = [_served(*pair, method) for pair in pairs]
     measured = _with_patches(reference, list(map(_as_source, references, served)))
-    is_same = all(
+    compared = list(zip(served, references, strict=True))
+    has_same_zones = all(
         (ours.zones, ours.rivals, ours.method) == (theirs.zones, theirs.rivals, theirs.method)
-        for ours, theirs in zip(served, references, strict=True)
+        for ours, theirs in compared
     )
+    is_same = has_same_zones and all(a.corrected_unseen is b.corrected_unseen for a, b in compared)
     return Subject(
         reference,
         measured,
         reference if is_same else _with_patches(model, served),
         is_patched=any(patch.method not in SIDES for patch in served),
+        serves_reference_zones=has_same_zones,
     )
 
 
+def without_unseen(model: Patched) -> Patched:
+    """Give the patch that leaves unseen values to the source."""
+    patches = [part.patch for part in model.parts]
+    return _with_patches(model, [replace(p, unseen=None) if p.unseen else p for p in patches])
+
+
 def without_rivals(model: Patched) -> Patched:
-    """Give the patch of the gaps alone."""
+    """Give the patch in which no rival votes."""
     patches = [part.patch for part in model.parts]
     return _with_patches(model, [replace(p, rivals=None) if p.rivals else p for p in patches])
 
@@ -77,8 +96,17 @@ def _reference(patch: Patch, earlier: Patch | None) -> Patch:
         rivals = patch.rivals
         if rivals and earlier.rivals and set(rivals.candidates) <= set(earlier.rivals.candidates):
             rivals = earlier.rivals
-        patch = replace(earlier, method=patch.method, rivals=rivals)
-    return replace(patch, method="branches") if patch.method in SIDES else patch
+        patch = replace(
+            patch,
+            zones=earlier.zones,
+            thresholds=earlier.thresholds,
+            n_training_rows=earlier.n_training_rows,
+            evidence=earlier.evidence,
+            rivals=rivals,
+            unseen=patch.unseen and (earlier.unseen or patch.unseen),
+        )
+    patch = replace(patch, method="branches") if patch.method in SIDES else patch
+    return patch if patch.unseen is patch.corrected_unseen else _WithUnseen(**vars(patch))
 
 
 def _served(patch: Patch, earlier: Patch | None, method: Method | None) -> Patch:
@@ -89,7 +117,8 @@ def _served(patch: Patch, earlier: Patch | None, method: Method | None) -> Patch
         return replace(patch, method="native", rivals=None)
     if earlier.method in SIDES:
         return earlier
-    return replace(earlier, method=patch.method, rivals=earlier.rivals if patch.rivals else None)
+    rivals, unseen = patch.rivals and earlier.rivals, patch.unseen and earlier.unseen
+    return replace(earlier, method=patch.method, rivals=rivals, unseen=unseen)
 
 
 def _as_source(reference: Patch, served: Patch) -> Patch:

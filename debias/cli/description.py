@@ -82,6 +82,8 @@ def _facts(patch: Patch) -> Iterator[tuple[str, str]]:
         yield "Zones", f"{n_zones} can tie"
     if rivals := patch.rivals:
         yield "Rivals", f"{len(rivals.candidate):,}, at {count(len(rivals.nodes), 'split')}"
+    if patch.n_training_rows:
+        yield "Unseen values", "both branches" if patch.corrected_unseen else "left to the source"
     if ensemble.correction.method:
         yield "Method", f"{ensemble.correction.method}, built in by an export of debias"
     else:

@@ -66,6 +66,15 @@ class ModelFlags:
             help="As --rivals, for a file that cannot show its monotone constraints and has none.",
         ),
     ] = False
+    unseen: Annotated[
+        bool | None,
+        typer.Option(
+            "--unseen/--no-unseen",
+            help="Send a missing value or a category that a split never saw down both branches. "
+            "Default: on with --train, under branches.",
+            show_default=False,
+        ),
+    ] = None
     method: Annotated[
         Literal["branches", "operators", "alternate", "left", "right", "native"] | None,
         typer.Option(help="What happens inside a zone. Default: branches; for exports, operators."),
@@ -161,6 +170,7 @@ def _open(
         flags.allow_pickle,
         flags.trust or (),
         _rivals_option(flags),
+        flags.unseen,
         data_flags.text or (),
         data_flags.date or (),
         exports_keep_method=audit_target is not None,

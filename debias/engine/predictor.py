@@ -15,10 +15,11 @@ from debias.kernel.attribution import Meetings, attribute
 from debias.kernel.instructions import BLOCK_ROWS
 from debias.kernel.linear import LinearTerms, linear_values
 from debias.kernel.weights import PackedRules, pack_rules
-from debias.nodes import Array, SplitRules, Trees
+from debias.nodes import ZERO_BAND, Array, SplitRules, Trees
 from debias.zones import Method, Patch, Zones, split_rules
 
 _MIN_ROWS_PER_THREAD = 256
+_MAX_VISITS = 2**23
 _MAX_NARROW_COLUMNS = 1024  # up to this width, the rows of one thread always fit in one block
 
 
@@ -29,8 +30,13 @@ class Predictor:
         self.patch, self.start_model = patch, start_model
         self.trees, self.outputs = patch.ensemble.trees, patch.ensemble.outputs
         # The rivals' columns are read under every method, so that one block serves all methods.
-        also = patch.rivals.features if patch.rivals else None
-        self.reader = Reader(patch.ensemble, all_columns=start_model is not None, also=also)
+        rival_features = patch.rivals.features if patch.rivals else None
+        self.reader = Reader(
+            patch.ensemble,
+            all_columns=start_model is not None,
+            rival_features=rival_features,
+            codes_unknown=patch.unseen is not None,
+        )
         self._base = np.array([self.outputs.base], np.float64)
         self._is_plain_sum = self.outputs.combine == "sum" and not len(self.trees.linear_node)
 
@@ -110,8 +116,10 @@ class Predictor:
         if self.start_model is not None:
             sums[:] = self.start_margins(block)
         if not self._is_plain_sum:
-            passes = [kernel.visits(block).at_leaves(self.trees.is_leaf) for kernel in self.kernels]
-            self.add_visits(block, passes, sums)
+            size, is_leaf = self._rows_to_visit(block), self.trees.is_leaf
+            for span in (slice(start, start + size) for start in range(0, len(block), size)):
+                passes = [kernel.visits(block[span]).at_leaves(is_leaf) for kernel in self.kernels]
+                self.add_visits(block[span], passes, sums[span])
         elif len(self.kernels) == 1:
             self.kernels[0].add_scores(block, sums)
         else:
@@ -119,6 +127,11 @@ class Predictor:
             self.kernels[0].add_scores(block, sums)
             self.kernels[1].add_scores(block, other)
             sums[:] = (sums + other) / 2
+
+    def _rows_to_visit(self, block: Array) -> int:
+        """Bound the memory of visits, since a row with missing values may reach every node."""
+        may_spread = self.patch.corrected_unseen and not (abs(block) > ZERO_BAND).all()
+        return max(1, _MAX_VISITS // self.trees.n_nodes if may_spread else len(block))
 
     def start_margins(self, block: Array) -> Array:
         model, rows = self.start_model, block.astype(np.float32)

@@ -12,7 +12,7 @@ from debias.engine.parts import HoldsTrees
 from debias.engine.targets import Targets
 from debias.errors import UnsupportedModelError, missing_package, warn
 from debias.explaining.feature_values import copy_cells
-from debias.explaining.shapley import TreeShapley, node_covers
+from debias.explaining.shapley import TreeShapley
 from debias.inputs import Rows
 from debias.nodes import Array, Ensemble, Outputs
 
@@ -103,7 +103,7 @@ def check_explainable(model: HoldsTrees) -> None:
 
 def _check_covers(ensemble: Ensemble) -> None:
     trees = ensemble.trees
-    covers = node_covers(trees)
+    covers = trees.node_covers()
     need = "Contributions need covers, the training weight that reached each leaf"
     if np.isnan(trees.leaf_cover).any():
         raise UnsupportedModelError(

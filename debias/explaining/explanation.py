@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from debias.nodes import ABSTAINS, Array
 from debias.text import printable
 from debias.zones import ZoneKind
 
-_TREES_IN_TEXT = 10
+_TREES_IN_TEXT, _LEAVES_IN_TEXT = 10, 64
 _ZONE_WORDS = {
     "tie": "on the threshold",
     "one_sided": "one side held only missing rows",
@@ -120,10 +120,12 @@ class Explanation:
             yield ""
             yield f"Tree {fork.tree}: {numbers(fork.original)} -> {numbers(fork.patched)}"
             yield from (f"  {turn}" for turn in fork.path)
-            for leaf in fork.leaves:
+            for leaf in fork.leaves[:_LEAVES_IN_TEXT]:
                 yield from (f"    {turn}" for turn in leaf.turns)
                 source = ", the source's" if leaf.is_original else ""
                 yield f"      leaf {numbers(leaf.value)}, weight {leaf.weight:.6g}{source}"
+            if n_more := len(fork.leaves[_LEAVES_IN_TEXT:]):
+                yield f"    The other {n_more:,} leaves are in .forks."
         if len(self.forks) > _TREES_IN_TEXT:
             yield ""
             yield f"The other {len(self.forks) - _TREES_IN_TEXT} are in .forks."
@@ -134,12 +136,13 @@ def numbers(values: Any) -> str:
     return text if len(values) == 1 else f"[{text}]"
 
 
-def explain(final: FinalTrees, rows: Rows) -> Explanation:
+def explain(final: FinalTrees, rows: Rows, left_out: Collection[int] = ()) -> Explanation:
+    """Work one row through. The trees that are `left_out` count in its scores, but get no fork."""
     if rows.n_rows != 1:
         raise DataError(f"explain takes one row, and got {rows.n_rows:,}. Pass X[i] or X.iloc[i].")
     predictor = final.predictor
     before, after = predictor.native.sums(rows), predictor.sums(rows)
-    forks = _RowWalk(final, rows).forks()
+    forks = _RowWalk(final, rows).forks(left_out)
     return Explanation(
         original=_floats(links.scores(predictor.outputs, before)[0]),
         patched=_floats(links.scores(predictor.outputs, after)[0]),
@@ -148,6 +151,21 @@ def explain(final: FinalTrees, rows: Rows) -> Explanation:
         formula=_formula(predictor),
         forks=tuple(sorted(forks, key=lambda f: -abs(np.subtract(f.patched, f.original)).max())),
     )
+
+
+def bushiest_trees(final: FinalTrees, rows: Rows, most_visits: int) -> list[int]:
+    """List the trees to leave out, so that a row visits at most so many nodes in the others.
+
+    A row with many missing values may reach every leaf of a forest, which takes minutes to explain.
+    """
+    predictor = final.predictor
+    if not predictor.patch.corrected_unseen:
+        return []
+    nodes = predictor.reporting_kernels[0].visits(rows.block(slice(0, 1))).node
+    n_visits = np.bincount(predictor.trees.tree_of[nodes])
+    order = np.argsort(n_visits, kind="stable")
+    left_out: list[int] = order[np.cumsum(n_visits[order]) > most_visits].tolist()
+    return left_out
 
 
 def as_one_row(row: Any) -> Any:
@@ -199,12 +217,14 @@ class _RowWalk:
         self.met: set[int] = set()  # the splits at which the row meets a zone or a rival's dissent
         self._turn = cache(self._make_turn)  # the leaves of a fork share most of their turns
 
-    def forks(self) -> Iterator[Fork]:
+    def forks(self, left_out: Collection[int]) -> Iterator[Fork]:
         trees, kernels = self.trees, self.predictor.reporting_kernels
         weights: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
         for kernel in kernels:
             visits = kernel.visits(self.block)
-            for node, weight in zip(visits.node.tolist(), visits.weight.tolist(), strict=True):
+            is_kept = ~np.isin(trees.tree_of[visits.node], list(left_out))
+            kept = visits.node[is_kept].tolist(), visits.weight[is_kept].tolist()
+            for node, weight in zip(*kept, strict=True):
                 if trees.is_leaf[node]:
                     weights[int(trees.tree_of[node])][node] += weight / len(kernels)
                 elif self._differs_from_source(node):
@@ -251,6 +271,8 @@ class _RowWalk:
     def _name_and_value(self, feature: int, *, is_category: bool = False) -> tuple[str, Any]:
         name, labels = self.final.feature(feature).name, self.labels.get(feature, ())
         value = float(self.block[0, self.predictor.reader.column_of(np.array(feature))])
+        if labels and value == len(labels) and self.predictor.patch.unseen:
+            return name, "an unknown label"
         if not 0 <= value < len(labels):
             return name, None if np.isnan(value) else self._shown(feature, value)
         # A numeric split on ordered labels states its threshold in codes.

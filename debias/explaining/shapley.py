@@ -16,14 +16,6 @@ _BLOCK_ROWS, _BLOCK_CELLS = 512, 2**17
 _ROUNDING = 2.0**-46  # relative to the largest sum of leaves
 
 
-def node_covers(trees: Trees) -> Array:
-    """Sum the covers from the leaves, so that shares add up to 1 however the source rounded."""
-    covers = trees.count.copy()
-    if len(trees.leaf_cover):
-        covers[trees.is_leaf] = trees.leaf_cover
-    return trees.sum_over_leaves(covers)
-
-
 class TreeShapley:
     """Computes the SHAP values of one patch. No call changes it, so threads can share one."""
 
@@ -32,10 +24,10 @@ class TreeShapley:
         self._predictor, patch, column_of = predictor, predictor.patch, predictor.reader.column_of
         trees, self._outputs = patch.ensemble.trees, patch.ensemble.outputs
         self._divisor = 1.0 if self._outputs.margin_is_undivided else self._outputs.divisor
-        self.features = np.unique(trees.feature[~trees.is_leaf])
+        self.features = trees.split_features
         self.columns = column_of(self.features).astype(np.intp)
         self._places = places[self.features].astype(np.intp)
-        covers = node_covers(trees)
+        covers = trees.node_covers()
         self._expected = _expected_leaves(trees, covers, self._outputs.n_outputs)
         self.rounding = _ROUNDING * _largest_sums(trees, self._outputs.n_outputs) / self._divisor
         self._plan = plan_shap(trees, covers, self.features)

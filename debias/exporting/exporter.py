@@ -105,7 +105,7 @@ def export(
         agreements = [verifier.compare(probes, "those at zone edges")]
         if verify_on is not None:
             given = given_blocks(patch.ensemble, verify_on)
-            agreements.append(verifier.compare(given, "verify_on"))
+            agreements.append(verifier.compare(given, "verify_on", counts_unseen=True))
         _check_rounding(form, patch, agreements[0])
 
     return ExportReport(
@@ -181,6 +181,11 @@ def _describe_file(path: Path, form: ExportFormat, patch: Patch, plain: PlainMod
         f"{trees.is_numeric.sum():,}. Trees: {plain.ensemble.trees.n_trees:,}, "
         f"from {trees.n_trees:,}.",
     ]
+    if patch.wants_unseen and (inputs.allows_nan or trees.is_categorical.any()):
+        lines.append(
+            "Left uncorrected: a missing value or a category that a split never saw goes to the "
+            "source's side. Only a .debias file with 'branches' and X_train corrects that."
+        )
     if inputs.label_tables and form.only_from is None:
         lines.append(
             "Pass each label of a categorical column as its position in that column's list, "
@@ -204,7 +209,7 @@ def _describe_checks(form: ExportFormat, patch: Patch, agreements: list[Agreemen
             f"The source gives float64, and {form.title} rounds its results to float32, "
             f"here by up to {difference:.2g}."
         )
-    if not patch.zones.kind.any():
+    if not (patch.zones.kind.any() or last.largest_from_branches):
         return [*lines, "No split has a zone, so the file predicts as its source does."]
     rows = "your rows" if has_given else "the rows at zone edges, which overstate it"
     lines.append(

@@ -79,11 +79,17 @@ class Verifier:
             allows_nan=True,
         )
         patch = replace(patch, ensemble=replace(patch.ensemble, inputs=inputs))
-        self._patched = Predictor(patch)
-        self._branches = self._patched.with_method("branches")
+        self._patch, self._patched = patch, Predictor(replace(patch, unseen=None))
 
-    def compare(self, blocks: Iterable[Array], where: str) -> Agreement:
-        """Raise ParityError at the first row that differs, in a batch or on its own."""
+    def compare(
+        self, blocks: Iterable[Array], where: str, *, counts_unseen: bool = False
+    ) -> Agreement:
+        """Raise ParityError at the first row that differs, in a batch or on its own.
+
+        With `counts_unseen`, the distance from "branches" includes what unseen values add.
+        """
+        unseen = self._patch.unseen if counts_unseen else None
+        with_branches = Predictor(replace(self._patch, method="branches", unseen=unseen))
         n_rows, difference, total_distance, distance = 0, 0.0, 0.0, 0.0
         low, high, n_other_decisions = np.inf, -np.inf, 0
         for block in blocks:
@@ -106,7 +112,7 @@ class Verifier:
                 found = self._check(singles, sums[picks], allowed[picks], numbers[picks], alone)
                 difference = max(difference, found)
 
-            branches_sums = self._branches.sums(rows, self._n_jobs)
+            branches_sums = with_branches.sums(rows, self._n_jobs)
             branches = self._scores(branches_sums)
             differs = self._decide(answers.scores, sums) != self._decide(branches, branches_sums)
             n_other_decisions += int(differs.any(axis=1).sum())

@@ -36,8 +36,12 @@ def is_missing(value: Any) -> bool:
 
 
 class LabelTable:
-    def __init__(self, labels: Sequence[Label], *, refuses_unknown: bool) -> None:
+    def __init__(
+        self, labels: Sequence[Label], *, refuses_unknown: bool, codes_unknown: bool = False
+    ) -> None:
+        """An unknown label is refused, or gets the code after the last, or else is missing."""
         self.labels = labels
+        self._unknown = len(labels) if codes_unknown else np.nan
         self._refuses_unknown = refuses_unknown
         self._codes: dict[Any, int] = {label: code for code, label in enumerate(labels)}
         self._has_text = any(isinstance(label, str) for label in labels)
@@ -81,7 +85,7 @@ class LabelTable:
                 if number in self._codes_by_number:
                     return self._codes_by_number[number]
         if is_comparable and not self._refuses_unknown:
-            return np.nan
+            return self._unknown
         raise DataError(
             f"Column {column} holds {value!r}, but the model's categories there are "
             f"{listed(self.labels, most=5)}. Pass one of those labels, or a missing value."

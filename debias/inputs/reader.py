@@ -39,9 +39,17 @@ class Rows:
 
 class Reader:
     def __init__(
-        self, ensemble: Ensemble, *, all_columns: bool = False, also: Array | None = None
+        self,
+        ensemble: Ensemble,
+        *,
+        all_columns: bool = False,
+        rival_features: Array | None = None,
+        codes_unknown: bool = False,
     ) -> None:
-        """Blocks hold at least the features that the trees split on, and `also`."""
+        """Blocks hold at least the features that the trees split on, and `rival_features`.
+
+        With `codes_unknown`, an unknown category gets the code after the last, and is not missing.
+        """
         self._trees = trees = ensemble.trees
         self.inputs = inputs = ensemble.inputs
         self.is_float32 = inputs.precision == "float32"
@@ -49,8 +57,8 @@ class Reader:
         self._own_columns: Array | None = None
         if inputs.n_features > _WIDE and not all_columns:
             self._features = np.union1d(trees.feature, np.maximum(trees.linear_feature, 0))
-            if also is not None:
-                own, self._features = self._features, np.union1d(self._features, also)
+            if rival_features is not None:
+                own, self._features = self._features, np.union1d(self._features, rival_features)
                 self._own_columns = self.column_of(own)
         self.width = inputs.n_features if self._features is None else len(self._features)
         self._categorical = np.unique(trees.feature[trees.is_categorical]).tolist()
@@ -63,8 +71,9 @@ class Reader:
             inputs.allows_infinity,
             truncated_columns,
         )
+        refuses_unknown = inputs.unknown_label == "refused"
         self._tables = [
-            LabelTable(labels, refuses_unknown=inputs.unknown_label == "refused")
+            LabelTable(labels, refuses_unknown=refuses_unknown, codes_unknown=codes_unknown)
             for labels in inputs.label_tables
         ]
         self._table_of = dict(zip(inputs.labelled_features or (), self._tables, strict=False))
@@ -163,8 +172,14 @@ class Reader:
     def _array_column(self, X: Array, feature: int) -> Array:
         values, table = X[:, feature], self._table_of.get(feature)
         if table and (self.inputs.arrays_hold_labels or any(isinstance(v, str) for v in values)):
-            return table.encode(values, self._name(feature))
+            return self._for_splits(table.encode(values, self._name(feature)), table, feature)
         return frames.to_numbers(values, self._name(feature))
+
+    def _for_splits(self, codes: Array, table: LabelTable, feature: int) -> Array:
+        """Make an unknown label missing where labels are ordered, since it has no place there."""
+        if feature in self._categorical:
+            return codes
+        return np.where(codes == len(table.labels), np.nan, codes)
 
     def _read_frame(self, frame: frames.Frame) -> Rows:
         found = frame.columns
@@ -173,7 +188,8 @@ class Reader:
 
         def column(feature: int) -> Array:
             if feature in table_of and not self._holds_codes(series[feature], table_of[feature]):
-                return frames.series_to_codes(series[feature], table_of[feature])
+                codes = frames.series_to_codes(series[feature], table_of[feature])
+                return self._for_splits(codes, table_of[feature], feature)
             if feature in self._categorical:
                 return self._codes_without_table(series[feature], feature)
             if self.inputs.labels_are_lost and self._is_unused_category(series[feature], feature):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from debias.kernel.compiling import kernel
+from debias.kernel.compiling import kernel, leaf_helper
 from debias.kernel.visits import Visits
 from debias.kernel.weights import PackedRules, right_weight
 from debias.nodes import Array
@@ -131,3 +131,24 @@ def add_by_cause(
             totals[cause_at[slot], 0] += 1
             totals[cause_at[slot], 1] += largest
             slot_of[cause_at[slot]] = -1
+
+
+@kernel
+def mark_fractions(packed: PackedRules, parent: Array, X: Array, leaves: Array) -> Array:
+    """Tell which cells of X get a fraction at a split above one of their row's leaves."""
+    is_marked = np.zeros(X.shape, np.bool_)
+    _mark_fractions(packed, parent, X, leaves, is_marked)
+    return is_marked
+
+
+@leaf_helper
+def _mark_fractions(
+    packed: PackedRules, parent: Array, X: Array, leaves: Array, is_marked: Array
+) -> None:
+    for tree in range(len(leaves)):
+        for row in range(len(X)):
+            split = parent[leaves[tree, row]]
+            while split >= 0:
+                weight = right_weight(packed, X, split, row, None)
+                is_marked[row, packed.rules[split]["column"]] |= (weight > 0) & (weight < 1)
+                split = parent[split]

@@ -32,7 +32,8 @@ def clean_cells(
         n_refused += _is_refused(cells[cell], allows_nan, allows_infinity)
     for column in truncated_columns:
         for row in range(len(block)):
-            block[row, column] = np.trunc(block[row, column])
+            code = np.trunc(block[row, column])
+            block[row, column] = np.nan if code < 0 else code  # such a source calls it missing
     for cell in range(block.size if n_refused else 0):
         if _is_refused(cells[cell], allows_nan, allows_infinity):
             return cell

@@ -11,6 +11,7 @@ from debias.kernel.compiling import compiled_for
 from debias.kernel.instructions import BLOCK_ROWS
 from debias.kernel.layout import categories, lanes
 from debias.kernel.layout.tables import Layout, walk_nodes
+from debias.kernel.sweep.forks import ForkMemory, add_with_forks, fork_memory
 from debias.kernel.sweep.plan import Sweep, plan_sweep, suits_sweep
 from debias.kernel.sweep.scores import SweepMemory, add_by_sweep, sweep_memory
 from debias.kernel.sweep.unanimous import find_busy_splits
@@ -18,9 +19,12 @@ from debias.kernel.visits import FirstStops, Visits, first_stops_by_sweep, first
 from debias.kernel.walk.scores import WalkMemory, add_by_walk, walk_memory
 from debias.kernel.weights import ColumnOf, pack_rules
 from debias.nodes import Array, SplitRules
+from debias.nodes.trees import category_keys
 
 _MIN_SWEEP_ROWS = 16  # fewer rows never repay the planning of a sweep
 _MASKS_PER_WALK = 4  # that the sweep makes in the time of one row's walk down one tree
+# One stop in the sweep costs as much as one row's ends at so many nodes, and a tree adds some.
+_ENDS_PER_STOP, _ENDS_PER_TREE = 1800, 50
 _PAIRS_PER_VISIT_BLOCK = 2**21
 _ANY_BLOCK = np.empty((2, 2))  # it has the type of every block of rows, and of its sums
 
@@ -81,6 +85,7 @@ class Kernel:
         # Working memory that no thread is using. Making it anew would cost more than a small batch.
         self._spare_walks: list[WalkMemory] = []
         self._spare_sweeps: list[SweepMemory] = []
+        self._spare_forks: list[ForkMemory] = []
 
     @cached_property
     def _sweep(self) -> Sweep | None:
@@ -118,8 +123,30 @@ class Kernel:
             self._add_by_walk(self._layout, walk_memory(self._layout, len(X)), X, sums)
         else:
             memory = self._sweep_memory()
-            self._add_by_sweep(self._layout, self._sweep, memory, X, sums)
+            n_done = self._add_by_sweep(
+                self._layout, self._sweep, memory, X, sums, self._most_stops
+            )
+            if n_done < len(X):
+                self._add_with_forks(memory, X[n_done:], sums[n_done:])
             self._spare_sweeps.append(memory)
+
+    def _add_with_forks(self, memory: SweepMemory, X: Array, sums: Array) -> None:
+        assert self._sweep
+        forks = _take(self._spare_forks) or fork_memory(self._layout)
+        add_with_forks(self._layout, self._sweep, memory.block, forks, X, sums)
+        self._spare_forks.append(forks)
+
+    @cached_property
+    def _most_stops(self) -> float:
+        """The stops of a row in the first group of trees, above which forks.py is faster."""
+        assert self._sweep
+        layout, trees = self._layout, self._trees
+        has_unseen = layout.missing_can_stop or layout.category_stops is not None
+        # The walk stops at every split with rivals and the masks do not, so the bits would differ.
+        if not has_unseen or trees.leaf_width > 1 or layout.weights.rivals:
+            return np.inf
+        n_trees = np.count_nonzero(self._sweep.groups[0] < trees.n_trees)
+        return float(n_trees * (trees.n_nodes / trees.n_trees + _ENDS_PER_TREE) / _ENDS_PER_STOP)
 
     @cached_property
     def _add_by_walk(self) -> Callable[..., Any]:
@@ -129,7 +156,7 @@ class Kernel:
     @cached_property
     def _add_by_sweep(self) -> Callable[..., Any]:
         tables = self._layout, self._sweep, self._sweep_memory()
-        return compiled_for(add_by_sweep, *tables, _ANY_BLOCK, _ANY_BLOCK)
+        return compiled_for(add_by_sweep, *tables, _ANY_BLOCK, _ANY_BLOCK, np.inf)
 
     def _sweep_memory(self) -> SweepMemory:
         assert self._sweep
@@ -165,7 +192,7 @@ def _stopping_where_watched(rules: SplitRules, watched: SplitRules) -> SplitRule
         return np.where(weight == in_source, weight, 0.5)
 
     def keys(table: SplitRules) -> Array:
-        return np.asarray(table.category_node.astype(np.int64) << 32 | table.category_code)
+        return category_keys(table.category_node, table.category_code)
 
     return replace(
         rules,

@@ -132,6 +132,45 @@ def store_numbers(_: Any, numbers: Any, start: Any, high: Any, low: Any) -> Any:
     return types.none(numbers, types.intp, _BYTES, _BYTES), emit
 
 
+def _everywhere(builder: Any, vector: Any, number: Any) -> Any:
+    item = builder.trunc(number, vector.element)
+    first = builder.insert_element(vector(ir.Undefined), item, ir.IntType(32)(0))
+    return _shuffled(builder, first, first, [0] * vector.count)
+
+
+@_instruction
+def fill_ends(_: Any, ends: Any, start: Any, node: Any) -> Any:
+    """Write one node's number for 64 rows."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = _BYTES.with_bits(ends.dtype.bitwidth)
+        address = _address(context, builder, signature, arguments, vector)
+        builder.store(_everywhere(builder, vector, arguments[2]), address, align=64)
+
+    return types.none(ends, types.intp, types.uint64), emit
+
+
+@_instruction
+def choose_ends(_: Any, ends: Any, start: Any, left: Any, node: Any, right: Any, stops: Any) -> Any:
+    """Write a split's ends for 64 rows, each of which has a bit in the words `right` and `stops`.
+
+    A row gets the end of the right child, or else `node` if it stops, or else the end of the left
+    child. Those of the left child start at `left`, and those of the right one a block later.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = _BYTES.with_bits(ends.dtype.bitwidth)
+        of_left = _address(context, builder, signature, [arguments[0], arguments[2]], vector)
+        of_right = builder.gep(of_left, [ir.IntType(32)(WORDS)])
+        goes_right, is_stop = (builder.bitcast(w, _BYTES.with_bits(1)) for w in arguments[4:])
+        own = _everywhere(builder, vector, arguments[3])
+        chosen = builder.select(is_stop, own, builder.load(of_left, align=64))
+        chosen = builder.select(goes_right, builder.load(of_right, align=64), chosen)
+        builder.store(chosen, _address(context, builder, signature, arguments, vector), align=64)
+
+    return types.none(ends, types.intp, types.intp, *[types.uint64] * 3), emit
+
+
 @_instruction
 def count_below(_: Any, cuts: Any, start: Any, value: Any) -> Any:
     """Count how many of the WINDOW numbers from `start` on are below the value."""

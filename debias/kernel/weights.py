@@ -60,7 +60,9 @@ def pack_rules(rules: SplitRules, column_of: ColumnOf, nodes: Any = slice(None))
 
 
 @inlined
-def right_weight(packed: PackedRules, X: Array, node: int, row: int, votes: Array | None) -> float:
+def right_weight(
+    packed: PackedRules, X: Array, node: Index, row: Index, votes: Array | None
+) -> float:
     """Compute a split's weight for one row. If there are rivals, `votes` receives every vote."""
     if not len(packed.rules):
         return 0.5
@@ -69,6 +71,15 @@ def right_weight(packed: PackedRules, X: Array, node: int, row: int, votes: Arra
     of_category = category_weight(packed.categories, node, x) if rule["is_categorical"] else 0.0
     own = feature_weight(rule, x, of_category)
     return _mean_vote(packed.rivals, X, node, row, own, _if_missing(rule, x, 1.0, 0.0) > 0, votes)
+
+
+@inlined
+def fork_weight(packed: PackedRules, X: Array, node: Index, row: Index) -> float:
+    """Compute `right_weight` for rules without rivals, with a short cut for a missing value."""
+    rule = packed.rules[node]
+    if np.isnan(X[row, rule["column"]]):
+        return float(rule["missing_weight"])
+    return right_weight(packed, X, node, row, None)
 
 
 @inlined
@@ -117,8 +128,8 @@ def category_weight(lists: CategoryLists | None, rule: Index, x: float) -> float
 def _mean_vote(
     rivals: RivalVoters | None,
     X: Array,
-    node: int,
-    row: int,
+    node: Index,
+    row: Index,
     own: float,
     is_missing: bool,
     votes: Array | None,
@@ -129,7 +140,7 @@ def _mean_vote(
     total, first = own * n_votes, np.uint64(rivals.first[node])
     if votes is not None:
         votes[0] = own if n_votes else ABSTAINS
-    for rival in range(first, np.uint64(rivals.first[node + 1])):
+    for rival in range(first, np.uint64(rivals.first[np.int64(node) + 1])):
         vote = _rival_vote(rivals, X, rival, row)
         if vote != ABSTAINS:
             total, n_votes = total + vote, n_votes + 1
@@ -139,7 +150,7 @@ def _mean_vote(
 
 
 @inlined
-def _rival_vote(rivals: RivalVoters, X: Array, rival: Index, row: int) -> float:
+def _rival_vote(rivals: RivalVoters, X: Array, rival: Index, row: Index) -> float:
     candidate = np.uint32(rivals.candidate[rival])
     x, low, high = X[row, rivals.feature[candidate]], rivals.low[rival], rivals.high[rival]
     # A value within rounding of an end of the gap counts as that end, as in `zones.gaps`.

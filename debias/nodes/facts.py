@@ -50,7 +50,7 @@ class Inputs:
     tables_follow_frame: bool = False  # the source deals them to categorical columns, in order
     arrays_hold_labels: bool = False  # otherwise arrays hold codes, and only frames hold labels
     unknown_label: Literal["missing", "refused"] = "missing"
-    codes_round_toward_zero: bool = False  # -0.5 is category 0, not an unlisted one
+    codes_round_toward_zero: bool = False  # -0.5 is category 0, and -1 or less is missing
     labels_are_lost: bool = False  # categories may have had labels that the model did not keep
     # The source codes a frame's labels by a table that it stored only in part, as XGBoost 3.1 to
     # 3.3 does with non-ASCII labels.
@@ -151,6 +151,7 @@ class Training:
     # Features that the source declares categorical. They are known even if the constraints are not.
     categorical_features: tuple[int, ...] = ()
     rivals_refusal: str = ""  # why rivals would break a guarantee of this model
+    unseen_refusal: str = ""  # why a share for unseen values would break one
 
 
 @dataclass(frozen=True)
@@ -247,6 +248,6 @@ class Source:
     # What scikit-learn's metadata routing sends to each method.
     requests: dict[str, dict[str, Any]] = field(default_factory=dict)
     # Its patch's `correction_kind`, if it was patched when it came.
-    came_patched: tuple[str, int, bool] | None = None
+    came_patched: tuple[str, int, bool, bool] | None = None
     # The `RowSketch` of the rows that gave the gaps.
     training_rows: Any = None

@@ -165,6 +165,18 @@ class Trees:
         cut[is_strict & (self.threshold == -np.inf)] = np.nan
         return cut
 
+    @cached_property
+    def split_features(self) -> Array:
+        """The features that some split reads, in order."""
+        return np.unique(self.feature[~self.is_leaf])
+
+    def node_covers(self) -> Array:
+        """Sum the covers from the leaves, so that shares add up to 1 however the source rounded."""
+        covers = self.count.copy()
+        if len(self.leaf_cover):
+            covers[self.is_leaf] = self.leaf_cover
+        return self.sum_over_leaves(covers)
+
     def categories_of(self, node: int) -> Array:
         """Return the codes that the source sends left at a categorical split."""
         start, stop = np.searchsorted(self.category_node, np.array([node, node + 1], np.int32))
@@ -250,6 +262,11 @@ class Trees:
             and (self.leaf_width == 1 or not len(self.linear_node)),
             "its linear leaves are inconsistent",
         )
+
+
+def category_keys(nodes: Array, codes: Array) -> Array:
+    """Turn (node, code) pairs into numbers that sort as the pairs do. The code is the low half."""
+    return np.asarray(nodes.astype(np.int64) << 32 | codes)
 
 
 def _are_sorted_nodes(nodes: Array, allowed: Array) -> bool:

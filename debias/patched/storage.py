@@ -24,7 +24,7 @@ from debias.files import FileKind, whole_file
 from debias.nodes import Array, Correction, Ensemble, Inputs, Origin, Outputs, Training, Trees
 from debias.nodes.trees import require
 from debias.patched.versions import ADDED_FACTS, FORMAT_VERSION, corrected
-from debias.zones import Evidence, Patch, Rivals, Zones
+from debias.zones import Evidence, Patch, Rivals, Unseen, Zones
 
 _COVERS = "trees/leaf_cover"  # since version 2
 _HEADER, _COMPOSITE = "debias.json", "composite.skops"
@@ -35,6 +35,7 @@ _FACTS = {
     "origin": Origin,
     "correction": Correction,
 }
+_OPTIONAL_ARRAYS = {"rivals": Rivals, "unseen": Unseen}  # each has a flag "has_..." in the header
 _MAX_LABEL_BYTES = 2**28
 
 
@@ -44,6 +45,7 @@ def to_payload(patch: Patch) -> tuple[dict[str, Any], dict[str, Array]]:
         "method": patch.method,
         "thresholds": patch.thresholds,
         "n_training_rows": patch.n_training_rows,
+        "wants_unseen": patch.wants_unseen,
         **{name: _by_field(getattr(patch.ensemble, name)) for name in _FACTS},
         "evidence": _by_field(patch.evidence),
     }
@@ -52,8 +54,9 @@ def to_payload(patch: Patch) -> tuple[dict[str, Any], dict[str, Array]]:
         for labels in patch.ensemble.outputs.classes
     ]
     parts: dict[str, Any] = {"trees": patch.ensemble.trees, "zones": patch.zones}
-    if patch.rivals:
-        header["has_rivals"], parts["rivals"] = True, patch.rivals
+    for part in _OPTIONAL_ARRAYS:
+        if arrays := getattr(patch, part):
+            header[f"has_{part}"], parts[part] = True, arrays
     return header, {
         f"{part}/{name}": array
         for part, arrays in parts.items()
@@ -69,24 +72,30 @@ def from_payload(header: dict[str, Any], arrays: dict[str, Array]) -> Patch:
             arrays = arrays | {_COVERS: _covers_of_version_1(header, arrays)}
         classes = tuple(_read_classes(**stored) for stored in header["outputs"]["classes"])
         facts = {name: _read_facts(cls, header[name], classes) for name, cls in _FACTS.items()}
-        trees, zones, *rivals = (
-            cls(**{declared.name: arrays[f"{part}/{declared.name}"] for declared in fields(cls)})
+        parts = {
+            part: cls(**{own.name: arrays[f"{part}/{own.name}"] for own in fields(cls)})
             for part, cls in _arrays_of(header).items()
-        )
+        }
+        wants_unseen = header["wants_unseen"] if header["version"] >= 3 else True
+        require(isinstance(wants_unseen, bool), "its 'wants_unseen' is unreadable")
         return Patch(
-            Ensemble(trees, **facts),
-            zones,
+            Ensemble(parts["trees"], **facts),
+            parts["zones"],
             header["method"],
             header["thresholds"],
             int(header["n_training_rows"]),
             _read_facts(Evidence, header["evidence"], classes),
-            *rivals,
+            parts.get("rivals"),
+            parts.get("unseen"),
+            wants_unseen,
         )
 
 
 def _arrays_of(header: dict[str, Any]) -> dict[str, Any]:
-    has_rivals = header.get("has_rivals") is True
-    return {"trees": Trees, "zones": Zones} | ({"rivals": Rivals} if has_rivals else {})
+    held = {
+        part: cls for part, cls in _OPTIONAL_ARRAYS.items() if header.get(f"has_{part}") is True
+    }
+    return {"trees": Trees, "zones": Zones} | held
 
 
 def _check_members(names: Iterable[str], header: dict[str, Any]) -> None:

@@ -27,6 +27,7 @@ ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
             "bundles_features": False,
             "row_covers": [],
             "max_row_cover": None,
+            "unseen_refusal": "",
         },
         "correction": {"rows_are_confirmed": False},
     },
@@ -36,6 +37,8 @@ ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
 def corrected(header: dict[str, Any]) -> dict[str, Any]:
     """Correct the facts that version 2 recorded without knowing them. No prediction uses them."""
     origin, training = header["origin"], header["training"]
+    if header["version"] == 2 and "monotone" in training["rivals_refusal"]:
+        return header | {"training": training | {"unseen_refusal": training["rivals_refusal"]}}
     is_xgboost_file = origin["library"] == "XGBoost" and origin["name"].endswith(("file", "binary"))
     if header["version"] != 2 or not (is_xgboost_file or origin["library"] == "treelite"):
         return header

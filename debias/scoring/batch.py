@@ -1,13 +1,15 @@
 """Scores one batch of rows. The command, Dask and Spark all run this."""
 
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from debias.engine.missing import NewBlanks
 from debias.engine.targets import CHANGED, change_sizes
 from debias.errors import DataError, DebiasError
 from debias.patched import Patched, PatchedModel, Predictions, Targets, require_patched
@@ -26,12 +28,15 @@ class Tally:
     rows: int = 0
     rows_changed: int = 0
     largest_change: float = 0.0  # in a prediction, or for a classifier in a probability
+    # For each feature that no training row lacked, the rows that lack it.
+    new_blanks: dict[str, int] = field(default_factory=dict)
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
             self.rows + other.rows,
             self.rows_changed + other.rows_changed,
             max(self.largest_change, other.largest_change),
+            dict(Counter(self.new_blanks) + Counter(other.new_blanks)),
         )
 
 
@@ -64,7 +69,7 @@ class Scorer:
         self.offsets, self._n_kept = offsets, len(keep)
         offsets.check(self.model)
         self._original = self.model.with_method("native") if _can_differ(self.model) else None
-        self._with_original = with_original
+        self._with_original, self._new_blanks = with_original, NewBlanks(self.model)
         # A composite's own members may not be safe to run twice at once on one frame.
         self._passes_overlap = n_jobs is None and self.model.final_trees is not None
 
@@ -119,6 +124,8 @@ class Scorer:
             tally = _count_changes(self.model.targets, patched, original)
         else:
             patched = original = self.model.evaluate(prepared)
+        if is_tallied:
+            tally = replace(tally, new_blanks=self._new_blanks.count(prepared))
         arrays = self._to_arrow(patched)
         if self._with_original:
             arrays += self._to_arrow(original)
@@ -148,7 +155,8 @@ class Scorer:
 
 def _can_differ(model: Patched) -> bool:
     """Whether the original scores need a pass of their own."""
-    return any(p.patch.method != "native" and p.patch.zones.kind.any() for p in model.parts)
+    patches = [part.patch for part in model.parts if part.patch.method != "native"]
+    return any(p.zones.kind.any() or p.voting_rivals or p.corrected_unseen for p in patches)
 
 
 def _count_changes(targets: Targets, patched: Predictions, original: Predictions) -> Tally:

@@ -5,7 +5,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -161,7 +161,7 @@ def _remove(folder: Path) -> None:
 
 
 def _tally(entry: dict[str, Any]) -> Tally:
-    return Tally(entry["rows"], entry["rows_changed"], entry["largest_change"])
+    return Tally(**{declared.name: entry[declared.name] for declared in fields(Tally)})
 
 
 def _is_intact(folder: Path, entry: dict[str, Any]) -> bool:

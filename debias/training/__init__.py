@@ -1,1 +1,1 @@
-"""The pass over the training rows: it checks them, and finds gaps and rivals."""
+"""The pass over the training rows: it checks them, and finds gaps, rivals and unseen values."""

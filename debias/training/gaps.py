@@ -17,6 +17,7 @@ from debias.training.bundles import CommonValues, common_children
 from debias.training.counts import LeafTotals, check_rows, confirms_rows, matches_counts
 from debias.training.samples import TreeSamples
 from debias.training.sketch import RowSketch
+from debias.training.unseen import SeenValues, UnseenFinder, with_unknown_codes
 from debias.zones import Evidence, Patch, find_ties
 from debias.zones.gaps import gap_zones
 
@@ -42,11 +43,13 @@ class GapSummary:
     # right child, the smallest, negated. It is NaN until a present value comes.
     extremes: Array
     counts: Array  # for each group and node, the rows at a leaf
+    saw_missing: Array  # for each group and node, whether a row lacked the split's feature
     n_rows: int = 0
     draws: Array | None = None  # at each leaf, where a tree counts a row once for each draw
     weights: Array | None = None  # at each leaf, if the rows came with weights
     common: CommonValues | None = None  # if the model bundles features
     ranges: Ranges | None = None  # if rivals are wanted
+    seen: SeenValues | None = None  # if unseen values are wanted
 
     def merged(self, other: "GapSummary") -> "GapSummary":
         """Combine the summaries of two sets of rows."""
@@ -54,6 +57,8 @@ class GapSummary:
             "extremes": np.fmax,
             "common": CommonValues.merged,
             "ranges": rivals.merged,
+            "saw_missing": np.logical_or,
+            "seen": SeenValues.merged,
         }
         merged = {}
         for name in (declared.name for declared in fields(self)):
@@ -95,7 +100,7 @@ class GapFinder:
         self._first_row = first_row
         ties = find_ties(patch.ensemble, patch.thresholds) if patch.n_training_rows else patch.zones
         self._ties = ties
-        self._reader = Reader(stored, also=candidates)
+        self._reader = Reader(stored, rival_features=candidates)
         self._columns = self._reader.column_of(trees.feature)
         self._table = climb_table(trees, self._columns)
 
@@ -105,13 +110,19 @@ class GapFinder:
         self.sketch: RowSketch | None = None  # if the caller sets one, it is shown every row
 
         shape = (4 if samples else 2 if self._tied else 1, trees.n_nodes)
-        self.summary = GapSummary(np.full(shape, np.nan), np.zeros(shape, np.int64))
+        self.summary = GapSummary(
+            np.full(shape, np.nan), np.zeros(shape, np.int64), np.zeros(shape, np.bool_)
+        )
         if samples and samples.draws:
             self.summary.draws = np.zeros(trees.n_nodes, np.int64)
         self._rivals = None
         if candidates is not None:
             self._rivals = rivals.RivalFinder(stored, candidates, self._reader)
             self.summary.ranges = self._rivals.no_ranges(n_groups=2 if samples else 1)
+        self._unseen = None
+        if patch.wants_unseen and not stored.training.unseen_refusal:
+            self._unseen = UnseenFinder(trees, self._reader)
+            self.summary.seen = self._unseen.nothing()
 
     def update(self, X: Any, weights: Array | None = None) -> int:
         """Read the next batch, and return its number of rows. `weights` may run on past them."""
@@ -147,22 +158,27 @@ class GapFinder:
             np.add.at(summary.weights, leaves.ravel(), np.tile(weights[kept], len(leaves)))
         if self._rivals and summary.ranges:
             self._rivals.update(summary.ranges, rows, leaves, groups >> _UNSAMPLED_BIT)
-        roots = self._ensemble.trees.tree_start
-        climb(self._table, roots, rows, leaves, groups, summary.extremes, summary.counts)
+        if self._unseen and summary.seen:
+            summary.seen = summary.seen.merged(self._unseen.read(rows, leaves, groups))
+        found = summary.extremes, summary.counts, summary.saw_missing
+        climb(self._table, self._ensemble.trees.tree_start, rows, leaves, groups, *found)
 
     def finish(self, trust: Trust) -> Patch:
-        """Return the patch with its gaps and rivals. Checked rows may raise a DataError."""
+        """Return the patch with all that the rows show. Checked rows may raise a DataError."""
         ensemble, summary, trees = self._ensemble, self.summary, self._ensemble.trees
         is_confirmed = self._check() if trust is Trust.CHECKED else trust is Trust.FITTED
         keeps_every_row = trust is Trust.SUBSTITUTE
-        extremes, has_rows = np.full(trees.n_nodes, np.nan), np.zeros(trees.n_nodes, np.bool_)
-        for group, by_tree in enumerate(self._fitted_groups() | keeps_every_row):
+        extremes, n_rows = np.full(trees.n_nodes, np.nan), np.zeros(trees.n_nodes, np.int64)
+        saw_missing, fitted = np.zeros(trees.n_nodes, np.bool_), self._fitted_groups()
+        fitted |= keeps_every_row
+        for group, by_tree in enumerate(fitted):
             if by_tree.any():
                 is_used = by_tree.all() or by_tree[trees.tree_of]
                 np.fmax(extremes, summary.extremes[group], out=extremes, where=is_used)
-                has_rows |= (summary.counts[group] > 0) & is_used
+                np.add(n_rows, summary.counts[group], out=n_rows, where=is_used)
+                saw_missing |= summary.saw_missing[group] & is_used
 
-        splits, unreached = _splits_by_reach(trees, has_rows)
+        splits, unreached = _splits_by_reach(trees, n_rows > 0)
         left = trees.left[splits].astype(np.intp)
         ties = find_ties(ensemble, "observed") if keeps_every_row else self._ties
         if trust in (Trust.FITTED, Trust.CHECKED):
@@ -172,12 +188,17 @@ class GapFinder:
         if self._rivals and summary.ranges:  # more rows than a tree saw only give it fewer
             only_sampled = self._samples_match() and not keeps_every_row
             found_rivals = self._rivals.finish(summary.ranges, only_sampled=only_sampled)
+        unseen, own = None, self._patch.ensemble
+        if self._unseen and summary.seen:
+            unseen = self._unseen.finish(summary.seen, saw_missing, n_rows, fitted)
         return replace(
             self._patch,
+            ensemble=with_unknown_codes(own) if unseen else own,
             zones=gap_zones(ensemble, ties, splits, extremes[left], -extremes[left + 1]),
             n_training_rows=summary.n_rows,
             evidence=Evidence(is_confirmed, n_unreached),
             rivals=found_rivals,
+            unseen=unseen,
         )
 
     def _check(self) -> bool:

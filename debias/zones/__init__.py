@@ -6,6 +6,7 @@ from debias.zones.methods import METHODS, Method, split_rules
 from debias.zones.patch import Patch
 from debias.zones.rivals import Rivals
 from debias.zones.ties import THRESHOLDS, Thresholds, find_ties
+from debias.zones.unseen import Unseen
 
 __all__ = [
     "METHODS",
@@ -15,6 +16,7 @@ __all__ = [
     "Patch",
     "Rivals",
     "Thresholds",
+    "Unseen",
     "ZoneKind",
     "Zones",
     "find_ties",

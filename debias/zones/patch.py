@@ -11,6 +11,7 @@ from debias.zones.evidence import Evidence
 from debias.zones.methods import METHODS, Method, check_method, split_rules
 from debias.zones.rivals import Rivals
 from debias.zones.ties import THRESHOLDS, Thresholds
+from debias.zones.unseen import Unseen
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,6 +25,8 @@ class Patch:
     n_training_rows: int  # the rows that gaps were found from; 0 for ties alone
     evidence: Evidence = field(default_factory=Evidence)
     rivals: Rivals | None = None  # None unless they were asked for
+    unseen: Unseen | None = None  # None unless the training rows were searched for them
+    wants_unseen: bool = True  # the option `unseen`, which holds for later searches too
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
@@ -32,6 +35,8 @@ class Patch:
         self.zones.check_against(self.ensemble.trees)
         if self.rivals:
             self.rivals.check_against(self.ensemble)
+        if self.unseen:
+            self.unseen.check_against(self.ensemble.trees)
 
     @property
     def voting_rivals(self) -> Rivals | None:
@@ -40,14 +45,21 @@ class Patch:
         return self.rivals if has_some else None
 
     @property
-    def correction_kind(self) -> tuple[str, int, bool]:
-        return self.method, self.n_training_rows, self.rivals is not None
+    def corrected_unseen(self) -> Unseen | None:
+        """The unseen values, or None if the method leaves them to the source."""
+        return self.unseen if self.method == "branches" else None
+
+    @property
+    def correction_kind(self) -> tuple[str, int, bool, bool]:
+        return self.method, self.n_training_rows, self.rivals is not None, self.unseen is not None
 
     @property
     def passes(self) -> tuple[SplitRules, ...]:
         """The split rules of each pass through the trees. Every reader of a patch starts here."""
         trees, sides = self.ensemble.trees, self.ensemble.correction.twin_sides
-        return split_rules(trees, self.zones, self.method, self.voting_rivals, sides)
+        passes = split_rules(trees, self.zones, self.method, self.voting_rivals, sides)
+        unseen = self.corrected_unseen
+        return tuple(map(unseen.added_to, passes)) if unseen else passes
 
     @property
     def n_unsettled(self) -> int:

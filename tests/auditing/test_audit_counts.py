@@ -215,7 +215,9 @@ def test_every_family(index, family, gaps):
     patched, report = assert_matches_predictions(model, X_train if gaps else None, X[:80])
 
     met, effects = twin_causes(patched, X[:80])
-    assert report["summary"]["rows_tied"] == len(set().union(*met.values())) >= gaps
+    whole, of_gaps = (zoo.scores(debias.wrap(patched, unseen=on), X[:80]) for on in (None, False))
+    by_unseen = np.flatnonzero((whole != of_gaps).reshape(80, -1).any(axis=1))
+    assert report["summary"]["rows_tied"] == len(set(by_unseen).union(*met.values())) >= gaps
     for found in report["causes"]["features"]:
         feature = X.columns.get_loc(found["feature"])
         assert found["rows_tied"] == len(met[feature])
@@ -226,8 +228,8 @@ def test_every_family(index, family, gaps):
 @pytest.mark.parametrize("method", ["operators", "alternate"])
 def test_other_methods(method):
     model, X_train, X = zoo.fit("forest", "multiclass", missing=0.1)
-    _, report = assert_matches_predictions(model, X_train, X, method=method)
-    default = debias.audit(model, X, X_train=X_train).to_dict()
+    _, report = assert_matches_predictions(model, X_train, X, method=method, unseen=False)
+    default = debias.audit(model, X, X_train=X_train, unseen=False).to_dict()
     assert report["summary"]["rows_tied"] == default["summary"]["rows_tied"]
 
 

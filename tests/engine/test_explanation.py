@@ -66,13 +66,13 @@ def test_the_leaves_add_up_to_the_prediction(family, task, method):
         require_patched(patched).patch.zones,
     )
     links = {"sigmoid": special.expit, "softmax": special.softmax}
-    n_forks = 0
+    n_forks, unseen = 0, twin.unseen_weights(require_patched(patched).patch)
     for index, row in enumerate(zoo.as_block(patched, X[:25])):
         explanation = patched.explain(X.iloc[index])
         total = np.array(explanation.original_sum)
         for fork in explanation.forks:
             weights = [leaf.weight for leaf in fork.leaves if leaf.weight]
-            expected = twin.tree_leaves(trees, zones, fork.tree, row, method)
+            expected = twin.tree_leaves(trees, zones, fork.tree, row, method, None, unseen)
             assert sorted(weights) == pytest.approx(sorted(expected.values()))
             mean = sum(leaf.weight * np.array(leaf.value) for leaf in fork.leaves)
             (original,) = (leaf.value for leaf in fork.leaves if leaf.is_original)

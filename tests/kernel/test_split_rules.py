@@ -110,6 +110,20 @@ def test_the_walk_the_sweep_and_visits_match_the_twin(categorical, has_rivals, s
             np.testing.assert_allclose(sums, np.resize(expected, sums.shape), rtol=0, atol=1e-12)
 
 
+@pytest.mark.parametrize("max_leaves", [2, 128, 129, 1024])
+def test_the_kernel_for_many_forks_gives_the_bits_of_the_walk(max_leaves):
+    ensemble, zones, X, weights = small_case(max_leaves, max_leaves=max_leaves, n_rows=75)
+    weights.missing[0] = 0.3
+    model = weighted(ensemble, zones, weights)
+    walked = np.vstack([model.predict(row[None]) for row in X])
+    (kernel,) = require_patched(model).predictor.kernels
+    for most_stops, is_used in ((np.inf, False), (-1.0, True)):
+        kernel._most_stops = most_stops
+        found = model.predict(np.tile(X, (15, 1)))
+        np.testing.assert_array_equal(found, np.tile(walked, (15, 1)))
+        assert bool(kernel._spare_forks) == is_used
+
+
 @settings(max_examples=15)
 @given(seed=st.integers(0, 2**32), width=st.integers(1, 3))
 def test_contributions_match_the_twin(seed, width):

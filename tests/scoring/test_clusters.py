@@ -232,6 +232,18 @@ def test_rivals_from_spread_rows_equal_the_local_ones(engine):
     assert (spread != debias.wrap(model, train).predict(fresh)).any()
 
 
+def test_unseen_values_from_spread_rows_equal_the_local_ones(engine):
+    (train, y), (fresh, _) = zoo.make_table(0, missing=0.03), zoo.make_table(1, missing=0.3)
+    train["code"], fresh["code"] = np.arange(len(train)) % 5, np.arange(len(fresh)) % 7
+    model = zoo.FAMILIES["lightgbm"].make("regression", True)
+    model.fit(train, y + train.code % 2, categorical_feature=["code"])
+    spread = engine.api.wrap(model, engine.spread(train)).predict(fresh)
+    np.testing.assert_array_equal(spread, debias.wrap(model, train).predict(fresh))
+    assert (
+        spread != engine.api.wrap(model, engine.spread(train), unseen=False).predict(fresh)
+    ).any()
+
+
 def test_mistakes_show_on_the_driver(engine):
     with pytest.raises(debias.DataError, match="'age' is missing"):
         engine.api.score(shop.patched(), engine.spread(ROWS.drop(columns="age")))

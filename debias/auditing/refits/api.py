@@ -96,7 +96,9 @@ def _first_fit(estimator: Any, X_train: Any, y_train: Any, X: Any, options: dict
     """Check the arguments, and set every seed, so that only the changes part the fits."""
     if isinstance(estimator, DebiasedClassifier | DebiasedRegressor):
         own = estimator.get_params(deep=False)
-        options = {name: own[name] for name in ("method", "rivals", "thresholds")} | options
+        options = {
+            name: own[name] for name in ("method", "rivals", "unseen", "thresholds")
+        } | options
         estimator = estimator.estimator
     if isinstance(estimator, PatchedModel) or not hasattr(estimator, "get_params"):
         raise DebiasError(

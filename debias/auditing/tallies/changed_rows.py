@@ -9,10 +9,12 @@ from debias.auditing.batches import Batch
 from debias.auditing.comparison import Comparison, Json, not_run
 from debias.engine.targets import Predictions, Targets
 from debias.errors import DataError
-from debias.explaining.explanation import Explanation, explain
+from debias.explaining.explanation import Explanation, bushiest_trees, explain
 from debias.nodes import Array
 from debias.patched import Patched
 from debias.patched.cutoffs import with_labels_at
+
+_MOST_VISITS = 10_000  # to nodes, in the trees from which the worked row's fork is chosen
 
 
 class ChangedRows:
@@ -85,11 +87,14 @@ class WorkedRow:
         if self._row is None:
             return not_run("No row changes.")
         prepared, members = self._row.prepared_by(model), model.scoring_trees
-        explained = [explain(trees.final, trees.read(prepared)) for trees in members]
+        read = [(trees.final, trees.read(prepared)) for trees in members]
+        left_out = [bushiest_trees(*own, _MOST_VISITS) for own in read]
+        explained = [explain(*own, trees) for own, trees in zip(read, left_out, strict=True)]
         member = max(range(len(members)), key=lambda index: _sum_change(explained[index]))
         worked = explained[member].to_dict()
         if not (forks := worked.pop("forks")):
-            return not_run("The changed row meets no zone.")
+            why = "reaches too many leaves to show" if left_out[member] else "meets no zone"
+            return not_run(f"The changed row {why}.")
         # A member of a calibrator may have seen fewer classes.
         own = Targets.of(members[member].final.predictor.outputs)
         outputs = own.narrow(np.arange(len(worked["patched"]))[None])[0]
@@ -109,7 +114,7 @@ class WorkedRow:
             "score": self._targets.narrow_names[self._score],
             "output": output,
             **worked,
-            "trees_met": len(forks),
+            "trees_met": len(forks) + len(left_out[member]),
             "fork": max(forks, key=suitability),
             "outer": None if model.final_trees else outer | self._scores,
         }

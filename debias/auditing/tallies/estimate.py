@@ -18,6 +18,7 @@ from debias.nodes import Array
 from debias.patched import Patched
 from debias.training.rows import TrainingBatch
 from debias.training.search import find_gaps
+from debias.training.unseen import want_unseen
 
 _MIN_ROWS = 100
 _SCORED_ROWS = 20_000
@@ -107,7 +108,9 @@ class Estimate:
     def _with_gaps(self, stand_ins: Iterator[Batch]) -> Patched:
         with ignoring(DebiasWarning):  # which would speak of X_train
             batches = (TrainingBatch(batch.features) for batch in stand_ins)
-            return find_gaps(self._model, batches, check=False)
+            # Stand-ins cannot show which values the training rows lacked.
+            model = want_unseen(self._model, False, gaps_follow=True)
+            return find_gaps(model, batches, check=False)
 
 
 def _count_fitted_rows(model: Patched, first: Batch) -> int:

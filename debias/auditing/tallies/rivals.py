@@ -18,7 +18,7 @@ class RivalEffects:
         self._gaps, self._added = (Difference(model.targets, cutoffs) for _ in range(2))
 
     def complete(self, with_gaps: Comparison, batch: Batch) -> Comparison:
-        """Turn the comparison of the gaps alone into that of the whole patch."""
+        """Turn the comparison of the gaps alone into that of the gaps and rivals."""
         if not self._is_wanted:
             return with_gaps
         # The rows are prepared again, since rivals may read features that the trees do not.

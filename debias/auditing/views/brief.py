@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from debias.auditing.comparison import Json
 from debias.auditing.views.blocks import Block, Document, Section, Status, Table, Text
 from debias.auditing.views.sections import LIMITS, scope, write_limit
-from debias.text import percent
+from debias.auditing.views.sections_unseen import new_blanks
+from debias.text import count, number, percent
 
 _MAIN_CAUSES = 3
 
@@ -50,10 +51,16 @@ def _findings(report: Json) -> Iterator[Block]:
             f"{estimate['mean_absolute_change']:.2g}"
             + (f", and flip about {percent(flips)} of the rows." if flips else ".")
         )
+    added = report["unseen"].get("added", {})
+    if n_unseen := added.get("rows_changed"):
+        largest = number(added["max_change"])
+        yield Text(f"Unseen values change {count(n_unseen, 'row')}, by up to {largest}.")
+    yield from map(Text, new_blanks(report)[:_MAIN_CAUSES])
     causes = [cause for cause in report["causes"].get("features", ()) if cause["effect"]]
     if causes and report["verdict"]["outcome"] != "undetermined":
         shares = [f"{c['feature']} ({percent(c['share'])})" for c in causes[:_MAIN_CAUSES]]
         of_what = " of the patch's changes" if report["remaining"]["is_patched"] else ""
+        of_what = " in the gaps" if n_unseen else of_what
         yield Text(f"Main causes{of_what}: {', '.join(shares)}.")
     if brought_in := report["rivals"].get("brought_in"):
         more = f" and {len(brought_in) - _MAIN_CAUSES:,} more" if brought_in[_MAIN_CAUSES:] else ""

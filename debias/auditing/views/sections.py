@@ -8,6 +8,7 @@ from debias.auditing.views import (
     sections_evidence,
     sections_rivals,
     sections_trust,
+    sections_unseen,
 )
 from debias.auditing.views.blocks import Block, Document, Section, Status, Table, Text
 from debias.text import count, number, percent, whole
@@ -52,6 +53,7 @@ def _sections(report: Json) -> list[Section]:
         "Decisions": sections_effect.decisions,
         "Causes": sections_effect.causes,
         "Rivals": sections_rivals.rivals,
+        "Unseen values": sections_unseen.unseen,
         "Groups": sections_effect.groups,
         "Accuracy": sections_evidence.accuracy,
         "One row, worked through": sections_evidence.worked_row,
@@ -98,6 +100,8 @@ def scope(report: Json) -> str:
         basis = f"Zones are whole gaps, found from {count(n_rows, 'training row')}."
         has_rivals = report["rivals"]["status"] == "run"
         basis += " Rivals vote too." if has_rivals else " Rivals were not looked at."
+    if unjudged := sections_unseen.not_looked_at(report):
+        basis += f" {unjudged}"
     if report["parity"]["status"] == "not run":
         basis += " Parity with the source library was not checked."
     method, own = f"method {identity['method']}", report["remaining"]["method"]

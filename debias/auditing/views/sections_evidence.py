@@ -116,7 +116,8 @@ def worked_row(report: Json) -> Iterator[Block]:
     yield Table(["Value", "Original", "Patched"], totals, "lll" if is_joint else "lrr")
     yield Text(
         "A tree's patched value is the weighted mean of its leaves. A tie gives each side half. "
-        "A gap gives the right side (value - low) / (high - low), on the trees' own scale.",
+        "A gap gives the right side (value - low) / (high - low), on the trees' own scale. An "
+        "unseen value gives each side its share of the training rows.",
         "note",
     )
 

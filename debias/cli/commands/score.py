@@ -1,6 +1,7 @@
 """`debias score`."""
 
 import sys
+from collections import Counter
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from debias.scoring.destination import Destination
     from debias.scoring.engines import Engine
     from debias.tables import DataFile, TableReader, Writer
+
+_MAX_NEW_BLANKS = 5
 
 
 @dataclass(frozen=True)
@@ -132,6 +135,17 @@ def score(
         f"Scored {count(tally.rows, 'row')}: {tally.rows_changed:,} changed, "
         f"largest change {tally.largest_change:.6g}."
     )
+    _say_new_blanks(tally)
+
+
+def _say_new_blanks(tally: "Tally") -> None:
+    from debias.engine.missing import describe_new_blank
+
+    blanks = Counter(tally.new_blanks).most_common()
+    for feature, n_rows in blanks[:_MAX_NEW_BLANKS]:
+        say(describe_new_blank(feature, n_rows / tally.rows))
+    if n_more := len(blanks[_MAX_NEW_BLANKS:]):
+        say(f"The same holds, in no more rows, for {count(n_more, 'other feature')}.")
 
 
 def _score_to_one(

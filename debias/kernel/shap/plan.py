@@ -101,8 +101,9 @@ def _list_splits(
             split, child, level = splits[n_listed], left[node], edge // 2 + 1
             split["node"], split["left"], split["slot"] = node, child, slots[node]
             split["edge"], split["earlier"] = edge, earlier
-            split["left_share"] = share * (covers[child] / covers[node])
-            split["right_share"] = share * (covers[child + 1] / covers[node])
+            # An unseen value's weights come from this same arithmetic, so it contributes exactly 0.
+            right = covers[child + 1] / covers[node]
+            split["left_share"], split["right_share"] = share * (1.0 - right), share * right
             split["left_is_leaf"], split["right_is_leaf"] = left[child] < 0, left[child + 1] < 0
             path[level] = n_listed
             n_listed += 1

@@ -36,8 +36,13 @@ def sweep_memory(layout: Layout, sweep: Sweep) -> SweepMemory:
 
 
 @leaf_kernel
-def add_by_sweep(layout: Layout, sweep: Sweep, memory: SweepMemory, X: Array, sums: Array) -> None:
-    """Add every tree to `sums`, one group of trees at a time."""
+def add_by_sweep(
+    layout: Layout, sweep: Sweep, memory: SweepMemory, X: Array, sums: Array, most_stops: float
+) -> int:
+    """Add every tree to `sums`, one group of trees at a time, and return the number of rows done.
+
+    It gives up at a block whose rows stop more than `most_stops` times each in the first group.
+    """
     block, stops, group_sums = memory
     n_groups, n_slots = sweep.groups.shape
     for start in range(0, len(X), BLOCK_ROWS):
@@ -55,6 +60,8 @@ def add_by_sweep(layout: Layout, sweep: Sweep, memory: SweepMemory, X: Array, su
                 if may_stop:
                     n_stops = list_stops(layout, sweep, tree, block, stops.node, stops.row, n_stops)
                 group_sums.first_stop[slot + uint64(1)] = n_stops
+            if not group and n_stops > most_stops * n_rows:
+                return start
             if n_stops:
                 average_leaves(layout, rows, stops, n_stops)
             for k in range(layout.values.shape[1]):
@@ -68,3 +75,4 @@ def add_by_sweep(layout: Layout, sweep: Sweep, memory: SweepMemory, X: Array, su
                 add_group(trees, leaves, block.numbers, stopped, group_sums, uint64(k), n_rows)
         for row in range(n_rows):
             block_sums[row, uint64(output)] = totals[row]
+    return len(X)

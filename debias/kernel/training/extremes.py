@@ -1,4 +1,4 @@
-"""The training values nearest to each threshold, found by climbing from the leaves."""
+"""The training values nearest to each threshold, and the missing ones, found from the leaves up."""
 
 import numpy as np
 from numpy import uint64
@@ -12,11 +12,11 @@ _EDGE = np.dtype(
         ("parent", np.uint32),
         ("column", np.uint32),
         ("sign", np.float32),  # 1 at a left child and -1 at a right one, so both keep a maximum
-        ("missing_rule", np.uint8),
+        ("zero_band", np.float32),  # a value is missing unless it is further than this from zero
+        ("nan_is_zero", np.bool_),
     ],
     align=True,
 )
-_NAN_AND_ZERO, _NAN_AS_ZERO = int(MissingRule.NAN_AND_ZERO), int(MissingRule.NAN_AS_ZERO)
 
 
 def climb_table(trees: Trees, columns: Array) -> Array:
@@ -25,7 +25,8 @@ def climb_table(trees: Trees, columns: Array) -> Array:
     edges["parent"] = parent
     edges["column"] = columns[parent]
     edges["sign"] = np.where(trees.left[parent] == np.arange(trees.n_nodes), 1, -1)
-    edges["missing_rule"] = trees.missing_rule[parent]
+    edges["zero_band"] = np.where(trees.zero_is_missing[parent], ZERO_BAND, -1)
+    edges["nan_is_zero"] = trees.missing_rule[parent] == MissingRule.NAN_AS_ZERO
     return edges
 
 
@@ -38,8 +39,9 @@ def climb(
     groups: Array,
     extremes: Array,
     counts: Array,
+    saw_missing: Array,
 ) -> None:
-    """Count each row at its leaf, and update its group's extreme value at every node above."""
+    """Count each row at its leaf, and note its value for its group at every node above."""
     for tree in range(len(leaves)):
         root = uint64(roots[tree])
         for row in range(uint64(len(X))):
@@ -48,13 +50,10 @@ def climb(
             while node != root:
                 edge = edges[node]
                 x = X[row, edge["column"]] * edge["sign"]
-                # Few rows set a new extreme, so this branch predicts well. Any NaN takes it too.
-                if not x <= extremes[group, node]:
-                    if np.isnan(x) and edge["missing_rule"] == _NAN_AS_ZERO:
-                        x = 0.0
-                    is_missing = np.isnan(x) or (
-                        edge["missing_rule"] == _NAN_AND_ZERO and abs(x) <= ZERO_BAND
-                    )
-                    if not (is_missing or x <= extremes[group, node]):
-                        extremes[group, node] = x
+                if not abs(x) > edge["zero_band"]:
+                    saw_missing[group, edge["parent"]] = True
+                    if edge["nan_is_zero"] and not extremes[group, node] >= 0:
+                        extremes[group, node] = 0.0
+                elif not x <= extremes[group, node]:  # few rows set a new extreme
+                    extremes[group, node] = x
                 node = uint64(edge["parent"])

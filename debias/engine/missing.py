@@ -1,0 +1,61 @@
+"""Find the missing values in rows, and say which features have newly gone blank."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from debias.engine.parts import HoldsTrees
+from debias.inputs import Reader
+from debias.nodes import ZERO_BAND, Array, Trees
+from debias.text import percent
+
+
+class MissingCells:
+    """Looks at the features that the trees split on. Missing is what the source calls so."""
+
+    def __init__(self, trees: Trees, reader: Reader) -> None:
+        self.features = trees.split_features
+        self.columns = reader.column_of(self.features)
+        with_zero = trees.feature[trees.zero_is_missing & ~trees.is_leaf]
+        self._zero_is_missing = np.isin(self.features, with_zero)
+
+    def find(self, block: Array) -> Array:
+        """Tell which cells of a block are missing, as (rows, features)."""
+        is_missing: Array = np.isnan(block).take(self.columns, axis=1)
+        if self._zero_is_missing.any():
+            is_missing |= (abs(block[:, self.columns]) <= ZERO_BAND) & self._zero_is_missing
+        return is_missing
+
+
+class NewBlanks:
+    """Counts the missing values of features that no training row lacked."""
+
+    def __init__(self, model: HoldsTrees) -> None:
+        self._members = []
+        for trees in model.scoring_trees:
+            predictor = trees.final.predictor
+            if (unseen := predictor.patch.unseen) and len(unseen.complete_features):
+                cells = MissingCells(predictor.trees, predictor.reader)
+                was_complete = np.isin(cells.features, unseen.complete_features)
+                self._members.append((trees, cells, was_complete))
+
+    def count(self, prepared: Any) -> dict[str, int]:
+        """Count the rows that lack each such feature, by its name. Leave out those with none."""
+        counts = Counter[str]()
+        for trees, cells, was_complete in self._members:
+            n_missing = np.zeros(len(was_complete), np.int64)
+            for block in trees.final.predictor.reader.blocks(trees.read(prepared)):
+                is_missing = cells.find(block)
+                n_missing += is_missing.sum(axis=0) if is_missing.any() else 0
+            for index in np.flatnonzero(n_missing * was_complete).tolist():
+                name = trees.final.feature(cells.features[index]).name
+                counts[name] = max(counts[name], int(n_missing[index]))
+        return dict(counts)
+
+
+def describe_new_blank(feature: str, share_of_rows: float) -> str:
+    return (
+        f"{feature!r} is missing in {percent(share_of_rows)} of these rows, and never was in "
+        "training."
+    )

@@ -1,0 +1,121 @@
+"""Add up the leaves of rows that stop at many splits, as rows with missing values do.
+
+The sweep hands each stopped row to the walk, which is slow once most rows stop. So this kernel
+first finds, for every node and row, the *end*: the leaf or the split at which the row next stops
+from that node on. A row that forks then needs just one look-up for each branch.
+
+It makes the same additions in the same order as the walk, so both give the same bits.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from debias.kernel.compiling import inlined, leaf_helper, leaf_kernel
+from debias.kernel.instructions import (
+    BLOCK_ROWS,
+    WORDS,
+    choose_ends,
+    either,
+    fill_ends,
+    load,
+    store,
+)
+from debias.kernel.layout.ranking import rank_rows
+from debias.kernel.layout.tables import Layout
+from debias.kernel.sweep.masks import BlockMemory, make_conditions
+from debias.kernel.sweep.plan import Sweep, aligned
+from debias.kernel.weights import fork_weight
+from debias.nodes import Array
+
+_ONE, _WORDS, _BITS, _ROWS = uint64(1), uint64(WORDS), uint64(64), uint64(BLOCK_ROWS)
+
+
+class ForkMemory(NamedTuple):
+    ends: Array  # for each node of one tree, and each row; nodes are numbered within the tree
+    sides: Array  # two masks for one split: the rows that go right, and those that stop unless so
+    averages: Array  # of one tree's leaves, for each row
+    # The list of forks that wait: the row, its split, and the share of the row that arrives there.
+    row: Array
+    split: Array
+    weight: Array
+
+
+def fork_memory(layout: Layout) -> ForkMemory:
+    n_nodes = layout.largest_tree
+    capacity = BLOCK_ROWS * (n_nodes // 2) + 1  # every row may fork at every split
+    return ForkMemory(
+        aligned(n_nodes * BLOCK_ROWS, np.uint8 if n_nodes <= 2**8 else np.uint16),
+        aligned(2 * WORDS, np.uint64),
+        np.empty(BLOCK_ROWS),
+        np.empty(capacity, np.uint16),
+        np.empty(capacity, np.uint16),
+        np.empty(capacity),
+    )
+
+
+@leaf_kernel
+def add_with_forks(
+    layout: Layout, sweep: Sweep, block: BlockMemory, memory: ForkMemory, X: Array, sums: Array
+) -> None:
+    """Add every tree to `sums`. Each leaf must hold a single value, and no split have rivals."""
+    for start in range(0, len(X), BLOCK_ROWS):
+        rows = rank_rows(layout, X[start : start + BLOCK_ROWS], block.ranking)
+        block_sums, n_rows = sums[start : start + BLOCK_ROWS], uint64(len(rows.X))
+        make_conditions(layout.lanes, sweep, block, n_rows)
+        for tree in range(uint64(len(layout.outputs))):
+            _find_ends(layout, sweep, uint64(tree), block.masks, memory, n_rows)
+            _average_leaves(layout, uint64(tree), rows.X, memory)
+            output = uint64(layout.outputs[tree])
+            for row in range(n_rows):
+                block_sums[row, output] += memory.averages[row]
+
+
+@inlined
+def _find_ends(
+    layout: Layout, sweep: Sweep, tree: uint64, masks: Array, memory: ForkMemory, n_rows: uint64
+) -> None:
+    """Fill `memory.ends` from the leaves up. A split's end is itself, or that of a child."""
+    ends, sides, facts = memory.ends, memory.sides, sweep.trees[tree]
+    root, index = uint64(layout.roots[tree]), uint64(facts["first_step"]) + facts["n_steps"]
+    node, n_words = uint64(layout.roots[tree + _ONE]) - root, (n_rows + _BITS - _ONE) // _BITS
+    while node:
+        node -= _ONE
+        left, line = uint64(layout.nodes[root + node]["left"]), node * _ROWS
+        if not left:
+            for word in range(n_words):
+                fill_ends(ends, line + word * _BITS, node)
+            continue
+        index -= _ONE
+        step, of_left = sweep.steps[index], (left - root) * _ROWS
+        stopping = either(load(masks, step["stopping"]), load(masks, sweep.also_stopping[index]))
+        store(sides, 0, either(load(masks, step["right"]), load(masks, step["also_right"])))
+        store(sides, WORDS, stopping)
+        for word in range(n_words):
+            row = word * _BITS
+            choose_ends(ends, line + row, of_left + row, node, sides[word], sides[_WORDS + word])
+
+
+@leaf_helper
+def _average_leaves(layout: Layout, tree: uint64, X: Array, memory: ForkMemory) -> None:
+    """Fill `memory.averages`. A split's value is zero, so it is added like that of a leaf."""
+    ends, averages, root = memory.ends, memory.averages, uint64(layout.roots[tree])
+    nodes, values, length = layout.nodes[root:], layout.values[root:].flat, uint64(0)
+    for row in range(uint64(len(X))):
+        end = ends[row]
+        averages[row] = values[end]
+        memory.row[length], memory.split[length], memory.weight[length] = row, end, 1.0
+        length += uint64(nodes[end]["left"] != 0)
+    done = uint64(0)
+    while done < length:
+        at, split, arriving = uint64(memory.row[done]), memory.split[done], memory.weight[done]
+        right, average = fork_weight(layout.weights, X, root + split, at), averages[at]
+        of_left = (uint64(nodes[split]["left"]) - root) * _ROWS + at
+        for side in range(2):
+            weight, end = right if side else 1.0 - right, ends[of_left + uint64(side) * _ROWS]
+            average += weight * arriving * values[end]
+            memory.row[length], memory.split[length] = at, end
+            memory.weight[length] = weight * arriving
+            length += uint64((nodes[end]["left"] != 0) & (weight > 0.0))
+        averages[at], done = average, done + _ONE
