@@ -28,6 +28,16 @@ def pytest_addoption(parser):
     parser.addoption(
         "--sweep", type=int, default=150, help="training configurations to draw for each library"
     )
+    parser.addoption(
+        "--compiled", action="store_true", help="compile every kernel on its first use"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--compiled"):
+        from debias.kernel import demand
+
+        demand.PATIENCE = 0
 
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -6,7 +6,8 @@ from docstrings import check_docstring
 import debias
 
 METHODS = [
-    getattr(debias.PatchedModel, name) for name in ("predict", "save", "explain", "contributions")
+    getattr(debias.PatchedModel, name)
+    for name in ("predict", "compile", "save", "explain", "contributions")
 ]
 
 

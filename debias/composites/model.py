@@ -177,6 +177,10 @@ class CompositeModel(Patched):
         steps = [step.estimator for step in part.route if step.estimator is not None]
         return self._behind_steps(super().features_of(part), steps)
 
+    def compile(self) -> None:
+        for member in self._members:
+            require_patched(member).compile()
+
     def map_parts(self, change: Callable[[Part], Part]) -> Self:
         copies = {
             id(member): holding(member, require_patched(member).map_parts(change))

@@ -13,7 +13,7 @@ from debias.inputs import Reader, Rows
 from debias.kernel import Kernel, Visits
 from debias.kernel.attribution import Meetings, attribute
 from debias.kernel.instructions import BLOCK_ROWS
-from debias.kernel.linear import LinearTerms, linear_values
+from debias.kernel.linear import LinearTerms, compile_linear_values, linear_values
 from debias.kernel.weights import PackedRules, pack_rules
 from debias.nodes import ZERO_BAND, Array, SplitRules, Trees
 from debias.zones import Method, Patch, Zones, split_rules
@@ -70,6 +70,16 @@ class Predictor:
             for rules in self.patch.passes
         )
 
+    def compile(self) -> None:
+        """Lay out the tables and compile the kernels that `sums` may use, for any rows."""
+        for kernel in self.kernels:
+            kernel.compile_scores() if self._is_plain_sum else kernel.compile_visits()
+        if len(self.trees.linear_node):
+            compile_linear_values(self._terms)
+        # The tiny kernels are now compiled on their next call.
+        self.reader.compile()
+        links.scores(self.outputs, self._base)
+
     def sums(self, X: Any, n_jobs: int | None = None, base_margin: Any = None) -> Array:
         """Add the leaves to the base score, as (rows, outputs). No divisor or link is applied."""
         block = self.reader.single_row(X) if base_margin is None else None
@@ -106,6 +116,8 @@ class Predictor:
     def _spans(self, rows: Rows, n_threads: int) -> list[slice]:
         """Cut the rows into equal blocks, so many that the threads can share them evenly."""
         first = self.kernels[0]  # built here, so that the threads do not each build it
+        for kernel in self.kernels if self._is_plain_sum else ():
+            kernel.expect_scores(rows.n_rows)
         largest = first.score_rows if self._is_plain_sum else first.visit_rows
         n_blocks = -(-rows.n_rows // (largest * n_threads)) * n_threads
         size = -(-rows.n_rows // max(n_blocks, 1))
@@ -143,6 +155,10 @@ class Predictor:
     ) -> None:
         """Add linear leaves or a weighted median. Each pass lists (row, leaf, weight) arrays."""
         trees = self.trees
+        if self.patch.voting_rivals:  # the kernels then differ in the order of a row's leaves
+            ((row, leaf, weight),) = passes
+            order = np.argsort(leaf)
+            passes = [(row[order], leaf[order], weight[order])]
         if self.outputs.combine == "weighted_median":
             row, leaf, weight = (np.concatenate(part) for part in zip(*passes, strict=True))
             weight = weight * trees.tree_weight[trees.tree_of[leaf]]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cache
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from debias.engine.features import FinalTrees
 from debias.engine.predictor import Predictor
 from debias.errors import DataError
 from debias.inputs import Rows, as_frame
-from debias.kernel.weights import weigh_first_row
+from debias.kernel.weights import weigh
 from debias.nodes import ABSTAINS, Array
 from debias.text import printable
 from debias.zones import ZoneKind
@@ -136,21 +137,12 @@ def numbers(values: Any) -> str:
     return text if len(values) == 1 else f"[{text}]"
 
 
-def explain(final: FinalTrees, rows: Rows, left_out: Collection[int] = ()) -> Explanation:
-    """Work one row through. The trees that are `left_out` count in its scores, but get no fork."""
+def explain(final: FinalTrees, rows: Rows) -> Explanation:
     if rows.n_rows != 1:
         raise DataError(f"explain takes one row, and got {rows.n_rows:,}. Pass X[i] or X.iloc[i].")
-    predictor = final.predictor
-    before, after = predictor.native.sums(rows), predictor.sums(rows)
-    forks = _RowWalk(final, rows).forks(left_out)
-    return Explanation(
-        original=_floats(links.scores(predictor.outputs, before)[0]),
-        patched=_floats(links.scores(predictor.outputs, after)[0]),
-        original_sum=_floats(before[0]),
-        patched_sum=_floats(after[0]),
-        formula=_formula(predictor),
-        forks=tuple(sorted(forks, key=lambda f: -abs(np.subtract(f.patched, f.original)).max())),
-    )
+    walk = RowWalk(final, rows)
+    outline = walk.outline()
+    return replace(outline, forks=tuple(map(walk.with_turns, outline.forks)))
 
 
 def bushiest_trees(final: FinalTrees, rows: Rows, most_visits: int) -> list[int]:
@@ -204,52 +196,84 @@ class _Weighing(NamedTuple):
     votes: Array  # of the split's own feature and then its rivals; empty without rivals
     is_missing: bool
 
+    @property
+    def matters(self) -> bool:
+        """Whether a visited split matters. Only one with rivals may be visited for nothing."""
+        dissents = (self.votes != self.in_source) & (self.votes != ABSTAINS)
+        return not len(self.votes) or self.patched != self.in_source or bool(dissents.any())
 
-class _RowWalk:
-    """Turns the visits of one row into forks."""
 
-    def __init__(self, final: FinalTrees, rows: Rows) -> None:
-        self.final, self.block, self.predictor = final, rows.block(slice(0, 1)), final.predictor
+class RowWalk:
+    """Turns the visits of one row into forks. The trees that are `left_out` get none."""
+
+    def __init__(self, final: FinalTrees, rows: Rows, left_out: Collection[int] = ()) -> None:
+        self.final, self.rows, self.predictor = final, rows, final.predictor
         self.trees, self.zones = self.predictor.trees, final.predictor.patch.zones
         self.rivals, inputs = self.predictor.patch.voting_rivals, self.predictor.reader.inputs
         stored = zip(inputs.labelled_features or (), inputs.label_tables, strict=False)
+        self.block = rows.block(slice(0, 1))
         self.labels = rows.labels or dict(stored)  # some models do not record whose labels they are
-        self.met: set[int] = set()  # the splits at which the row meets a zone or a rival's dissent
-        self._turn = cache(self._make_turn)  # the leaves of a fork share most of their turns
+        # The leaves of a fork share most of their turns, and votes share their features.
+        self._turn, self._votes = cache(self._make_turn), cache(self._make_votes)
+        self._name_and_value = cache(self._find_name_and_value)
 
-    def forks(self, left_out: Collection[int]) -> Iterator[Fork]:
-        trees, kernels = self.trees, self.predictor.reporting_kernels
-        weights: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
-        for kernel in kernels:
-            visits = kernel.visits(self.block)
-            is_kept = ~np.isin(trees.tree_of[visits.node], list(left_out))
-            kept = visits.node[is_kept].tolist(), visits.weight[is_kept].tolist()
-            for node, weight in zip(*kept, strict=True):
-                if trees.is_leaf[node]:
-                    weights[int(trees.tree_of[node])][node] += weight / len(kernels)
-                elif self._differs_from_source(node):
-                    self.met.add(node)
-        forked = set(trees.tree_of[list(self.met)].tolist())
-        originals = self.predictor.native.kernels[0].ends(self.block)[:, 0]
-        for tree, weight_of in sorted(weights.items()):
-            if tree in forked:
-                yield self._fork(tree, weight_of, int(originals[tree]))
+        # For each tree, the weights of the leaves that the row reaches after some stop.
+        self._weights: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+        kernels, splits = self.predictor.reporting_kernels, set()
+        for visits in (kernel.visits(self.block) for kernel in kernels):
+            tree = self.trees.tree_of[visits.node]
+            is_kept, is_leaf = ~np.isin(tree, list(left_out)), self.trees.is_leaf[visits.node]
+            splits.update(visits.node[is_kept & ~is_leaf].tolist())
+            found = (
+                own[is_kept & is_leaf].tolist() for own in (tree, visits.node, visits.weights())
+            )
+            for own_tree, leaf, weight in zip(*found, strict=True):
+                self._weights[own_tree][leaf] += weight / len(kernels)
+        # The splits at which the row meets a zone or a rival's dissent.
+        self.met = {split: own for split, own in self._weigh(sorted(splits)) if own.matters}
+        self._originals = self.predictor.native.kernels[0].ends(self.block)[:, 0].tolist()
 
-    def _weigh(self, split: int) -> _Weighing:
-        n_rivals = self.rivals.first[split + 1] - self.rivals.first[split] if self.rivals else 0
-        votes, patched_rules = np.empty(n_rivals + 1), self.predictor.reporting_kernels[0].weights
-        source, is_missing = weigh_first_row(self.predictor.source_rules, self.block, split, votes)
-        patched, _ = weigh_first_row(patched_rules, self.block, split, votes)
-        return _Weighing(source, patched, votes if n_rivals else votes[:0], is_missing)
+    def outline(self) -> Explanation:
+        """Explain the row with forks that have no turns, which take far longer than the rest."""
+        predictor = self.predictor
+        before, after = predictor.native.sums(self.rows), predictor.sums(self.rows)
+        forks = map(self._fork, np.unique(self.trees.tree_of[list(self.met)]).tolist())
+        return Explanation(
+            original=_floats(links.scores(predictor.outputs, before)[0]),
+            patched=_floats(links.scores(predictor.outputs, after)[0]),
+            original_sum=_floats(before[0]),
+            patched_sum=_floats(after[0]),
+            formula=_formula(predictor),
+            forks=tuple(
+                sorted(forks, key=lambda f: -abs(np.subtract(f.patched, f.original)).max())
+            ),
+        )
 
-    def _differs_from_source(self, split: int) -> bool:
-        """Tell whether a visited split matters. Only one with rivals may be visited for nothing."""
-        source, patched, votes, _ = self._weigh(split)
-        return not len(votes) or patched != source or bool({*votes} - {source, ABSTAINS})
+    def with_turns(self, fork: Fork) -> Fork:
+        """Complete a fork of the outline."""
+        lineages, parent = self._lineages(fork.tree), self.trees.parent
+        leaves = tuple(
+            replace(leaf, turns=tuple(self._turn(n) for n in lineage if parent[n] in self.met))
+            for leaf, lineage in zip(fork.leaves, lineages.values(), strict=True)
+        )
+        path = takewhile(lambda n: parent[n] not in self.met, lineages[self._originals[fork.tree]])
+        return replace(fork, path=tuple(map(self._turn, path)), leaves=leaves)
+
+    def _weigh(self, splits: list[int]) -> Iterator[tuple[int, _Weighing]]:
+        pairs = self.block, np.array(splits, np.intp), np.zeros(len(splits), np.intp)
+        source = weigh(self.predictor.source_rules, *pairs)
+        patched = weigh(self.predictor.reporting_kernels[0].weights, *pairs)
+        for at, split in enumerate(splits):
+            votes = patched.votes[patched.first_vote[at] : patched.first_vote[at + 1]]
+            votes = votes if len(votes) > 1 else votes[:0]
+            yield (
+                split,
+                _Weighing(source.right[at], patched.right[at], votes, source.is_missing[at]),
+            )
 
     def _zone(self, split: int) -> str | None:
         """Name the zone of a met split's own feature. It is None if only rivals dissent."""
-        source, patched, votes, is_missing = self._weigh(split)
+        source, patched, votes, is_missing = self.met[split]
         if len(votes):
             own = patched if (votes == ABSTAINS).all() else votes[0]
             if own in (source, ABSTAINS):
@@ -258,17 +282,17 @@ class _RowWalk:
             return "unseen"
         return ZoneKind(self.zones.kind[split]).name.lower() if self.zones.kind[split] else None
 
-    def _votes(self, split: int) -> tuple[Vote, ...]:
-        if not self.rivals or not len(votes := self._weigh(split).votes):
+    def _make_votes(self, split: int) -> tuple[Vote, ...]:
+        if not self.rivals or not len(votes := self.met[split].votes):
             return ()
         candidates = self.rivals.candidate[slice(*self.rivals.first[split : split + 2])]
-        features = [self.trees.feature[split], *self.rivals.candidates[candidates]]
+        features = [int(self.trees.feature[split]), *self.rivals.candidates[candidates].tolist()]
         return tuple(
             Vote(*self._name_and_value(feature), None if vote == ABSTAINS else vote)
             for feature, vote in zip(features, votes.tolist(), strict=True)
         )
 
-    def _name_and_value(self, feature: int, *, is_category: bool = False) -> tuple[str, Any]:
+    def _find_name_and_value(self, feature: int, *, is_category: bool = False) -> tuple[str, Any]:
         name, labels = self.final.feature(feature).name, self.labels.get(feature, ())
         value = float(self.block[0, self.predictor.reader.column_of(np.array(feature))])
         if labels and value == len(labels) and self.predictor.patch.unseen:
@@ -281,29 +305,21 @@ class _RowWalk:
     def _shown(self, feature: int, value: float) -> float:
         return float(np.nan_to_num(self.final.show(feature, value)))  # JSON has no infinity
 
-    def _fork(self, tree: int, weight_of: dict[int, float], original: int) -> Fork:
-        lineages = {leaf: self._lineage(leaf) for leaf in {*weight_of, original}}
-        nodes = sorted(lineages, key=lambda leaf: lineages[leaf])  # left to right
+    def _fork(self, tree: int) -> Fork:
+        nodes, original = list(self._lineages(tree)), self._originals[tree]
         values = self.predictor.leaf_values(self.block, np.zeros(len(nodes), int), np.array(nodes))
         leaves = tuple(
-            Leaf(
-                tuple(self._turn(n) for n in lineages[leaf] if self.trees.parent[n] in self.met),
-                weight_of.get(leaf, 0.0),
-                _floats(value),
-                leaf == original,
-            )
+            Leaf((), self._weights[tree].get(leaf, 0.0), _floats(value), leaf == original)
             for leaf, value in zip(nodes, values, strict=True)
         )
-        lineage = lineages[original]
-        depth = next(i for i, node in enumerate(lineage) if self.trees.parent[node] in self.met)
-        return Fork(
-            tree,
-            int(self.trees.tree_output[tree]),
-            tuple(map(self._turn, lineage[:depth])),
-            leaves,
-            _floats(values[nodes.index(original)]),
-            _floats(np.array([leaf.weight for leaf in leaves]) @ values),
-        )
+        patched = _floats(np.array([leaf.weight for leaf in leaves]) @ values)
+        output = int(self.trees.tree_output[tree])
+        return Fork(tree, output, (), leaves, _floats(values[nodes.index(original)]), patched)
+
+    def _lineages(self, tree: int) -> dict[int, list[int]]:
+        """Map the leaves of a fork, from left to right, to their lineages."""
+        found = sorted(map(self._lineage, {*self._weights[tree], self._originals[tree]}))
+        return {lineage[-1]: lineage for lineage in found}
 
     def _lineage(self, node: int) -> list[int]:
         """List the nodes from just below the root down to this one."""

@@ -4,14 +4,17 @@ Follow the path that the source takes through a tree. Each zone on it is charged
 value at that split, less the patched value of the source's branch. These add up to the change.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from debias.kernel.compiling import kernel, leaf_helper
+from debias.kernel.compiling import kernel, leaf_kernel, shared
+from debias.kernel.demand import until_compiled
+from debias.kernel.uncompiled import average_upwards
 from debias.kernel.visits import Visits
-from debias.kernel.weights import PackedRules, right_weight
-from debias.nodes import Array
+from debias.kernel.walk.steps import generations
+from debias.kernel.weights import PackedRules, right_weight, right_weights
+from debias.nodes import Array, is_fraction
 
 
 class Meetings(NamedTuple):
@@ -29,15 +32,9 @@ _SOURCE, _ALL_LEFT, _ALL_RIGHT, _SOURCE_GOES_RIGHT = 1, 2, 4, 8
 
 
 @kernel
-def attribute(
+def _attribute(
     visits: Visits, values: Array, source: PackedRules, outputs: Array, X: Array, shifts: Array
 ) -> Meetings:
-    """Compute the effect of each meeting.
-
-    `values` holds each visit's leaf, or zero, and is overwritten. `outputs` has each node's output.
-    If the visits took both branches of every zone, `shifts[0]` and `shifts[1]` receive what always
-    going left, and always going right, would add to each row's sums.
-    """
     n_entries, width = values.shape
     n_children = np.zeros(n_entries, np.uint8)
     n_meetings = 0
@@ -46,9 +43,8 @@ def attribute(
         parent = visits.parent[i]
         if parent >= 0:
             n_children[parent] += 1
-            share = visits.weight[i] / visits.weight[parent] if visits.weight[i] else 0.0
             for k in range(width):
-                values[parent, k] += share * values[i, k]
+                values[parent, k] += visits.share[i] * values[i, k]
 
     met = Meetings(
         np.empty(n_meetings, np.uint32),
@@ -61,11 +57,10 @@ def attribute(
         node, row, parent = visits.node[i], visits.row[i], visits.parent[i]
         on = _SOURCE | _ALL_LEFT | _ALL_RIGHT
         if parent >= 0:
-            on &= paths[parent]
-            if n_children[parent] == 2:
-                on &= ~(_ALL_LEFT if visits.went_right[i] else _ALL_RIGHT)
-            if visits.went_right[i] != bool(paths[parent] & _SOURCE_GOES_RIGHT):
-                on &= ~_SOURCE
+            source_went_right = paths[parent] & _SOURCE_GOES_RIGHT != 0
+            on &= _paths_after(
+                paths[parent], n_children[parent], visits.went_right[i], source_went_right
+            )
             if on & _SOURCE:
                 met.is_parting[meeting_of[parent]] = False
                 for k in range(width):
@@ -82,66 +77,54 @@ def attribute(
                 met.is_parting[n] = True
                 for k in range(width):
                     met.effect[n, k] = values[i, k]
-                if right_weight(source, X, node, row, None) > 0:
+                if right_weight(source, X, node, row) > 0:
                     on |= _SOURCE_GOES_RIGHT
             n += 1
         paths[i] = on
     return met
 
 
-@kernel
-def order_by_row(rows: Array, n_rows: int) -> tuple[Array, Array]:
-    """Sort by counting. Returns the order, and where each row starts in it."""
-    starts = np.zeros(n_rows + 2, np.int64)
-    for row in rows:
-        starts[row + 2] += 1
-    starts = np.cumsum(starts)
-    order = np.empty(len(rows), np.uint32)
-    for i, row in enumerate(rows):
-        order[starts[row + 1]] = i
-        starts[row + 1] += 1
-    return order, starts[:-1]
+@until_compiled(_attribute, seconds=lambda visits, values, *_: 150e-9 * values.size)
+def attribute(
+    visits: Visits, values: Array, source: PackedRules, outputs: Array, X: Array, shifts: Array
+) -> Meetings:
+    """Compute the effect of each meeting.
 
-
-@kernel
-def add_by_cause(
-    starts: Array, causes: Array, outputs: Array, effects: Array, n_outputs: int, totals: Array
-) -> None:
-    """Add meetings in row order to `totals[cause]`: the number of rows, and their net effects.
-
-    Trees that pull a row in opposite directions cancel, so the absolute value is taken last.
+    `values` holds each visit's leaf, or zero, and is overwritten. `outputs` has each node's output.
+    If the visits took both branches of every zone, `shifts[0]` and `shifts[1]` receive what always
+    going left, and always going right, would add to each row's sums.
     """
-    most = np.diff(starts).max()
-    nets, cause_at = np.empty((most, n_outputs)), np.empty(most, np.int32)
-    slot_of = np.full(len(totals), -1, np.int32)
-    for row in range(len(starts) - 1):
-        n_slots = 0
-        for i in range(starts[row], starts[row + 1]):
-            if slot_of[causes[i]] < 0:
-                slot_of[causes[i]], cause_at[n_slots] = n_slots, causes[i]
-                for output in range(n_outputs):
-                    nets[n_slots, output] = 0.0
-                n_slots += 1
-            for k in range(effects.shape[1]):
-                nets[slot_of[causes[i]], outputs[i] + k] += effects[i, k]
-        for slot in range(n_slots):
-            largest = 0.0
-            for output in range(n_outputs):
-                largest = max(largest, abs(nets[slot, output]))
-            totals[cause_at[slot], 0] += 1
-            totals[cause_at[slot], 1] += largest
-            slot_of[cause_at[slot]] = -1
+    _, node, row, _, parent, went_right = visits
+    average_upwards(parent, visits.share, values)
+    n_children = np.bincount(parent[parent >= 0], minlength=len(node))
+    met, source_goes_right = np.flatnonzero(n_children), np.zeros(len(node), np.bool_)
+    source_goes_right[met] = right_weights(source, X, node[met], row[met]) > 0
+
+    on = np.full(len(node), _SOURCE | _ALL_LEFT | _ALL_RIGHT)
+    for span in generations(parent)[1:]:
+        above, went = parent[span], went_right[span]
+        on[span] = _paths_after(on[above], n_children[above], went, source_goes_right[above])
+    is_parting = on & _SOURCE > 0
+    effect = np.where(is_parting[:, None], values, 0.0)
+    following = np.flatnonzero(is_parting & (parent >= 0))
+    effect[parent[following]] -= values[following]
+    is_parting[parent[following]] = False
+
+    for side, own_shifts in enumerate(shifts):
+        ends = np.flatnonzero(((parent < 0) | (n_children == 0)) & (on & _ALL_LEFT << side > 0))
+        cells = row[ends, None], outputs[node[ends], None] + np.arange(values.shape[1])
+        np.add.at(own_shifts, cells, np.where(parent[ends, None] < 0, -values[ends], values[ends]))
+    return Meetings(node[met], row[met], effect[met], is_parting[met])
 
 
-@kernel
-def mark_fractions(packed: PackedRules, parent: Array, X: Array, leaves: Array) -> Array:
-    """Tell which cells of X get a fraction at a split above one of their row's leaves."""
-    is_marked = np.zeros(X.shape, np.bool_)
-    _mark_fractions(packed, parent, X, leaves, is_marked)
-    return is_marked
+@shared
+def _paths_after(paths: Any, n_branches: Any, went_right: Any, source_goes_right: Any) -> Any:
+    """Tell on which of its paths a row stays, when it takes a branch."""
+    left_behind = (n_branches == 2) * (went_right * _ALL_LEFT + (1 - went_right) * _ALL_RIGHT)
+    return paths & ~(left_behind | (went_right != source_goes_right) * _SOURCE)
 
 
-@leaf_helper
+@leaf_kernel
 def _mark_fractions(
     packed: PackedRules, parent: Array, X: Array, leaves: Array, is_marked: Array
 ) -> None:
@@ -149,6 +132,23 @@ def _mark_fractions(
         for row in range(len(X)):
             split = parent[leaves[tree, row]]
             while split >= 0:
-                weight = right_weight(packed, X, split, row, None)
+                weight = right_weight(packed, X, split, row)
                 is_marked[row, packed.rules[split]["column"]] |= (weight > 0) & (weight < 1)
                 split = parent[split]
+
+
+def _seconds_to_mark(_: PackedRules, parent: Array, X: Array, leaves: Array, __: Array) -> float:
+    return float(60e-9 * leaves.size * np.log2(len(parent) / len(leaves) + 1))
+
+
+@until_compiled(_mark_fractions, _seconds_to_mark)
+def mark_fractions(
+    packed: PackedRules, parent: Array, X: Array, leaves: Array, is_marked: Array
+) -> None:
+    """Mark the cells of X that get a fraction at a split above one of their row's leaves."""
+    split, row = parent[leaves.ravel()], np.tile(np.arange(len(X)), len(leaves))
+    while len(kept := np.flatnonzero(split >= 0)):
+        split, row = split[kept], row[kept]
+        marked = is_fraction(right_weights(packed, X, split, row))
+        is_marked[row[marked], packed.rules["column"][split[marked]]] = True
+        split = parent[split]

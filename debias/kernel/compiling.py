@@ -1,4 +1,4 @@
-"""How kernels are compiled."""
+"""How kernels are compiled and cached. demand.py decides when."""
 
 import hashlib
 import pickle
@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import caching, event, serialize
+from numba.extending import register_jitable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Index: TypeAlias = np.uint64 | int  # Numba tests a signed index for being negative
@@ -34,12 +35,10 @@ def leaf_kernel(function: _Function) -> _Function:
     return _cached(function, _OPTIONS | {"_nrt": False})
 
 
-def compiled_for(function: _Function, *arguments: Any) -> _Function:
-    """Return a kernel's machine code for arguments of these types, which it does not check.
-
-    Numba needs longer to find the type of a tuple of arrays than a kernel needs for one row.
-    """
-    return cast(_Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))
+def is_cached(function: Any, signature: tuple[Any, ...]) -> bool:
+    """Tell whether a kernel is on disk for these types. Loading it would start up all of Numba."""
+    cache = function._cache  # noqa: SLF001
+    return isinstance(cache, _Cache) and cache.holds(signature, function.targetctx.codegen())
 
 
 def _cached(function: _Function, options: dict[str, Any]) -> _Function:
@@ -56,6 +55,9 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file: Any = _CheckedFiles(self._cache_file)
+
+    def holds(self, signature: tuple[Any, ...], codegen: Any) -> bool:
+        return self._cache_file.load(self._index_key(signature, codegen)) is not None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):
@@ -102,6 +104,11 @@ def inlined(function: _Function) -> _Function:
     """Compile a leaf helper into its callers, which spares copying its tuples of arrays."""
     options = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False, "forceinline": True}
     return cast(_Function, numba.njit(**options)(function))
+
+
+def shared(function: _Function) -> _Function:
+    """Inline a function into kernels, and leave it as it is for Python to call on arrays."""
+    return cast(_Function, register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function))
 
 
 def untyped(decorator: Any) -> Callable[[Any], Any]:

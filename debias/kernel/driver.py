@@ -1,32 +1,26 @@
-"""One pass through the trees: its tables, and the choice between the walk and the sweep."""
+"""One pass through the trees: its tables, and the choice of a way to run it."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from debias.kernel.compiling import compiled_for
-from debias.kernel.instructions import BLOCK_ROWS
+from debias.kernel import demand, uncompiled
 from debias.kernel.layout import categories, lanes
+from debias.kernel.layout.ranking import new_ranking, rank_in_numpy
 from debias.kernel.layout.tables import Layout, walk_nodes
-from debias.kernel.sweep.forks import ForkMemory, add_with_forks, fork_memory
-from debias.kernel.sweep.plan import Sweep, plan_sweep, suits_sweep
-from debias.kernel.sweep.scores import SweepMemory, add_by_sweep, sweep_memory
+from debias.kernel.runners import ANY_BLOCK, FEW_ROWS, Sweeper, Walker
+from debias.kernel.sweep.plan import plan_sweep, suits_sweep
 from debias.kernel.sweep.unanimous import find_busy_splits
-from debias.kernel.visits import FirstStops, Visits, first_stops_by_sweep, first_stops_by_walk
-from debias.kernel.walk.scores import WalkMemory, add_by_walk, walk_memory
+from debias.kernel.visits import FirstStops, Visits, follow_all
+from debias.kernel.walk.steps import Paths, new_paths
 from debias.kernel.weights import ColumnOf, pack_rules
 from debias.nodes import Array, SplitRules
 from debias.nodes.trees import category_keys
 
-_MIN_SWEEP_ROWS = 16  # fewer rows never repay the planning of a sweep
-_MASKS_PER_WALK = 4  # that the sweep makes in the time of one row's walk down one tree
-# One stop in the sweep costs as much as one row's ends at so many nodes, and a tree adds some.
-_ENDS_PER_STOP, _ENDS_PER_TREE = 1800, 50
 _PAIRS_PER_VISIT_BLOCK = 2**21
-_ANY_BLOCK = np.empty((2, 2))  # it has the type of every block of rows, and of its sums
+_WALK_SPEEDUP = 10  # over NumPy
+_NO_PATHS = Paths(*(entries[:0] for entries in new_paths(0)))
 
 
 class Kernel:
@@ -82,25 +76,8 @@ class Kernel:
             largest_tree=int(np.diff(trees.tree_start).max()),
         )
         self._for_sweep = stopping.missing_weight == 1, bounds, listed, busy
-        # Working memory that no thread is using. Making it anew would cost more than a small batch.
-        self._spare_walks: list[WalkMemory] = []
-        self._spare_sweeps: list[SweepMemory] = []
-        self._spare_forks: list[ForkMemory] = []
-
-    @cached_property
-    def _sweep(self) -> Sweep | None:
-        return plan_sweep(self._trees, self._layout, *self._for_sweep)
-
-    def _should_sweep(self, n_rows: int) -> bool:
-        return n_rows >= _MIN_SWEEP_ROWS and n_rows >= self._fewest_rows_to_sweep
-
-    @cached_property
-    def _fewest_rows_to_sweep(self) -> float:
-        """The sweep costs as much for a few rows as for a block, and the walk pays for each row."""
-        if (sweep := self._sweep) is None:
-            return np.inf
-        n_masks = len(sweep.steps) + len(sweep.can_stop) + len(sweep.terms) / 4
-        return min(n_masks / (_MASKS_PER_WALK * self._trees.n_trees), BLOCK_ROWS)
+        self._walker = Walker(self._layout)
+        self._seconds_per_row = uncompiled.seconds_per_row(self._layout)
 
     @cached_property
     def score_rows(self) -> int:
@@ -112,76 +89,88 @@ class Kernel:
         """The size of a block whose visits take a modest amount of memory."""
         return max(1, _PAIRS_PER_VISIT_BLOCK // self._trees.n_trees)
 
+    def compile_scores(self) -> None:
+        """Compile all that `add_scores` may use."""
+        self._walker.scoring.load()
+        if sweeper := self._sweeper:
+            sweeper.scoring.load()
+            if sweeper.may_fork:
+                sweeper.forking.load()
+
+    def compile_visits(self) -> None:
+        """Compile all that `visits` may use."""
+        self._walker.stopping.load()
+        if self._sweeper:
+            self._sweeper.stopping.load()
+        self._following.load()
+
+    def expect_scores(self, n_rows: int) -> None:
+        """Compile at once for a job that will repay it, and not only after its first blocks."""
+        if (seconds := n_rows * self._seconds_per_row) >= demand.PATIENCE:
+            self._choose("scoring", min(n_rows, self.score_rows), seconds)
+
     def add_scores(self, X: Array, sums: Array) -> None:
         """Add each row's leaves to `sums`, which is C-ordered float64 of shape (rows, outputs)."""
-        if len(X) < _MIN_SWEEP_ROWS:
-            memory = _take(self._spare_walks) or walk_memory(self._layout, _MIN_SWEEP_ROWS)
-            if len(X):
-                self._add_by_walk(self._layout, memory, X, sums)
-            self._spare_walks.append(memory)
-        elif not self._should_sweep(len(X)):
-            self._add_by_walk(self._layout, walk_memory(self._layout, len(X)), X, sums)
-        else:
-            memory = self._sweep_memory()
-            n_done = self._add_by_sweep(
-                self._layout, self._sweep, memory, X, sums, self._most_stops
-            )
-            if n_done < len(X):
-                self._add_with_forks(memory, X[n_done:], sums[n_done:])
-            self._spare_sweeps.append(memory)
-
-    def _add_with_forks(self, memory: SweepMemory, X: Array, sums: Array) -> None:
-        assert self._sweep
-        forks = _take(self._spare_forks) or fork_memory(self._layout)
-        add_with_forks(self._layout, self._sweep, memory.block, forks, X, sums)
-        self._spare_forks.append(forks)
-
-    @cached_property
-    def _most_stops(self) -> float:
-        """The stops of a row in the first group of trees, above which forks.py is faster."""
-        assert self._sweep
-        layout, trees = self._layout, self._trees
-        has_unseen = layout.missing_can_stop or layout.category_stops is not None
-        # The walk stops at every split with rivals and the masks do not, so the bits would differ.
-        if not has_unseen or trees.leaf_width > 1 or layout.weights.rivals:
-            return np.inf
-        n_trees = np.count_nonzero(self._sweep.groups[0] < trees.n_trees)
-        return float(n_trees * (trees.n_nodes / trees.n_trees + _ENDS_PER_TREE) / _ENDS_PER_STOP)
-
-    @cached_property
-    def _add_by_walk(self) -> Callable[..., Any]:
-        memory = walk_memory(self._layout, 1)
-        return compiled_for(add_by_walk, self._layout, memory, _ANY_BLOCK, _ANY_BLOCK)
-
-    @cached_property
-    def _add_by_sweep(self) -> Callable[..., Any]:
-        tables = self._layout, self._sweep, self._sweep_memory()
-        return compiled_for(add_by_sweep, *tables, _ANY_BLOCK, _ANY_BLOCK, np.inf)
-
-    def _sweep_memory(self) -> SweepMemory:
-        assert self._sweep
-        return _take(self._spare_sweeps) or sweep_memory(self._layout, self._sweep)
+        if len(X) < FEW_ROWS and self._walker.scoring.run:
+            self._walker.add_scores(X, sums)
+        elif runner := self._choose("scoring", len(X), len(X) * self._seconds_per_row):
+            runner.add_scores(X, sums)
+        elif (n_done := uncompiled.add_scores(self._layout, X, sums)) < len(X):
+            runner = self._choose("scoring", len(X) - n_done, np.inf)
+            assert runner
+            runner.add_scores(X[n_done:], sums[n_done:])
 
     def ends(self, X: Array) -> Array:
         """Return `visits(X).ends`, without following any row past its first stop."""
-        return self._first_stops(X, with_ends=True)[0].ends
+        return self._first_stops(X, with_ends=True).ends
 
     def visits(self, X: Array, *, with_ends: bool = True) -> Visits:
         """Find where each row goes. `ends` takes most of the time, and can be left empty."""
-        found, n_stops = self._first_stops(X, with_ends=with_ends)
-        return found.follow(self._layout, X, n_stops)
+        found = self._first_stops(X, with_ends=with_ends)
+        return Visits(found.ends, *(self._follow(X, found) if len(found.node) else _NO_PATHS))
 
-    def _first_stops(self, X: Array, *, with_ends: bool) -> tuple[FirstStops, int]:
-        layout, n_stops = self._layout, np.uint64(0)
-        found = FirstStops.allocate(self._trees.n_trees, len(X), with_ends=with_ends)
-        if self._should_sweep(len(X)):
-            assert self._sweep
-            memory = self._sweep_memory()
-            n_stops = first_stops_by_sweep(layout, self._sweep, memory.block, X, found)
-            self._spare_sweeps.append(memory)
-        elif len(X):
-            n_stops = first_stops_by_walk(layout, walk_memory(layout, len(X)), X, found)
-        return found, int(n_stops)
+    @cached_property
+    def _sweeper(self) -> Sweeper | None:
+        sweep = plan_sweep(self._trees, self._layout, *self._for_sweep)
+        return sweep and Sweeper(self._layout, sweep)
+
+    def _choose(self, job: str, n_rows: int, seconds: float) -> Walker | Sweeper | None:
+        """Choose the fastest way whose kernel is due, or None for NumPy, which takes `seconds`."""
+        walk = getattr(self._walker, job)
+        if n_rows >= FEW_ROWS and (sweeper := self._sweeper) and n_rows >= sweeper.fewest_rows:
+            if getattr(sweeper, job).is_due(seconds / _WALK_SPEEDUP if walk.run else seconds):
+                return sweeper
+            return self._walker if walk.run else None
+        return self._walker if walk.is_due(seconds) else None
+
+    def _first_stops(self, X: Array, *, with_ends: bool) -> FirstStops:
+        layout = self._layout
+        if len(X) and (runner := self._choose("stopping", len(X), len(X) * self._seconds_per_row)):
+            found = FirstStops.allocate(self._trees.n_trees, len(X), with_ends=with_ends)
+            return found.first(runner.first_stops(X, found))
+        ends = uncompiled.find_ends(layout, X)
+        tree, row = np.nonzero(~self._trees.is_leaf[ends])
+        return FirstStops(ends if with_ends else ends[:0], ends[tree, row], row)
+
+    @cached_property
+    def _following(self) -> demand.OnDemand:
+        ranking = new_ranking(self._layout, 1)
+        return demand.on_demand(follow_all, self._layout, ANY_BLOCK, ranking, _NO_PATHS, 0)
+
+    def _follow(self, X: Array, found: FirstStops) -> Paths:
+        """Follow every row that stopped at a split down to its leaves."""
+        layout, n_stops = self._layout, len(found.node)
+        if not self._following.is_due(n_stops * self._seconds_per_row / self._trees.n_trees):
+            if paths := uncompiled.follow(layout, rank_in_numpy(layout, X), found.node, found.row):
+                return paths
+            self._following.load()
+        ranking, first, capacity = new_ranking(layout, len(X)), slice(n_stops), n_stops
+        while True:
+            paths = new_paths(capacity := 6 * capacity)
+            paths.node[first], paths.row[first] = found.node, found.row
+            paths.share[first], paths.parent[first], paths.went_right[first] = 1.0, -1, False
+            if length := self._following.run(layout, X, ranking, paths, n_stops):
+                return Paths(*(entries[:length] for entries in paths))
 
 
 def _stopping_where_watched(rules: SplitRules, watched: SplitRules) -> SplitRules:
@@ -203,11 +192,3 @@ def _stopping_where_watched(rules: SplitRules, watched: SplitRules) -> SplitRule
         unlisted_weight=unless_changed(rules.unlisted_weight, 1.0),
         category_weight=unless_changed(rules.category_weight, ~np.isin(keys(rules), keys(source))),
     )
-
-
-def _take(spares: list[Any]) -> Any:
-    """Pop a spare, if there is one. Testing first would let another thread take it in between."""
-    try:
-        return spares.pop()
-    except IndexError:
-        return None

@@ -253,15 +253,3 @@ def add_looked_up(
         builder.store(builder.fadd(builder.load(totals, align=8), leaves), totals, align=8)
 
     return types.none(totals, types.intp, quarters, types.intp, numbers, types.intp), emit
-
-
-@_instruction
-def pick(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """Choose between two values, in a way that the compiler does not turn into a branch."""
-    return _of_values(if_true, types.boolean, if_true, if_true, emit=select)
-
-
-def select(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    chosen = builder.select(condition, if_true, if_false)
-    chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
-    return chosen

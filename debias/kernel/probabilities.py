@@ -8,13 +8,15 @@ import math
 import numpy as np
 
 from debias.kernel.compiling import leaf_kernel
+from debias.kernel.demand import until_any_is_compiled
 from debias.nodes import Array
 
 SIGMOID, SOFTMAX = 0, 1
+_LARGEST_EXPONENT = math.log(np.finfo(np.float64).max)  # Python raises an error beyond it
 
 
 @leaf_kernel
-def to_probabilities(margins: Array, link: int, out: Array) -> None:
+def _to_probabilities(margins: Array, link: int, out: Array) -> None:
     n_columns = margins.shape[1]
     for row in range(len(margins)):
         if link == SIGMOID:
@@ -29,3 +31,18 @@ def to_probabilities(margins: Array, link: int, out: Array) -> None:
             total += out[row, k]
         for k in range(n_columns):
             out[row, k] /= total
+
+
+@until_any_is_compiled(_to_probabilities)
+def to_probabilities(margins: Array, link: int, out: Array) -> None:
+    with np.errstate(all="ignore"):
+        if link == SIGMOID:
+            out[:] = 1 / (1 + _exp(-margins))
+        else:
+            powers = _exp(margins - margins.max(axis=1, keepdims=True))
+            out[:] = powers / powers.cumsum(axis=1)[:, -1:]  # `sum` would add in another order
+
+
+def _exp(x: Array) -> Array:
+    exponents = np.where(x > _LARGEST_EXPONENT, np.inf, x).ravel().tolist()
+    return np.fromiter(map(math.exp, exponents), np.float64, x.size).reshape(x.shape)

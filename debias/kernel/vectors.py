@@ -1,17 +1,27 @@
 """Vectors of one float64 for each of several rows, which kernels treat as if they were numbers.
 
 They are plain LLVM, which splits them to suit any processor. No row affects another's bits.
+The choices here also take plain numbers, and outside a kernel NumPy arrays. So a rule that is
+written with them in place of `if` serves one row, a vector of rows, and an array of any splits.
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    models,
+    overload,
+    register_model,
+    type_callable,
+)
 
 from debias.kernel.compiling import untyped
-from debias.kernel.instructions import select
 
 ROWS = 16
 _VECTOR = ir.VectorType(ir.DoubleType(), ROWS)
@@ -62,31 +72,70 @@ def write(_: Any, table: Any, index: Any, value: Any) -> Any:
     return types.none(table, types.intp, *_operands(value)), emit
 
 
-@_instruction
-def broadcast(_: Any, value: Any, like: Any) -> Any:
+def broadcast(value: float, like: Any) -> Any:
     """Repeat a number in every row if `like` is a vector, and otherwise return it as it is."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _widened(builder, arguments[0]) if like == _DOUBLES else arguments[0]
-
-    return _operands(like)[0](types.float64, like), emit
+    return value
 
 
-@_instruction
-def if_at_most(_: Any, value: Any, bound: Any, then: Any, otherwise: Any) -> Any:
-    """Choose `then` where value <= bound, which NaN never is. It takes vectors or plain numbers."""
-    kinds = _operands(value, bound, then, otherwise)
+def anywhere(condition: Any) -> bool:
+    """Tell whether a condition holds, or for an array whether it holds for some item."""
+    return bool(np.any(condition))
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        given = [_widened(builder, each) for each in arguments] if _DOUBLES in kinds else arguments
-        return select(builder, builder.fcmp_ordered("<=", *given[:2]), *given[2:])
 
-    return (_DOUBLES if _DOUBLES in kinds else types.float64)(*kinds), emit
+def pick(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Choose between two values, in a way that the compiler does not turn into a branch."""
+    return np.where(condition, if_true, if_false)
+
+
+def if_at_most(value: Any, bound: Any, then: Any, otherwise: Any) -> Any:
+    """Choose `then` where value <= bound, which NaN never is."""
+    return np.where(value <= bound, then, otherwise)
+
+
+def _in_kernels(function: Any, typer: Callable[..., Any], emit: Callable[..., Any]) -> None:
+    """Say what kernels do in place of a function: its signature, and its instructions."""
+    type_callable(function)(lambda _: typer)
+    lower_builtin(function, types.VarArg(types.Any))(
+        lambda _, builder, signature, arguments: emit(builder, *_alike(builder, arguments))
+    )
+
+
+def _alike(builder: Any, values: Any) -> Any:
+    """Widen all numbers to vectors, if there is a vector among them."""
+    if all(value.type != _VECTOR for value in values):
+        return values
+    return [_widened(builder, v) if v.type == _VECTOR.element else v for v in values]
+
+
+def _of_numbers(*kinds: Any) -> Any:
+    return (_DOUBLES if _DOUBLES in kinds else types.float64)(*_operands(*kinds))
+
+
+def _pick_signature(condition: Any, if_true: Any, if_false: Any) -> Any:
+    if _DOUBLES in (if_true, if_false):
+        return _DOUBLES(types.boolean, *_operands(if_true, if_false))
+    return if_true(types.boolean, if_true, if_true)
+
+
+def _select(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    chosen = builder.select(condition, if_true, if_false)
+    chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return chosen
+
+
+_in_kernels(broadcast, lambda value, like: _of_numbers(value, like), lambda _, value, __: value)
+_in_kernels(anywhere, lambda condition: types.boolean(types.boolean), lambda _, holds: holds)
+_in_kernels(pick, _pick_signature, _select)
+_in_kernels(
+    if_at_most,
+    lambda value, bound, then, otherwise: _of_numbers(value, bound, then, otherwise),
+    lambda builder, a, b, *choices: _select(builder, builder.fcmp_ordered("<=", a, b), *choices),
+)
 
 
 def _define(symbol: Any, operation: str) -> None:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return getattr(builder, operation)(*(_widened(builder, value) for value in arguments))
+        return getattr(builder, operation)(*_alike(builder, arguments))
 
     compute = _instruction(lambda _, first, second: (_DOUBLES(*_operands(first, second)), emit))
     untyped(overload(symbol))(

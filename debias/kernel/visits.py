@@ -7,12 +7,12 @@ from numpy import uint64
 
 from debias.kernel.compiling import leaf_kernel
 from debias.kernel.instructions import BLOCK_ROWS
-from debias.kernel.layout.ranking import Ranking, new_ranking, rank_rows
+from debias.kernel.layout.ranking import Ranking, rank_rows
 from debias.kernel.layout.tables import Layout
 from debias.kernel.sweep.masks import BlockMemory, list_stops, make_conditions, sweep_tree
 from debias.kernel.sweep.plan import Sweep
 from debias.kernel.walk.scores import WalkMemory
-from debias.kernel.walk.steps import Paths, descend, follow_branches, new_paths
+from debias.kernel.walk.steps import Paths, descend, follow_branches, generations
 from debias.nodes import Array
 
 
@@ -27,9 +27,16 @@ class Visits(NamedTuple):
     ends: Array
     node: Array
     row: Array
-    weight: Array  # the share of the row that arrives
-    parent: Array  # the entry of the previous stop; -1 for the first
-    went_right: Array  # the side taken there
+    share: Array  # the weight of the branch that the row took at its previous stop
+    parent: Array  # the entry of that stop; -1 for the first
+    went_right: Array  # the side of that branch
+
+    def weights(self) -> Array:
+        """Compute how much of its row arrives at each entry."""
+        weights = self.share.copy()
+        for span in generations(self.parent)[1:]:
+            weights[span] *= weights[self.parent[span]]
+        return weights
 
     def at_leaves(self, is_leaf: Array) -> tuple[Array, Array, Array]:
         """List (row, leaf, weight) for every leaf reached. A row's weights in a tree sum to 1."""
@@ -38,7 +45,7 @@ class Visits(NamedTuple):
         return (
             np.concatenate([rows, self.row[forked]]),
             np.concatenate([self.ends[whole], self.node[forked]]),
-            np.concatenate([np.ones(len(rows)), self.weight[forked]]),
+            np.concatenate([np.ones(len(rows)), self.weights()[forked]]),
         )
 
 
@@ -55,16 +62,8 @@ class FirstStops(NamedTuple):
         ends = np.empty((n_trees if with_ends else 0, n_rows), np.uint32)
         return cls(ends, *np.empty((2, n_trees * n_rows + 1), np.uint32))
 
-    def follow(self, layout: Layout, X: Array, n_stops: int) -> Visits:
-        """Follow every row that stopped at a split down to its leaves."""
-        ranking, first = new_ranking(layout, len(X)), slice(n_stops)
-        paths, capacity, length = new_paths(0), n_stops, 0
-        while n_stops and not length:
-            paths = new_paths(capacity := 6 * capacity)
-            paths.node[first], paths.row[first] = self.node[first], self.row[first]
-            paths.weight[first], paths.parent[first], paths.went_right[first] = 1.0, -1, False
-            length = int(_follow_all(layout, X, ranking, paths, n_stops))
-        return Visits(self.ends, *(entries[:length] for entries in paths))
+    def first(self, n_stops: int) -> "FirstStops":
+        return FirstStops(self.ends, self.node[:n_stops], self.row[:n_stops])
 
 
 @leaf_kernel
@@ -108,5 +107,5 @@ def first_stops_by_sweep(
 
 
 @leaf_kernel
-def _follow_all(layout: Layout, X: Array, ranking: Ranking, paths: Paths, n_first: int) -> uint64:
+def follow_all(layout: Layout, X: Array, ranking: Ranking, paths: Paths, n_first: int) -> uint64:
     return follow_branches(layout, rank_rows(layout, X, ranking), paths, uint64(n_first))

@@ -2,6 +2,8 @@
 
 `debias.nodes.SplitRules` states the rule. The walk and the sweep decide by themselves only where
 the weight is surely 0 or 1. At any other split the row *stops*, and `right_weight` is asked.
+
+The `shared` functions are compiled into kernels, and also run uncompiled on NumPy arrays.
 """
 
 from collections.abc import Callable
@@ -9,13 +11,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from debias.kernel.compiling import Index, inlined, leaf_kernel
-from debias.kernel.vectors import broadcast, if_at_most
+from debias.kernel.compiling import Index, inlined, shared
+from debias.kernel.vectors import anywhere, broadcast, if_at_most, pick
 from debias.nodes import ABSTAINS, ZERO_BAND, Array, RivalVoters, SplitRules
 
 ColumnOf: TypeAlias = Callable[[Array], Array]  # from features to their columns in a block of rows
 
 _NUMBERS = ("left_up_to", "right_above", "low", "high", "missing_weight")
+_VOTES_AT_ONCE = 2**16
 _FLAGS = ("zero_is_missing", "is_categorical")
 _RULE = np.dtype(
     [*((n, np.float64) for n in _NUMBERS), ("column", np.uint32), *((n, np.bool_) for n in _FLAGS)],
@@ -27,7 +30,7 @@ class CategoryLists(NamedTuple):
     first: Array  # for each rule, where its codes start and end; empty if no split is categorical
     end: Array
     unlisted_weight: Array
-    code: Array
+    code: Array  # these two end with a spare entry
     weight: Array
 
 
@@ -51,8 +54,8 @@ def pack_rules(rules: SplitRules, column_of: ColumnOf, nodes: Any = slice(None))
         np.searchsorted(rules.category_node, listed),
         np.searchsorted(rules.category_node, listed, "right"),
         rules.unlisted_weight[listed].astype(np.float64),
-        rules.category_code.astype(np.int32),
-        rules.category_weight.astype(np.float64),
+        np.append(rules.category_code, 0).astype(np.int32),
+        np.append(rules.category_weight, 0.0),
     )
     if rivals := rules.rivals:
         rivals = rivals._replace(feature=column_of(rivals.feature).astype(np.uint32))
@@ -60,17 +63,69 @@ def pack_rules(rules: SplitRules, column_of: ColumnOf, nodes: Any = slice(None))
 
 
 @inlined
-def right_weight(
-    packed: PackedRules, X: Array, node: Index, row: Index, votes: Array | None
-) -> float:
-    """Compute a split's weight for one row. If there are rivals, `votes` receives every vote."""
+def right_weight(packed: PackedRules, X: Array, node: Index, row: Index) -> float:
+    """Compute a split's weight for one row."""
     if not len(packed.rules):
         return 0.5
     rule = packed.rules[node]
     x = X[row, rule["column"]]
-    of_category = category_weight(packed.categories, node, x) if rule["is_categorical"] else 0.0
-    own = feature_weight(rule, x, of_category)
-    return _mean_vote(packed.rivals, X, node, row, own, _if_missing(rule, x, 1.0, 0.0) > 0, votes)
+    return float(
+        _with_rivals(packed.rivals, X, node, row, rule, x, own_weight(packed, node, rule, x))
+    )
+
+
+@inlined
+def _with_rivals(
+    rivals: RivalVoters | None, X: Array, node: Index, row: Any, rule: Any, x: Any, own: Any
+) -> Any:
+    if rivals is None:
+        return own
+    total, n_votes = _counted(_own_vote(rivals, node, rule, x, own))
+    for rival in range(np.uint64(rivals.first[node]), np.uint64(rivals.first[np.int64(node) + 1])):
+        vote, counts = _counted(_rival_vote(rivals, X, rival, row))
+        total, n_votes = total + vote, n_votes + counts
+    return _mean_vote(total, n_votes, own)
+
+
+def right_weights(packed: PackedRules, X: Array, nodes: Array, rows: Array) -> Array:
+    """Compute `right_weight` for many (split, row) pairs, with no compiling."""
+    if not len(packed.rules):
+        return np.full(len(nodes), 0.5)
+    first = packed.rivals.first if packed.rivals else None
+    n_votes = len(nodes) + (0 if first is None else (first[nodes + 1] - first[nodes]).sum())
+    n_parts = n_votes // _VOTES_AT_ONCE + 1
+    parts = zip(np.array_split(nodes, n_parts), np.array_split(rows, n_parts), strict=True)
+    return np.concatenate([weigh(packed, X, *part).right for part in parts])
+
+
+class Weighing(NamedTuple):
+    """How some splits treat a row each."""
+
+    right: Array  # the weight of the right branch
+    is_missing: Array  # whether the split finds its own feature missing
+    # If there are rivals: for one split after another, its own feature's vote and then theirs.
+    votes: Array
+    first_vote: Array  # of each split; ends with the number of votes
+
+
+def weigh(packed: PackedRules, X: Array, nodes: Array, rows: Array) -> Weighing:
+    """Compute the weights of (split, row) pairs, and the votes behind them."""
+    rule, rivals = packed.rules.take(nodes), packed.rivals
+    x = X[rows, rule["column"]]
+    with np.errstate(all="ignore"):  # arrays compute both sides of every choice
+        own = own_weight(packed, nodes, rule, x)
+        is_missing = _if_missing(rule["zero_is_missing"], x, 1.0, 0.0) > 0
+        if rivals is None:
+            return Weighing(own, is_missing, np.empty(0), np.zeros(len(nodes) + 1, np.intp))
+        n_voters = rivals.first[nodes + 1] - rivals.first[nodes] + 1
+        first_vote, pair = np.append(0, np.cumsum(n_voters)), np.repeat(np.arange(len(x)), n_voters)
+        place = np.arange(len(pair)) - first_vote[pair]
+        by_rival, votes = np.flatnonzero(place), np.empty(len(pair))
+        rival = (rivals.first[nodes][pair] + place - 1)[by_rival]
+        votes[first_vote[:-1]] = _own_vote(rivals, nodes, rule, x, own)
+        votes[by_rival] = _rival_vote(rivals, X, rival, rows[pair[by_rival]])
+        total, n_votes = (np.bincount(pair, part) for part in _counted(votes))  # it adds in order
+        return Weighing(_mean_vote(total, n_votes, own), is_missing, votes, first_vote)
 
 
 @inlined
@@ -79,98 +134,104 @@ def fork_weight(packed: PackedRules, X: Array, node: Index, row: Index) -> float
     rule = packed.rules[node]
     if np.isnan(X[row, rule["column"]]):
         return float(rule["missing_weight"])
-    return right_weight(packed, X, node, row, None)
+    return right_weight(packed, X, node, row)
 
 
-@inlined
+@shared
+def own_weight(packed: PackedRules, node: Any, rule: Any, x: Any) -> Any:
+    """Compute the weight that a split's own feature gives."""
+    is_categorical = anywhere(rule["is_categorical"])
+    of_category = category_weight(packed.categories, node, x) if is_categorical else 0.0
+    return feature_weight(rule, x, of_category)
+
+
+@shared
 def feature_weight(rule: Any, x: Any, of_category: Any) -> Any:
-    """Compute the vote of a split's own feature, for one value or for a vector of them.
+    """Compute `own_weight`, given the result of `category_weight` for a categorical split."""
+    weight, is_numeric = of_category, np.logical_not(rule["is_categorical"])
+    if anywhere(is_numeric):
+        in_zone = _zone_weight(
+            x, rule["left_up_to"], rule["right_above"], rule["low"], rule["high"]
+        )
+        weight = pick(is_numeric, in_zone, of_category)
+    return _if_missing(rule["zero_is_missing"], x, rule["missing_weight"], weight)
 
-    `of_category` is the result of `category_weight`, and matters only at a categorical split.
-    """
-    weight = of_category
-    if not rule["is_categorical"]:
-        weight = _zone_weight(x, rule["left_up_to"], rule["right_above"], rule["low"], rule["high"])
-    return _if_missing(rule, x, rule["missing_weight"], weight)
 
-
-@inlined
-def _zone_weight(x: Any, left_up_to: float, right_above: float, low: float, high: float) -> Any:
-    inside = broadcast(0.5, x)
-    if left_up_to != right_above and not np.isnan(low):
-        inside = (x - low) / (high - low)
+@shared
+def _zone_weight(x: Any, left_up_to: Any, right_above: Any, low: Any, high: Any) -> Any:
+    inside, is_gap = broadcast(0.5, x), (left_up_to != right_above) & (low == low)
+    if anywhere(is_gap):
+        inside = pick(is_gap, (x - low) / (high - low), inside)
     return if_at_most(x, left_up_to, 0.0, if_at_most(x, right_above, inside, 1.0))
 
 
-@inlined
-def _if_missing(rule: Any, x: Any, then: Any, otherwise: Any) -> Any:
+@shared
+def _if_missing(zero_is_missing: Any, x: Any, then: Any, otherwise: Any) -> Any:
     chosen = if_at_most(x, x, otherwise, then)  # only NaN fails this comparison
-    if not rule["zero_is_missing"]:
-        return chosen
-    return if_at_most(x, ZERO_BAND, if_at_most(-ZERO_BAND, x, then, chosen), chosen)
+    if anywhere(zero_is_missing):
+        or_zero = if_at_most(x, ZERO_BAND, if_at_most(-ZERO_BAND, x, then, chosen), chosen)
+        chosen = pick(zero_is_missing, or_zero, chosen)
+    return chosen
 
 
-@inlined
-def category_weight(lists: CategoryLists | None, rule: Index, x: float) -> float:
+@shared
+def category_weight(lists: CategoryLists | None, rule: Any, x: Any) -> Any:
     """Look up the weight of the category x, by a binary search among the split's codes."""
     if lists is None:
         return 0.0
     first, size = np.uint64(lists.first[rule]), np.uint64(lists.end[rule] - lists.first[rule])
-    while size > 1:
+    while anywhere(size > 1):
         half = size >> np.uint64(1)
         first += half * np.uint64(lists.code[first + half] <= x)
         size -= half
-    is_listed = size > 0 and lists.code[first] == np.floor(x)
-    return float(lists.weight[first] if is_listed else lists.unlisted_weight[rule])
+    is_listed = (size > 0) & (lists.code[first] == np.floor(x))
+    return pick(is_listed, lists.weight[first], lists.unlisted_weight[rule])
 
 
-@inlined
-def _mean_vote(
-    rivals: RivalVoters | None,
-    X: Array,
-    node: Index,
-    row: Index,
-    own: float,
-    is_missing: bool,
-    votes: Array | None,
-) -> float:
-    if rivals is None:
-        return own
-    n_votes = 0 if is_missing and not rivals.saw_missing[node] else 1
-    total, first = own * n_votes, np.uint64(rivals.first[node])
-    if votes is not None:
-        votes[0] = own if n_votes else ABSTAINS
-    for rival in range(first, np.uint64(rivals.first[np.int64(node) + 1])):
-        vote = _rival_vote(rivals, X, rival, row)
-        if vote != ABSTAINS:
-            total, n_votes = total + vote, n_votes + 1
-        if votes is not None:
-            votes[rival - first + np.uint64(1)] = vote
-    return total / n_votes if n_votes else own
+@shared
+def _own_vote(rivals: RivalVoters, node: Any, rule: Any, x: Any, own: Any) -> Any:
+    if_missing = pick(rivals.saw_missing[node], own, ABSTAINS)
+    return _if_missing(rule["zero_is_missing"], x, if_missing, own)
 
 
-@inlined
-def _rival_vote(rivals: RivalVoters, X: Array, rival: Index, row: Index) -> float:
+@shared
+def _rival_vote(rivals: RivalVoters, X: Array, rival: Any, row: Any) -> Any:
     candidate = np.uint32(rivals.candidate[rival])
     x, low, high = X[row, rivals.feature[candidate]], rivals.low[rival], rivals.high[rival]
     # A value within rounding of an end of the gap counts as that end, as in `zones.gaps`.
     # These bounds are not kept, because a forest has millions of rivals.
-    width, rounding, middle = high - low, rivals.rounding[candidate], low / 2 + high / 2
-    below = low + rounding * max(abs(low), min(width, abs(high)))
-    above = high - rounding * max(abs(high), min(width, abs(low)))
-    if (width < np.inf) & (below < above) & (above < high):
-        vote = _zone_weight(x, below, above, low, high)
-    elif not low < x < high:
-        vote = 0.0 if x <= low else 1.0
-    else:  # the gap is too narrow to trim, so it is cut in the middle
-        vote = 0.0 if x < middle else 1.0 if x > middle else 0.5
-    vote = abs(rivals.high_goes_left[rival] - vote)  # an `if` would compile to a branch
-    return float(vote if abs(x) > rivals.zero_band else rivals.missing_vote[rival])
+    width, rounding = high - low, rivals.rounding[candidate]
+    below = low + rounding * _clipped(width, abs(low), abs(high))
+    above = high - rounding * _clipped(width, abs(high), abs(low))
+    is_wide = (width < np.inf) & (below < above) & (above < high)
+    vote = _zone_weight(x, below, above, low, high)
+    if anywhere(np.logical_not(is_wide)):
+        vote = pick(is_wide, vote, _cut_in_the_middle(x, low, high))
+    vote = pick(rivals.high_goes_left[rival], 1.0 - vote, vote)
+    return _if_missing(rivals.zero_band > 0, x, rivals.missing_vote[rival], vote)
 
 
-@leaf_kernel
-def weigh_first_row(packed: PackedRules, X: Array, node: int, votes: Array) -> tuple[float, bool]:
-    """Return `right_weight` of the first row, and whether the split finds its value missing."""
-    rule = packed.rules[node]
-    is_missing = _if_missing(rule, X[0, rule["column"]], 1.0, 0.0) > 0
-    return right_weight(packed, X, node, 0, votes), is_missing
+@shared
+def _clipped(width: Any, at_least: Any, at_most: Any) -> Any:
+    """Compute max(at_least, min(width, at_most))."""
+    smaller = if_at_most(width, at_most, width, at_most)
+    return if_at_most(smaller, at_least, at_least, smaller)
+
+
+@shared
+def _cut_in_the_middle(x: Any, low: Any, high: Any) -> Any:
+    """Weigh by a gap that is too narrow to trim. Without ends, every value counts as high."""
+    middle = low / 2 + high / 2
+    inside = (if_at_most(x, middle, 0.0, 1.0) + if_at_most(middle, x, 1.0, 0.0)) / 2
+    return if_at_most(x, low, 0.0, if_at_most(high, x, 1.0, if_at_most(low, x, inside, 1.0)))
+
+
+@shared
+def _counted(vote: Any) -> tuple[Any, Any]:
+    """Return what a vote adds to the sum of the votes, and to their number."""
+    return if_at_most(vote, ABSTAINS, 0.0, vote), if_at_most(vote, ABSTAINS, 0.0, 1.0)
+
+
+@shared
+def _mean_vote(total: Any, n_votes: Any, own: Any) -> Any:
+    return if_at_most(n_votes, 0.0, own, total / n_votes)

@@ -64,6 +64,10 @@ class Patched(ABC):
         """The names of models inside that have a say in predictions, and may hold unread trees."""
 
     @abstractmethod
+    def compile(self) -> None:
+        """Compile every kernel that a prediction may use."""
+
+    @abstractmethod
     def map_parts(self, change: Callable[[Part], Part]) -> Self:
         """Make a copy in which each tree model is changed."""
 

@@ -75,6 +75,18 @@ class PatchedModel(ABC):
         array([0. , 0.5, 1. ])
         """
 
+    def compile(self) -> None:
+        """Compile now every kernel that predictions may need, so that no later one pauses.
+
+        Without this call a small job compiles nothing, and a kernel is compiled once the work
+        repays that. The results are the same either way. Kernels are cached on disk.
+
+        Examples
+        --------
+        >>> debias.wrap(tree).compile()
+        """
+        self._model.compile()
+
     def save(
         self,
         path: str | os.PathLike[str],

@@ -68,6 +68,11 @@ class TreeModel(Patched):
             return self._start.unexamined if self._start else ()
         return tuple(type(m).__name__ for m in [self.source.start_model] if is_foreign(m))
 
+    def compile(self) -> None:
+        self.predictor.compile()
+        if self._start:
+            self._start.compile()
+
     def map_parts(self, change: Callable[[Part], Part]) -> Self:
         patch, source, n_jobs, *_ = change(self.parts[0])
         if self._start:

@@ -10,11 +10,11 @@ from debias.engine.predictor import single_pass_kernel
 from debias.errors import DebiasError
 from debias.inputs import Reader
 from debias.kernel.training.extremes import climb, climb_table
-from debias.kernel.training.ranges import Ranges
 from debias.nodes import Array, Ensemble, Placement, Trees
 from debias.training import rivals
 from debias.training.bundles import CommonValues, common_children
 from debias.training.counts import LeafTotals, check_rows, confirms_rows, matches_counts
+from debias.training.ranges import LeafRanges
 from debias.training.samples import TreeSamples
 from debias.training.sketch import RowSketch
 from debias.training.unseen import SeenValues, UnseenFinder, with_unknown_codes
@@ -48,7 +48,7 @@ class GapSummary:
     draws: Array | None = None  # at each leaf, where a tree counts a row once for each draw
     weights: Array | None = None  # at each leaf, if the rows came with weights
     common: CommonValues | None = None  # if the model bundles features
-    ranges: Ranges | None = None  # if rivals are wanted
+    ranges: LeafRanges | None = None  # if rivals are wanted
     seen: SeenValues | None = None  # if unseen values are wanted
 
     def merged(self, other: "GapSummary") -> "GapSummary":
@@ -56,7 +56,7 @@ class GapSummary:
         ways: dict[str, Any] = {
             "extremes": np.fmax,
             "common": CommonValues.merged,
-            "ranges": rivals.merged,
+            "ranges": LeafRanges.merged,
             "saw_missing": np.logical_or,
             "seen": SeenValues.merged,
         }
@@ -180,6 +180,7 @@ class GapFinder:
 
         splits, unreached = _splits_by_reach(trees, n_rows > 0)
         left = trees.left[splits].astype(np.intp)
+        low, high = extremes[left] + 0.0, 0.0 - extremes[left + 1]  # never -0, whichever came first
         ties = find_ties(ensemble, "observed") if keeps_every_row else self._ties
         if trust in (Trust.FITTED, Trust.CHECKED):
             unreached = unreached[:0]  # no fitted row came to them either
@@ -194,7 +195,7 @@ class GapFinder:
         return replace(
             self._patch,
             ensemble=with_unknown_codes(own) if unseen else own,
-            zones=gap_zones(ensemble, ties, splits, extremes[left], -extremes[left + 1]),
+            zones=gap_zones(ensemble, ties, splits, low, high),
             n_training_rows=summary.n_rows,
             evidence=Evidence(is_confirmed, n_unreached),
             rivals=found_rivals,

@@ -9,14 +9,16 @@ import numpy as np
 from debias.engine.parts import Part
 from debias.errors import DebiasError
 from debias.inputs import Reader
-from debias.kernel.training.ranges import Branching, Found, Ranges, list_rivals, widen
-from debias.nodes import ZERO_BAND, Array, Ensemble, Trees
+from debias.nodes import ABSTAINS, ZERO_BAND, Array, Ensemble, Trees
+from debias.training.ranges import LeafRanges, Ranges
 from debias.zones import Patch, Rivals
 from debias.zones.gaps import rounding_of
 from debias.zones.rivals import zero_is_missing
 
 MAX_BYTES = 16 * 2**30
-_BYTES_PER_RIVAL = 22
+_RIVAL_TYPES = (np.int32, np.float64, np.float64, np.bool_, np.int8)  # as in `Rivals`
+_BYTES_PER_RIVAL = sum(np.dtype(kind).itemsize for kind in _RIVAL_TYPES)
+_CELLS = 2**18  # nodes times features, that are searched at once
 _LEAVES_FOR_ROUNDING = 2000
 
 
@@ -56,56 +58,102 @@ class RivalFinder:
         self._zero_is_missing = zero_is_missing(ensemble.trees)
         self._leaf_of = (np.cumsum(ensemble.trees.is_leaf) - 1).astype(np.uint32)
 
-    def no_ranges(self, n_groups: int) -> Ranges:
+    def no_ranges(self, n_groups: int) -> LeafRanges:
         """Make the ranges of no rows. A second group holds the rows outside a tree's sample."""
-        shape = n_groups, int(self._leaf_of[-1]) + 1
-        return Ranges(
-            np.full((*shape, 2, len(self._features)), -np.inf, self._ensemble.inputs.precision),
-            np.zeros((*shape, len(self._features)), np.bool_),
-        )
+        trees, precision = self._ensemble.trees, self._ensemble.inputs.precision
+        first_leaf = (trees.tree_start + np.arange(trees.n_trees + 1)) // 2
+        return LeafRanges(first_leaf, n_groups, len(self._features), precision)
 
-    def update(self, ranges: Ranges, block: Array, leaves: Array, groups: Array) -> None:
+    def update(self, ranges: LeafRanges, block: Array, leaves: Array, groups: Array) -> None:
         """Widen the ranges so that they hold these rows."""
-        X = block.take(self._columns, axis=1).astype(ranges.extremes.dtype, copy=False)
+        X = block.take(self._columns, axis=1).astype(ranges.dtype, copy=False)
         if self._zero_is_missing:
             X[abs(X) <= ZERO_BAND] = np.nan
-        widen(*ranges, X, self._leaf_of[leaves], groups)
+        ranges.add(X, self._leaf_of[leaves], groups)
 
-    def finish(self, ranges: Ranges, *, only_sampled: bool) -> Rivals:
+    def finish(self, ranges: LeafRanges, *, only_sampled: bool) -> Rivals:
         """List each split's rivals. `only_sampled` ignores the rows outside a tree's sample."""
         trees, n_candidates = self._ensemble.trees, len(self._candidates)
-        if not len(self._features):  # no split is numeric, and no feature may stand in
-            return Rivals(self._candidates, np.empty(0), *_room_for(trees, 0))
-        order, own = np.argsort(self._features), np.full(trees.n_nodes, -1, np.int32)
-        own_features = trees.feature[trees.is_numeric]
-        own[trees.is_numeric] = order[np.searchsorted(self._features, own_features, sorter=order)]
-        splits = Branching(trees.tree_start, trees.left, own)
-        n_groups = 1 if only_sampled else len(ranges.extremes)
+        first, saw_missing = (
+            np.zeros(trees.n_nodes + 1, np.int64),
+            np.zeros(trees.n_nodes, np.bool_),
+        )
+        # There is room for the most that can be found. Memory that is never written costs nothing.
+        room, n_found = int(trees.is_numeric.sum()) * n_candidates, 0
+        listed = [np.empty(room, kind) for kind in _RIVAL_TYPES]
+        by_feature = np.argsort(self._features)
+        for start, stop in self._tree_groups() if trees.is_numeric.any() else ():
+            of_leaves = ranges.of_trees(start, stop, 1 if only_sampled else ranges.n_groups)
+            of_nodes, root = _merged_upwards(trees, start, stop, of_leaves), trees.tree_start[start]
+            splits = root + np.flatnonzero(trees.is_numeric[root : trees.tree_start[stop]])
+            own = by_feature[self._features.searchsorted(trees.feature[splits], sorter=by_feature)]
+            saw_missing[splits] = of_nodes.saw_missing[splits - root, own]
+            left, right = (of_nodes.at(trees.left[splits] - root + side) for side in (0, 1))
+            first[splits + 1], found = _list_rivals(left, right, own, n_candidates)
+            for whole, part in zip(listed, found, strict=True):
+                whole[n_found : n_found + len(part)] = part
+            n_found += len(found[0])
+        for whole in listed:
+            whole.resize(n_found, refcheck=False)
+        rounding = self._rounding(ranges)
+        return Rivals(self._candidates, rounding, np.cumsum(first, out=first), saw_missing, *listed)
 
-        def listed(room: int) -> Found:
-            found = _room_for(trees, room)
-            list_rivals(*ranges, n_groups, splits, n_candidates, found)
-            return found
+    def _tree_groups(self) -> Iterable[tuple[int, int]]:
+        """Cut the trees into runs, as (start, stop), whose ranges take little memory."""
+        starts = self._ensemble.trees.tree_start.astype(np.int64)
+        _, firsts = np.unique(starts[:-1] * len(self._features) // _CELLS, return_index=True)
+        return pairwise([*firsts.tolist(), len(starts) - 1])
 
-        found = listed(room=int(listed(room=0).first[-1]))
-        some_leaves = ranges.extremes[0, :_LEAVES_FOR_ROUNDING]
+    def _rounding(self, ranges: LeafRanges) -> Array:
+        stop = np.searchsorted(ranges.first_leaf[:-1], _LEAVES_FOR_ROUNDING)
+        some_leaves = ranges.of_trees(0, int(stop), n_groups=1).extremes[:_LEAVES_FOR_ROUNDING]
         rounding = [
             rounding_of(self._ensemble, feature, some_leaves[:, :, column].astype(np.float64))
             for column, feature in enumerate(self._candidates.tolist())
         ]
-        return Rivals(self._candidates, np.array(rounding, np.float64), *found)
+        return np.array(rounding, np.float64)
 
 
-def _room_for(trees: Trees, n_rivals: int) -> Found:
-    of_nodes = np.zeros(trees.n_nodes + 1, np.int64), np.zeros(trees.n_nodes, np.bool_)
-    kinds = (np.int32, np.float64, np.float64, np.bool_, np.int8)
-    return Found(*of_nodes, *(np.empty(n_rivals, kind) for kind in kinds))
+def _merged_upwards(trees: Trees, start: int, stop: int, of_leaves: Ranges) -> Ranges:
+    """Give each node of these trees the ranges of the leaves below it."""
+    root, end = trees.tree_start[[start, stop]]
+    left, levels, nodes = trees.left[root:end] - root, [], trees.tree_start[start:stop] - root
+    while len(splits := nodes[left[nodes] >= 0]):
+        levels.append(splits)
+        nodes = np.append(left[splits], left[splits] + 1)
+    of_nodes = of_leaves.at(np.cumsum(left < 0) - 1)  # a split gets some leaf's, until its turn
+    for splits in reversed(levels):
+        both = of_nodes.at(left[splits]).merged(of_nodes.at(left[splits] + 1))
+        of_nodes.extremes[splits], of_nodes.saw_missing[splits] = both
+    return of_nodes
 
 
-def merged(first: Ranges, second: Ranges) -> Ranges:
-    return Ranges(
-        np.maximum(first.extremes, second.extremes), first.saw_missing | second.saw_missing
+def _list_rivals(
+    left: Ranges, right: Ranges, own: Array, n_candidates: int
+) -> tuple[Array, tuple[Array, ...]]:
+    """Find the candidates whose ranges on the two sides of a split do not overlap.
+
+    Returns each split's number of rivals, and the arrays of `Rivals` that have one entry a rival.
+    """
+    left_high, left_low = left.extremes[:, 0], -left.extremes[:, 1]
+    right_high, right_low = right.extremes[:, 0], -right.extremes[:, 1]
+    has_left, has_right = left_low <= left_high, right_low <= right_high
+    is_rival = (left_high < right_low) | (right_high < left_low) | (has_left != has_right)
+    is_rival &= ~(left.saw_missing & right.saw_missing)
+    has_rows = (has_left[:, 0] | left.saw_missing[:, 0]) & (
+        has_right[:, 0] | right.saw_missing[:, 0]
     )
+    is_rival[~has_rows] = is_rival[np.arange(len(own)), own] = is_rival[:, n_candidates:] = False
+
+    cells = np.flatnonzero(is_rival)
+    has_ends, has_left = (has_left & has_right).take(cells), has_left.take(cells)
+    goes_left = np.where(has_ends, (right_high < left_low).take(cells), has_left)
+    # The gap lies between the lesser of the highs and the greater of the lows. It has no -0.
+    ends = np.minimum(left_high, right_high), np.maximum(left_low, right_low)
+    low, high = (np.where(has_ends, end.take(cells) + 0.0, np.nan) for end in ends)
+    lacking = [side.saw_missing.take(cells) for side in (left, right)]
+    missing_vote = np.select(lacking, [np.int8(0), np.int8(1)], np.int8(ABSTAINS))
+    return is_rival.sum(axis=1), (cells % is_rival.shape[1], low, high, goes_left, missing_vote)
 
 
 def count_pairs(trees: Trees, rivals: Rivals) -> Counter[tuple[int, int]]:

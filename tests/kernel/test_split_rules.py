@@ -118,10 +118,10 @@ def test_the_kernel_for_many_forks_gives_the_bits_of_the_walk(max_leaves):
     walked = np.vstack([model.predict(row[None]) for row in X])
     (kernel,) = require_patched(model).predictor.kernels
     for most_stops, is_used in ((np.inf, False), (-1.0, True)):
-        kernel._most_stops = most_stops
+        kernel._sweeper._most_stops = most_stops
         found = model.predict(np.tile(X, (15, 1)))
         np.testing.assert_array_equal(found, np.tile(walked, (15, 1)))
-        assert bool(kernel._spare_forks) == is_used
+        assert bool(kernel._sweeper._spare_forks) == is_used
 
 
 @settings(max_examples=15)

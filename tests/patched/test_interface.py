@@ -191,7 +191,7 @@ def test_a_composite_with_its_own_predict_keeps_it():
 
 LISTED = {
     *("predict", "predict_proba", "predict_log_proba", "decision_function", "score"),
-    *("method", "save", "explain", "contributions", "steps", "named_steps"),
+    *("method", "compile", "save", "explain", "contributions", "steps", "named_steps"),
     *("classes_", "n_features_in_", "feature_names_in_"),
     *("fit", "get_params", "set_params", "get_metadata_routing"),
 }

@@ -7,7 +7,8 @@ import numpy as np
 from debias.auditing.comparison import Json
 from debias.auditing.tallies.feature_values import FeatureValues
 from debias.engine.features import FinalTrees
-from debias.kernel.attribution import Meetings, add_by_cause, order_by_row
+from debias.kernel.attribution import Meetings
+from debias.kernel.causes import add_by_cause, order_by_row
 from debias.nodes import Array, Trees
 from debias.zones import ZoneKind, Zones
 
@@ -40,7 +41,8 @@ class Causes:
         if self._outputs.combine == "weighted_median":
             shares = self._trees.tree_weight / self._trees.tree_weight.sum()
             effects *= shares[self._trees.tree_of[nodes], None]
-        order, starts = order_by_row(rows, len(block))
+        starts = np.append(0, np.cumsum(np.bincount(rows, minlength=len(block))))
+        order = order_by_row(rows, starts)
         sites, outputs, effects = (
             values.take(order, axis=0)
             for values in (self._site_of.take(nodes), self._output_of.take(nodes), effects)

@@ -1,5 +1,6 @@
 """The only rows that an audit keeps: the changed ones, and one to work through by hand."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from debias.auditing.batches import Batch
 from debias.auditing.comparison import Comparison, Json, not_run
 from debias.engine.targets import Predictions, Targets
 from debias.errors import DataError
-from debias.explaining.explanation import Explanation, bushiest_trees, explain
+from debias.explaining.explanation import Explanation, Fork, RowWalk, bushiest_trees
 from debias.nodes import Array
 from debias.patched import Patched
 from debias.patched.cutoffs import with_labels_at
@@ -89,25 +90,26 @@ class WorkedRow:
         prepared, members = self._row.prepared_by(model), model.scoring_trees
         read = [(trees.final, trees.read(prepared)) for trees in members]
         left_out = [bushiest_trees(*own, _MOST_VISITS) for own in read]
-        explained = [explain(*own, trees) for own, trees in zip(read, left_out, strict=True)]
+        walks = [RowWalk(*own, trees) for own, trees in zip(read, left_out, strict=True)]
+        explained = [walk.outline() for walk in walks]
         member = max(range(len(members)), key=lambda index: _sum_change(explained[index]))
-        worked = explained[member].to_dict()
-        if not (forks := worked.pop("forks")):
+        if not (forks := explained[member].forks):
             why = "reaches too many leaves to show" if left_out[member] else "meets no zone"
             return not_run(f"The changed row {why}.")
         # A member of a calibrator may have seen fewer classes.
         own = Targets.of(members[member].final.predictor.outputs)
-        outputs = own.narrow(np.arange(len(worked["patched"]))[None])[0]
+        outputs = own.narrow(np.arange(len(explained[member].patched))[None])[0]
         output = int(outputs[min(self._score, len(outputs) - 1)])
         outer = {"model": type(model.composite).__name__, "member": member, "members": len(members)}
 
-        def suitability(fork: Json) -> tuple[bool, bool, float]:
-            changes = dict(
-                enumerate(np.subtract(fork["patched"], fork["original"]), fork["output"])
-            )
+        def suitability(fork: Fork) -> tuple[bool, bool, float]:
+            changes = dict(enumerate(np.subtract(fork.patched, fork.original), fork.output))
             size = abs(changes.get(output, 0.0))
-            return size > 0, len(fork["leaves"]) == 2, size
+            return size > 0, len(fork.leaves) == 2, size
 
+        chosen = walks[member].with_turns(max(forks, key=suitability))
+        worked = replace(explained[member], forks=(chosen,)).to_dict()
+        (fork,) = worked.pop("forks")
         return {
             "status": "run",
             "row": self._number,
@@ -115,7 +117,7 @@ class WorkedRow:
             "output": output,
             **worked,
             "trees_met": len(forks) + len(left_out[member]),
-            "fork": max(forks, key=suitability),
+            "fork": fork,
             "outer": None if model.final_trees else outer | self._scores,
         }
 

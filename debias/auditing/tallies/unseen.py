@@ -142,8 +142,8 @@ class _Features:
         source, parent = self._predictor.native.kernels[0], self._predictor.trees.parent
         for start in range(0, len(changed), source.visit_rows):
             rows = changed[start : start + source.visit_rows]
-            own = block[rows]
-            is_unseen = mark_fractions(self._rules, parent, own, source.ends(own))
+            own, is_unseen = block[rows], np.zeros((len(rows), block.shape[1]), np.bool_)
+            mark_fractions(self._rules, parent, own, source.ends(own), is_unseen)
             is_unseen = is_unseen[:, self._cells.columns]
             self._totals[1:] += is_unseen.sum(axis=0), sizes[rows] @ is_unseen
 

@@ -82,12 +82,12 @@ def assign_lanes(compared: Comparisons) -> tuple[Array, Array]:
 
 def rank_by_bits(compared: Comparisons, lane: Array) -> RankBounds:
     """Rank the bounds for float32 rows, whose bits are in order already and need no search."""
-    lower = _bit_ranks(compared.left_up_to)
+    lower = bit_ranks(compared.left_up_to)
     has_no_zones = compared.right_above is compared.left_up_to
-    return RankBounds(lane, lower, lower if has_no_zones else _bit_ranks(compared.right_above))
+    return RankBounds(lane, lower, lower if has_no_zones else bit_ranks(compared.right_above))
 
 
-def _bit_ranks(cuts: Array) -> Array:
+def bit_ranks(cuts: Array) -> Array:
     """Return the rank of the largest float32 that is not above each cut."""
     with np.errstate(over="ignore"):
         rounded = cuts.astype(np.float32)

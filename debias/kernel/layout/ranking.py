@@ -11,8 +11,10 @@ import numpy as np
 from numpy import uint64
 
 from debias.kernel.compiling import Index, inlined, leaf_helper
-from debias.kernel.instructions import BLOCK_ROWS, WINDOW, count_below, pick
+from debias.kernel.instructions import BLOCK_ROWS, WINDOW, count_below
+from debias.kernel.layout.lanes import bit_ranks
 from debias.kernel.layout.tables import Layout
+from debias.kernel.vectors import pick
 from debias.nodes import ZERO_BAND, Array
 
 _ONE = uint64(1)
@@ -35,6 +37,22 @@ class Ranking(NamedTuple):
 def new_ranking(layout: Layout, n_rows: int) -> Ranking:
     ranks = np.zeros(n_rows * len(layout.lanes) + 1, np.uint32)  # a tree of one leaf reads one
     return Ranking(ranks, np.empty(BLOCK_ROWS), np.empty(BLOCK_ROWS, np.int32))
+
+
+def rank_in_numpy(layout: Layout, X: Array) -> RankedRows:
+    """Give the result of `rank_rows`, with no compiling."""
+    lanes, flat = layout.lanes, np.zeros(len(X) * len(layout.lanes) + 1, np.uint32)
+    values, ranks = X[:, lanes["column"]], flat[:-1].reshape(len(X), len(lanes))
+    if len(layout.cuts):
+        for lane, (first, n_ranks) in enumerate(lanes[["first_cut", "n_ranks"]].tolist()):
+            ranks[:, lane] = (
+                layout.cuts[first + 1 : first + n_ranks - 1].searchsorted(values[:, lane]) + 1
+            )
+    else:
+        ranks[:] = bit_ranks(values)
+    is_missing = ~(abs(values) > np.where(lanes["zero_is_missing"], ZERO_BAND, -1.0))
+    ranks[is_missing] = 0
+    return RankedRows(X, flat, bool(layout.missing_can_stop and is_missing.any()))
 
 
 @inlined

@@ -4,7 +4,7 @@ The sweep hands each stopped row to the walk, which is slow once most rows stop.
 first finds, for every node and row, the *end*: the leaf or the split at which the row next stops
 from that node on. A row that forks then needs just one look-up for each branch.
 
-It makes the same additions in the same order as the walk, so both give the same bits.
+It averages from the leaves up, as the walk does, so both give the same bits.
 """
 
 from typing import NamedTuple
@@ -35,23 +35,21 @@ _ONE, _WORDS, _BITS, _ROWS = uint64(1), uint64(WORDS), uint64(64), uint64(BLOCK_
 class ForkMemory(NamedTuple):
     ends: Array  # for each node of one tree, and each row; nodes are numbered within the tree
     sides: Array  # two masks for one split: the rows that go right, and those that stop unless so
-    averages: Array  # of one tree's leaves, for each row
-    # The list of forks that wait: the row, its split, and the share of the row that arrives there.
+    # A work list for one tree. It starts with one entry for each row, and goes on with the forks.
     row: Array
     split: Array
-    weight: Array
+    parent: Array  # the entry that a fork continues
+    share: Array  # the weight of the branch from there
+    value: Array
 
 
 def fork_memory(layout: Layout) -> ForkMemory:
     n_nodes = layout.largest_tree
-    capacity = BLOCK_ROWS * (n_nodes // 2) + 1  # every row may fork at every split
+    capacity = BLOCK_ROWS * (n_nodes // 2 + 1) + 1  # every row may fork at every split
     return ForkMemory(
         aligned(n_nodes * BLOCK_ROWS, np.uint8 if n_nodes <= 2**8 else np.uint16),
         aligned(2 * WORDS, np.uint64),
-        np.empty(BLOCK_ROWS),
-        np.empty(capacity, np.uint16),
-        np.empty(capacity, np.uint16),
-        np.empty(capacity),
+        *(np.empty(capacity, kind) for kind in (np.uint16, np.uint16, np.uint32, float, float)),
     )
 
 
@@ -69,7 +67,7 @@ def add_with_forks(
             _average_leaves(layout, uint64(tree), rows.X, memory)
             output = uint64(layout.outputs[tree])
             for row in range(n_rows):
-                block_sums[row, output] += memory.averages[row]
+                block_sums[row, output] += memory.value[row]
 
 
 @inlined
@@ -99,23 +97,27 @@ def _find_ends(
 
 @leaf_helper
 def _average_leaves(layout: Layout, tree: uint64, X: Array, memory: ForkMemory) -> None:
-    """Fill `memory.averages`. A split's value is zero, so it is added like that of a leaf."""
-    ends, averages, root = memory.ends, memory.averages, uint64(layout.roots[tree])
-    nodes, values, length = layout.nodes[root:], layout.values[root:].flat, uint64(0)
-    for row in range(uint64(len(X))):
+    """Fill each row's `memory.value`. A split's value is zero until its fork is added to it."""
+    ends, root, n_rows = memory.ends, uint64(layout.roots[tree]), uint64(len(X))
+    nodes, values, length = layout.nodes[root:], layout.values[root:].flat, n_rows
+    for row in range(n_rows):
         end = ends[row]
-        averages[row] = values[end]
-        memory.row[length], memory.split[length], memory.weight[length] = row, end, 1.0
+        memory.value[row] = values[end]
+        memory.row[length], memory.split[length] = row, end
+        memory.parent[length], memory.share[length] = row, 1.0
         length += uint64(nodes[end]["left"] != 0)
-    done = uint64(0)
+    done = n_rows
     while done < length:
-        at, split, arriving = uint64(memory.row[done]), memory.split[done], memory.weight[done]
-        right, average = fork_weight(layout.weights, X, root + split, at), averages[at]
+        at, split = uint64(memory.row[done]), memory.split[done]
+        right, value = fork_weight(layout.weights, X, root + split, at), -0.0
         of_left = (uint64(nodes[split]["left"]) - root) * _ROWS + at
         for side in range(2):
-            weight, end = right if side else 1.0 - right, ends[of_left + uint64(side) * _ROWS]
-            average += weight * arriving * values[end]
+            share, end = right if side else 1.0 - right, ends[of_left + uint64(side) * _ROWS]
+            value += share * values[end]
             memory.row[length], memory.split[length] = at, end
-            memory.weight[length] = weight * arriving
-            length += uint64((nodes[end]["left"] != 0) & (weight > 0.0))
-        averages[at], done = average, done + _ONE
+            memory.parent[length], memory.share[length] = done, share
+            length += uint64((nodes[end]["left"] != 0) & (share > 0.0))
+        memory.value[done], done = value, done + _ONE
+    while done > n_rows:
+        done -= _ONE
+        memory.value[memory.parent[done]] += memory.share[done] * memory.value[done]

@@ -4,7 +4,10 @@ import numpy as np
 from numpy import uint64
 
 from debias.kernel.compiling import kernel
+from debias.kernel.demand import until_compiled
 from debias.nodes import ZERO_BAND, Array, MissingRule, Trees
+
+_PAIRS = 2**15  # of a tree and a row, that NumPy moves at once
 
 # For each node, the split above it.
 _EDGE = np.dtype(
@@ -31,7 +34,7 @@ def climb_table(trees: Trees, columns: Array) -> Array:
 
 
 @kernel
-def climb(
+def _climb(
     edges: Array,
     roots: Array,
     X: Array,
@@ -41,7 +44,6 @@ def climb(
     counts: Array,
     saw_missing: Array,
 ) -> None:
-    """Count each row at its leaf, and note its value for its group at every node above."""
     for tree in range(len(leaves)):
         root = uint64(roots[tree])
         for row in range(uint64(len(X))):
@@ -57,3 +59,38 @@ def climb(
                 elif not x <= extremes[group, node]:  # few rows set a new extreme
                     extremes[group, node] = x
                 node = uint64(edge["parent"])
+
+
+def _seconds(edges: Array, roots: Array, X: Array, leaves: Array, *_: Array) -> float:
+    return float(40e-9 * leaves.size * np.log2(len(edges) / len(leaves) + 1))
+
+
+@until_compiled(_climb, _seconds)
+def climb(
+    edges: Array,
+    roots: Array,
+    X: Array,
+    leaves: Array,
+    groups: Array,
+    extremes: Array,
+    counts: Array,
+    saw_missing: Array,
+) -> None:
+    """Count each row at its leaf, and note its value for its group at every node above."""
+    is_root, n_trees = np.zeros(len(edges), np.bool_), max(1, _PAIRS // max(len(X), 1))
+    is_root[roots[:-1]] = True
+    for trees in (slice(first, first + n_trees) for first in range(0, len(leaves), n_trees)):
+        node = leaves[trees].ravel()
+        group_start = groups[trees].ravel().astype(np.intp) * len(edges)
+        row_start = np.tile(np.arange(len(X)) * X.shape[1], len(leaves[trees]))
+        np.add.at(counts.reshape(-1), group_start + node, 1)
+        while len(kept := np.flatnonzero(~is_root.take(node))):
+            if len(kept) < len(node):
+                node, group_start, row_start = node[kept], group_start[kept], row_start[kept]
+            edge = edges.take(node)
+            x = X.take(row_start + edge["column"]) * edge["sign"]
+            missing = np.flatnonzero(~(abs(x) > edge["zero_band"]))
+            saw_missing.put(group_start[missing] + edge["parent"][missing], True)
+            x[missing] = np.where(edge["nan_is_zero"][missing], 0.0, np.nan)
+            np.fmax.at(extremes.reshape(-1), group_start + node, x)
+            node = edge["parent"].astype(np.intp)

@@ -1,4 +1,8 @@
-"""Average the leaves of a row that stops at a split, by the weights of the branches to them."""
+"""Average the leaves of a row that stops at a split, by the weights of the branches to them.
+
+A split's value is the sum of its two branches' values, each times its weight. Two numbers have the
+same sum in either order, so every kernel gets the same bits, however it finds the branches.
+"""
 
 from typing import NamedTuple
 
@@ -19,37 +23,41 @@ class Stops(NamedTuple):
     row: Array
     averages: Array
     paths: Paths
+    values: Array  # of each entry of the paths
 
 
 def new_stops(layout: Layout, capacity: int) -> Stops:
+    # There is room for the usual forks, and for one row that forks at every node of a tree.
+    paths = new_paths(4 * capacity + layout.largest_tree)
     return Stops(
         np.empty(capacity, np.uint32),
         np.empty(capacity, np.uint32),
         np.empty((capacity, layout.values.shape[1])),
-        # Room for the usual forks, and for one row that forks at every node of the largest tree.
-        new_paths(4 * capacity + layout.largest_tree),
+        paths,
+        np.empty(len(paths.node)),
     )
 
 
 @leaf_helper
 def average_leaves(layout: Layout, rows: RankedRows, stops: Stops, n_stops: uint64) -> None:
     """Fill `stops.averages`. If the paths overflow, it tries again with half as many stops."""
-    paths, width = stops.paths, uint64(layout.values.shape[1])
+    paths, values, width = stops.paths, stops.values, uint64(layout.values.shape[1])
     done, batch = uint64(0), uint64(len(paths.node) // 4)
     while done < n_stops:
         n_first = min(batch, n_stops - done)
         for i in range(n_first):
             paths.node[i], paths.row[i] = stops.node[done + i], stops.row[done + i]
-            paths.weight[i], paths.parent[i] = 1.0, i
-            for k in range(width):
-                stops.averages[done + i, k] = 0.0
         length = follow_branches(layout, rows, paths, n_first)
         if not length:
             batch = (n_first + uint64(1)) >> uint64(1)
             continue
-        for i in range(n_first, length):
-            paths.parent[i] = paths.parent[uint64(paths.parent[i])]  # the entry of its first stop
-            stop = done + uint64(paths.parent[i])
-            for k in range(width):  # a split's value is zero
-                stops.averages[stop, k] += paths.weight[i] * layout.values[paths.node[i], k]
+        for k in range(width):
+            for i in range(length):
+                values[i] = layout.values[paths.node[i], k]  # which is zero at a split
+            last = length
+            while last > n_first:
+                last -= uint64(1)
+                values[np.uint32(paths.parent[last])] += paths.share[last] * values[last]
+            for i in range(n_first):
+                stops.averages[done + i, k] = values[i]
         done += n_first

@@ -4,15 +4,16 @@ From such a split a row goes on down each branch that has some weight. The sweep
 the stretch from the root to the first stop.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint64
 
-from debias.kernel.compiling import inlined, leaf_helper
-from debias.kernel.instructions import pick, prefetch
+from debias.kernel.compiling import inlined, leaf_helper, shared
+from debias.kernel.instructions import prefetch
 from debias.kernel.layout.ranking import RankedRows
 from debias.kernel.layout.tables import CATEGORICAL, Layout
+from debias.kernel.vectors import pick
 from debias.kernel.weights import right_weight
 from debias.nodes import Array
 
@@ -24,9 +25,9 @@ class Paths(NamedTuple):
 
     node: Array
     row: Array
-    weight: Array  # the share of the row that arrives there
-    parent: Array  # the entry of its previous stop
-    went_right: Array  # the side that it took at that stop
+    share: Array  # the weight of the branch that it took at its previous stop
+    parent: Array  # the entry of that stop; -1 for the first
+    went_right: Array  # the side of that branch
 
 
 def new_paths(capacity: int) -> Paths:
@@ -34,20 +35,30 @@ def new_paths(capacity: int) -> Paths:
     return Paths(*(np.empty(capacity + ABREAST, dtype) for dtype in types))
 
 
-@inlined
-def _step(
-    nodes: Array,
+def generations(parent: Array) -> list[slice]:
+    """Cut a work list into the first stops, the entries that continue those, and so on."""
+    spans, start = [], 0
+    while start < len(parent):
+        spans.append(slice(start, int(np.searchsorted(parent, np.int32(start)))))
+        start = spans[-1].stop
+    return spans
+
+
+@shared
+def next_node(
+    at: Any,
+    node: Any,
+    rank: Any,
     category_goes_right: Array | None,
     category_stops: Array | None,
     missing_can_stop: bool | None,
-    ranks: Array,
-    at: uint64,
-    row_start: uint64,
-) -> uint64:
-    """Return the next node of a row. It has no branch, since a wrong guess stalls eight rows."""
-    node = nodes[at]
-    rank, n_left = uint64(ranks[row_start + node["lane"]]), uint64(node["n_left"])
-    t = rank - uint64(node["shift"])
+) -> Any:
+    """Return where a row goes from the node `at`, which is that node itself if the row stops.
+
+    It has no branch, since a wrong guess stalls eight rows.
+    """
+    rank, n_left = uint64(rank), uint64(node["n_left"])
+    t = rank - node["shift"]
     goes_right, stops = uint64(t >= n_left), t - n_left < node["n_stop"]
     if category_goes_right is not None:
         is_categorical, bit = node["shift"] == CATEGORICAL, rank & uint64(7)
@@ -55,10 +66,16 @@ def _step(
         by_category = uint64(category_goes_right[byte]) >> bit & uint64(1)
         goes_right = pick(is_categorical, by_category, goes_right)
         if category_stops is not None:
-            stops |= is_categorical & bool(uint64(category_stops[byte]) >> bit & uint64(1))
+            stops |= is_categorical & (uint64(category_stops[byte]) >> bit & uint64(1) != 0)
     if missing_can_stop is not None:
         stops |= rank < node["missing_stops"]
-    return uint64(pick(stops, at, uint64(node["left"]) + goes_right))
+    return pick(stops, at, goes_right + node["left"])
+
+
+@inlined
+def _step(nodes: Array, tables: Any, ranks: Array, at: uint64, row_start: uint64) -> uint64:
+    node = nodes[at]
+    return uint64(next_node(at, node, ranks[row_start + node["lane"]], *tables))
 
 
 @inlined
@@ -77,7 +94,7 @@ def descend(
 def _descend(
     layout: Layout, missing_can_stop: bool | None, ranks: Array, node: Array, row: Array, n: uint64
 ) -> None:
-    tables = layout.nodes, layout.category_goes_right, layout.category_stops, missing_can_stop
+    tables = layout.nodes, (layout.category_goes_right, layout.category_stops, missing_can_stop)
     n_lanes, start = uint64(len(layout.lanes)), uint64(0)
     for spare in range(n, n + uint64(ABREAST)):
         node[spare], row[spare] = node[n - uint64(1)], row[n - uint64(1)]
@@ -106,8 +123,7 @@ def _descend(
 def follow_branches(layout: Layout, rows: RankedRows, paths: Paths, n_first: uint64) -> uint64:
     """Continue the first entries to their leaves. Returns the list's length, or 0 if it overflows.
 
-    The entries of one row in one tree come in an order that no other row affects. That keeps
-    sums the same to the last bit, whatever the batch.
+    The entries of one row come in an order that no other row affects.
     """
     capacity = uint64(len(paths.node) - ABREAST)
     start, end = uint64(0), n_first
@@ -121,13 +137,13 @@ def follow_branches(layout: Layout, rows: RankedRows, paths: Paths, n_first: uin
                 continue
             if length + uint64(2) > capacity:
                 return uint64(0)
-            right = right_weight(layout.weights, rows.X, paths.node[i], paths.row[i], None)
+            right = right_weight(layout.weights, rows.X, paths.node[i], paths.row[i])
             for side in range(2):
-                weight = right if side else 1.0 - right
+                share = right if side else 1.0 - right
                 paths.node[length], paths.row[length] = left + side, paths.row[i]
                 paths.parent[length], paths.went_right[length] = i, side
-                paths.weight[length] = weight * paths.weight[i]
-                length += uint64(weight > 0.0)
+                paths.share[length] = share
+                length += uint64(share > 0.0)
         if length > end:
             descend(layout, rows, paths.node, paths.row, end, length)
         start, end = end, length
