@@ -62,8 +62,8 @@ def _refusal(path: Path, members: list[InnerFile]) -> UnsupportedModelError:
         found = f"starts with {members[0].start[:16]!r}" if members[0].start else "is empty"
     return UnsupportedModelError(
         f"{path} {found}, so it is no whole model in a form that debias reads: XGBoost JSON, "
-        "UBJSON or legacy binary, LightGBM text, a treelite checkpoint, skops, .debias, an MLflow "
-        "folder, or a pickle."
+        "UBJSON or legacy binary, LightGBM text, a treelite checkpoint, an R file, skops, .debias, "
+        "an MLflow folder, or a pickle."
     )
 
 

@@ -8,7 +8,7 @@ from debias.adapters.reading import packages_of
 from debias.nodes import Ensemble, Source
 
 # The first match wins, and the wrappers of other libraries also descend from scikit-learn.
-_FOLDERS = ("xgboost", "lightgbm", "onnx", "treelite", "sklearn")
+_FOLDERS = ("xgboost", "lightgbm", "onnx", "treelite", "r", "sklearn")
 
 ADAPTERS: list[Adapter] = [import_module(f"debias.adapters.{name}").ADAPTER for name in _FOLDERS]
 EXPORT_FORMATS = {export.name: export for adapter in ADAPTERS for export in adapter.exports}

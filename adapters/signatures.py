@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-_OUR_LIBRARIES = "debias reads trees from scikit-learn, XGBoost, LightGBM and treelite"
+_OUR_LIBRARIES = "debias reads trees from scikit-learn, XGBoost, LightGBM, treelite and R"
 _USE_THE_SOURCE = "Pass the model that it was converted from"
 _SAVE_MODEL = "Write the model with save_model()"
 _SWAPPED = "Check the order of the arguments: MODEL comes before DATA"
@@ -31,9 +31,6 @@ def _packed(signature: bytes, name: str) -> _Kind:
 
 
 _LFS = "Fetch the file itself with `git lfs pull`"
-_R_MODEL = (
-    "In R, write the model with xgb.save(model, 'model.json') or lgb.save(model, 'model.txt')"
-)
 # The first match wins.
 _KINDS = (
     _Kind(rb"version https://git-lfs", "a Git LFS pointer", _LFS, _LFS),
@@ -66,8 +63,8 @@ _KINDS = (
     _Kind(rb".*<PMML", "a PMML model", _USE_THE_SOURCE),
     _Kind(rb"\[info\]\s+h2o_version", "part of an H2O model", _OUR_LIBRARIES),
     # Files that may hold either.
-    _table(rb"RD[ABX][23]\n[ABX]\n", "an R data file", "Open it in R with load", _R_MODEL),
-    _table(rb"[ABX]\n\0\0\0[\2\3]", "an R data file", "Open it in R with readRDS", _R_MODEL),
+    _table(rb"RD[ABX][23]\n[ABX]\n", "an R data file", "Open it in R with load", ""),
+    _table(rb"[ABX]\n\0\0\0[\2\3]", "an R data file", "Open it in R with readRDS", ""),
     _table(rb"\x89HDF\r\n", "an HDF5 file", "Open it with pandas.read_hdf or h5py", _OUR_LIBRARIES),
     _table(rb"\x80[\x02-\x05]", "a pickle", "If you trust it, open it with pandas.read_pickle"),
     _Kind(_JSON + rb"[{[]\s*[\"{[]", "JSON, but no model saved by XGBoost", _SAVE_MODEL),

@@ -60,6 +60,9 @@ def winners(outputs: Outputs, sums: Array) -> Array:
     """Return the position of the predicted class, in one column for each target."""
     if outputs.decision == "each_score":
         return (scores(outputs, sums) > 0.5).astype(np.intp)
+    if outputs.losses:
+        costs = probabilities(outputs, sums)[0][:, :, None] * np.array(outputs.losses)
+        return np.asarray(costs.sum(axis=1).argmin(axis=1, keepdims=True))
     if outputs.decision == "largest_score":
         return np.array([columns.argmax(axis=1) for columns in probabilities(outputs, sums)]).T
     if outputs.n_outputs > 1:

@@ -64,7 +64,8 @@ class Targets:
             )
         is_multilabel = outputs.decision == "each_score"
         classes = (np.arange(2),) * n_outputs if is_multilabel else outputs.classes
-        return cls("probability", len(classes), classes, is_multilabel, precision=precision)
+        largest_wins = not outputs.losses
+        return cls("probability", len(classes), classes, is_multilabel, largest_wins, precision)
 
     @property
     def has_text_labels(self) -> bool:

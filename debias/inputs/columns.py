@@ -211,12 +211,14 @@ def columns_of_trees(ensemble: Ensemble) -> Columns:
     def column(feature: int, name: str) -> Column:
         if feature in labels:
             refuses_others = inputs.unknown_label == "refused"
-            return Column.of_labels(name, labels[feature], refuses_others=refuses_others)
+            found = Column.of_labels(name, labels[feature], refuses_others=refuses_others)
+            return found if inputs.takes_nan(feature) else replace(found, missing="refused")
         if inputs.labelled_features is None or feature in lost:
             # The model has labels, but it does not record whose they are, or what they are.
             known = (label for table in inputs.label_tables for label in table)
             return Column(name, "unknown", labels=tuple(v for v in known if isinstance(v, str)))
-        return Column(name, missing="not seen" if inputs.allows_nan else "refused", largest=largest)
+        takes_nan = inputs.takes_nan(feature)
+        return Column(name, missing="not seen" if takes_nan else "refused", largest=largest)
 
     names = inputs.column_names or numbered(inputs.n_features)
     features = tuple(map(column, range(len(names)), names))

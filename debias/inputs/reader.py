@@ -65,9 +65,13 @@ class Reader:
         truncated = self._categorical if inputs.codes_round_toward_zero else []
         truncated_columns = self.column_of(np.array(truncated, np.intp)).astype(np.intp)
         missing = np.nan if inputs.missing_value is None else float(inputs.missing_value)
+        complete = np.array(() if inputs.allows_nan else inputs.nan_refused_in, np.intp)
+        if self._features is not None:  # a block then lacks the features that no split reads
+            complete = np.intersect1d(complete, self._features)
+        self._complete_columns = self.column_of(complete)
         self._cell_rules = (
             missing,
-            inputs.allows_nan,
+            inputs.allows_nan or bool(inputs.nan_refused_in),
             inputs.allows_infinity,
             truncated_columns,
         )
@@ -78,7 +82,7 @@ class Reader:
         ]
         self._table_of = dict(zip(inputs.labelled_features or (), self._tables, strict=False))
         takes_plain_rows = self._features is None and not (
-            self._tables and inputs.arrays_hold_labels
+            (self._tables and inputs.arrays_hold_labels) or len(self._complete_columns)
         )
         self._row_shape = (1, inputs.n_features) if takes_plain_rows else None
 
@@ -304,11 +308,19 @@ class Reader:
             values = values.astype(np.float32)
         block = np.array(values, np.float64, order="C")
         if (refused := clean_cells(block, is_float32, *self._cell_rules)) >= 0:
-            row, column = divmod(refused, block.shape[1])
-            feature = column if self._features is None else self._features[column]
-            found = "NaN" if np.isnan(block[row, column]) else "infinity (or too much for float32)"
-            raise DataError(
-                f"Column {self._name(feature)} holds {found} in row {span.start + row}, which the "
-                "source model does not accept. Impute or drop it, as you did for training."
-            )
+            raise self._refusal(block, span, *divmod(refused, block.shape[1]))
+        if len(columns := self._complete_columns):
+            for row, position in np.argwhere(np.isnan(block[:, columns]))[:1].tolist():
+                raise self._refusal(block, span, row, columns[position])
         return block
+
+    def _refusal(self, block: Array, span: slice, row: int, column: int) -> DataError:
+        name = self._name(column if self._features is None else self._features[column])
+        is_nan, place = np.isnan(block[row, column]), f"in row {span.start + row}"
+        if is_nan and self.inputs.nan_refusal:
+            return DataError(f"Column {name} is missing {place}. {self.inputs.nan_refusal}.")
+        found = "NaN" if is_nan else "infinity (or too much for float32)"
+        return DataError(
+            f"Column {name} holds {found} {place}, which the source model does not accept. "
+            "Impute or drop it, as you did for training."
+        )

@@ -40,6 +40,9 @@ class Inputs:
     integer_arrays_are_float32: bool = False
     integer_frames_are_float32: bool = False  # those whose common type is no float
     allows_nan: bool = True
+    # Without `allows_nan`: the only features that refuse NaN, where the others take it, and why.
+    nan_refused_in: tuple[int, ...] = ()
+    nan_refusal: str = ""
     allows_infinity: bool = True
     missing_value: float | None = None  # a number that also means missing
     sparse_absent: Literal["zero", "missing", "refused"] = "zero"
@@ -73,6 +76,13 @@ class Inputs:
             ),
             "its category labels do not match its features",
         )
+        require(
+            all(0 <= feature < self.n_features for feature in self.nan_refused_in),
+            "a feature that refuses missing values is out of range",
+        )
+
+    def takes_nan(self, feature: int) -> bool:
+        return self.allows_nan or bool(self.nan_refused_in and feature not in self.nan_refused_in)
 
     @property
     def column_names(self) -> tuple[str, ...] | None:
@@ -93,6 +103,9 @@ class Outputs:
     precision: Literal["float32", "float64"] = "float64"
     classes: tuple[Array, ...] = ()  # one array a target
     decision: Decision = "none"
+    # The cost of each predicted class (column) for each true one (row). If there are any, the class
+    # of the least expected cost takes the place of the one with the largest score.
+    losses: tuple[tuple[float, ...], ...] = ()
     margin_keyword: Literal["output_margin", "raw_score"] | None = None
     margin_is_undivided: bool = False
     predicts_class_index: bool = False  # a booster whose predict gives the class, as a float
@@ -113,6 +126,15 @@ class Outputs:
             or n_classes == self.n_outputs
             or (n_classes, self.n_outputs, len(self.classes)) == (2, 1, 1),
             f"it has {n_classes} classes but {self.n_outputs} outputs",
+        )
+        require(
+            not self.losses
+            or (
+                self.decision == "largest_score"
+                and [len(row) for row in self.losses] == [len(self.classes[0])] * n_classes
+                and np.isfinite(self.losses).all()
+            ),
+            "its losses do not match its classes",
         )
 
     @property
@@ -143,6 +165,9 @@ class Training:
         None  # the most that such a row adds, in any tree, with any offset
     )
     n_rows: float | None = None  # that were fitted, where the first tree's counts are no plain sum
+    # The size of the training table, for a forest that knows it and has no exact counts. It also
+    # tells that a row reached each leaf.
+    min_rows: int = 0
     # The model shows why it counts fewer rows than `fit` got: subsampling, or a validation split.
     uses_some_rows: bool = False
     # Features that cannot be rivals, such as those with a monotone constraint. None if the source

@@ -19,7 +19,13 @@ ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
         "evidence": {"is_confirmed": None, "n_unreached": 0},
     },
     3: {
-        "inputs": {"given_names": None, "labels_are_cut": False},
+        "inputs": {
+            "given_names": None,
+            "labels_are_cut": False,
+            "nan_refused_in": [],
+            "nan_refusal": "",
+        },
+        "outputs": {"losses": []},
         "origin": {"served_method": ""},
         "training": {
             "uses_some_rows": False,
@@ -28,6 +34,7 @@ ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
             "row_covers": [],
             "max_row_cover": None,
             "unseen_refusal": "",
+            "min_rows": 0,
         },
         "correction": {"rows_are_confirmed": False},
     },

@@ -173,8 +173,6 @@ def _as_written(cells: pa.Array, numbers: pa.Array) -> pa.Array:
 
 
 def _check_range(column: Column, array: pa.Array, refuse: Refusal) -> None:
-    if not pa.types.is_floating(array.type):
-        return
     if column.missing == "refused":
         is_null = pc.is_null(array, nan_is_null=True)
         if pc.any(is_null).as_py():
@@ -185,6 +183,7 @@ def _check_range(column: Column, array: pa.Array, refuse: Refusal) -> None:
             )
     if (
         column.largest < np.inf
+        and pa.types.is_floating(array.type)
         and pc.any(is_beyond := pc.greater(pc.abs(array), column.largest)).as_py()
     ):
         raise refuse(

@@ -105,7 +105,7 @@ def check_rows(ensemble: Ensemble, totals: LeafTotals, extremes: Array) -> None:
 def _counted_rows(ensemble: Ensemble) -> Array:
     """Give each leaf the rows that it counted. A weighted or estimated count stands for one row."""
     trees, training = ensemble.trees, ensemble.training
-    stored = np.nan_to_num(trees.count)
+    stored = np.nan_to_num(trees.count, nan=min(training.min_rows, 1))
     n_counted = training.n_counted_trees if training.counts_are_rows else 0
     is_counted = trees.tree_of < (trees.n_trees if n_counted is None else n_counted)
     return np.where(is_counted, stored, np.sign(stored))
@@ -130,6 +130,8 @@ def _too_few_rows(ensemble: Ensemble, totals: LeafTotals, needed: Array) -> str:
             f"{totals.n_rows:,} rows. One in tree {trees.tree_of[leaf]} gets "
             f"{totals.rows[leaf]:,} and needs {needed[leaf]:,.0f}"
         )
+    if totals.n_rows < training.min_rows:
+        return f"it has {totals.n_rows:,} rows, and the model was fitted on {training.min_rows:,}"
     n_fitted = _first_count(ensemble)
     if totals.n_rows < n_fitted * (1 - training.count_slack):
         return f"it has {totals.n_rows:,} rows, and the first tree was fitted on {n_fitted:,.0f}"

@@ -93,7 +93,7 @@ class GapFinder:
         if stored.training.gaps_refusal:
             raise DebiasError(
                 f"X_train cannot be used: {stored.training.gaps_refusal}. "
-                "Wrap the model without it, or train with the 'basic' method."
+                "Wrap the model without it."
             )
         trees = stored.trees
         self._patch, self._ensemble, self._samples = patch, stored, samples
@@ -189,7 +189,7 @@ class GapFinder:
         if self._rivals and summary.ranges:  # more rows than a tree saw only give it fewer
             only_sampled = self._samples_match() and not keeps_every_row
             found_rivals = self._rivals.finish(summary.ranges, only_sampled=only_sampled)
-        unseen, own = None, self._patch.ensemble
+        unseen, own = None, _with_covers(self._patch.ensemble, n_rows)
         if self._unseen and summary.seen:
             unseen = self._unseen.finish(summary.seen, saw_missing, n_rows, fitted)
         return replace(
@@ -246,6 +246,15 @@ class GapFinder:
         saw_all = matches_counts(self._ensemble, counts.sum(axis=0))
         used: Array = (group & (1 << _TIED_BIT) == 0)[:, None] | saw_all
         return used
+
+
+def _with_covers(ensemble: Ensemble, n_rows: Array) -> Ensemble:
+    """Give a forest that stored no counts the rows at its leaves as covers, for SHAP values."""
+    trees = ensemble.trees
+    if not (ensemble.training.min_rows and np.isnan(trees.count).all()):
+        return ensemble
+    covers = np.maximum(n_rows[trees.is_leaf], 1.0)  # a fitted row reached each
+    return replace(ensemble, trees=replace(trees, leaf_cover=covers))
 
 
 def _splits_by_reach(trees: Trees, leaf_has_rows: Array) -> tuple[Array, Array]:

@@ -68,7 +68,7 @@ def _count_rows(ensemble: Ensemble) -> float:
     trees = ensemble.trees
     counts = np.add.reduceat(np.where(trees.is_leaf, trees.count, 0), trees.tree_start[:-1])
     if np.isnan(counts).any():
-        return _ROWS_IF_UNKNOWN
+        return ensemble.n_fitted_rows or _ROWS_IF_UNKNOWN
     # A row's weight in a logistic model is at most a quarter.
     is_weighted = not ensemble.training.counts_are_rows and ensemble.outputs.link != "identity"
     return float(counts.max()) * (4 if is_weighted else 1)

@@ -102,8 +102,6 @@ def early_lightgbm():
 
 JSON_DUMP = XGBOOST.get_booster().get_dump(dump_format="json")[0]
 REFUSED = {
-    "an R data file.*xgb.save": gzip.compress(b"RDX3\nX\n\0\0\0\3"),
-    "an R data file.*lgb.save": lzma.compress(b"X\n\0\0\0\3\0\4"),
     "a CatBoost model": b"CBM1\0\0",
     "a LightGBM dump_model.*save_model": json.dumps(LIGHTGBM.dump_model()),
     "an XGBoost dump_model.*save_model": f"[{JSON_DUMP}]",

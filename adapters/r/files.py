@@ -1,0 +1,94 @@
+"""Find the one model in a file that saveRDS or save wrote, and hand it to its package's reader."""
+
+import re
+from collections.abc import Callable
+
+from debias.adapters.r import caret, random_forest, ranger, rpart, tree
+from debias.adapters.r.fitted import Fitted
+from debias.adapters.r.values import RValue
+from debias.adapters.reading import parsing
+from debias.errors import UnsupportedModelError, missing_package
+from debias.nodes import Ensemble, Source
+
+# `save` writes a line of its own before the stream. The stream has one of three forms, and then
+# its version.
+_START = re.compile(
+    rb"(RD[ABX][23]\r?\n)?(?=X\n\0\0\0[\2\3]|B\n[\2\3]\0\0\0|A\r?\n[23]\r?\n\d{6}\r?\n\d{6}\r?\n)"
+)
+_READS = "From R, debias reads tree, rpart, randomForest, ranger, and caret's train of those"
+_BOOSTERS = (
+    "In R, write the model with xgb.save(model, 'model.json') or lgb.save(model, 'model.txt')"
+)
+_REMEDIES = {
+    "data.frame": "Check the order of the arguments: MODEL comes before DATA",
+    "xgb.Booster": _BOOSTERS,
+    "lgb.Booster": _BOOSTERS,
+    "model_fit": "Save the model inside it, which extract_fit_engine() gives",
+    "train.recipe": "debias cannot run a recipe. Apply it first, and train on its result",
+}
+
+
+def is_r_file(start: bytes) -> bool:
+    return bool(_START.match(start))
+
+
+def read(content: bytes, n_iterations: int | None) -> tuple[Ensemble, Source]:
+    try:
+        from debias.adapters.r.parser import parse
+    except ImportError as error:
+        raise missing_package("rdata", "Reading an R model") from error
+    start = _START.match(content)
+    assert start
+    with parsing("R file"):
+        stored = RValue(*parse(memoryview(content)[start.end() :]))
+        return _read_model(_only_model(stored) if start[1] else stored).finish(n_iterations)
+
+
+def _read_train(model: RValue) -> Fitted:
+    return caret.read(model, _read_model)
+
+
+# By all of an object's classes, since a further one may bring a predict method of its own.
+_READERS: dict[frozenset[str], Callable[[RValue], Fitted]] = {
+    frozenset(classes.split()): reader
+    for classes, reader in {
+        "tree": tree.read,
+        "singlenode": tree.read,
+        "singlenode tree": tree.read,
+        "rpart": rpart.read,
+        "randomForest": random_forest.read,
+        "randomForest.formula randomForest": random_forest.read,
+        "ranger": ranger.read,
+        "train": _read_train,
+        "train train.formula": _read_train,
+    }.items()
+}
+
+
+def _read_model(model: RValue) -> Fitted:
+    if reader := _READERS.get(frozenset(classes := model.classes)):
+        return reader(model)
+    remedy = next((_REMEDIES[name] for name in classes if name in _REMEDIES), _READS)
+    if not classes and model.kind == "VEC":
+        remedy = "If a model is inside it, save that alone: saveRDS(x$model, 'model.rds')"
+    raise UnsupportedModelError(f"The R file holds {_describe(model)}. {remedy}.")
+
+
+def _describe(value: RValue) -> str:
+    if classes := value.classes:
+        return f"an object of class {', '.join(map(repr, classes[:5]))}"
+    return "a plain list" if value.kind == "VEC" else "no model"
+
+
+def _only_model(workspace: RValue) -> RValue:
+    objects = dict(workspace.pairs())
+    models = [name for name, value in objects.items() if frozenset(value.classes) in _READERS]
+    if len(objects) == 1 or len(models) == 1:
+        return objects[(models or list(objects))[0]]
+    names = ", ".join(map(repr, (models or list(objects))[:5])) or "nothing"
+    if models:
+        raise UnsupportedModelError(
+            f"The R file holds {len(models)} models: {names}. Save the right one alone, with "
+            "saveRDS."
+        )
+    raise UnsupportedModelError(f"The R file holds {names}, and no model among them. {_READS}.")

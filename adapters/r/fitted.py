@@ -1,0 +1,119 @@
+"""What the readers of R's packages report, and the facts that they share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+
+import numpy as np
+
+from debias.adapters.reading import iterations_to_use
+from debias.errors import UnsupportedModelError
+from debias.nodes import (
+    Array,
+    Ensemble,
+    Inputs,
+    Origin,
+    Outputs,
+    RawTree,
+    Source,
+    Training,
+    assemble,
+)
+from debias.nodes.trees import require
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A model that predicts the mean of its trees. A level's code is its position, from 0."""
+
+    name: str
+    trees: list[RawTree]
+    names: Sequence[str] | None  # None for a matrix without column names
+    levels: Sequence[Sequence[str]]  # for each feature; empty for a number
+    training: Training
+    classes: Array | None = None
+    losses: tuple[tuple[float, ...], ...] = ()  # as in `Outputs`
+    objective: str = ""
+    allows_nan: bool = True
+    allows_infinity: bool = True
+    nan_refused_in: Sequence[int] = ()  # as in `Inputs`
+    nan_refusal: str = ""
+    draws: list[Callable[[], Array]] = field(default_factory=list)  # each tree's rows, if kept
+
+    def finish(self, n_iterations: int | None) -> tuple[Ensemble, Source]:
+        require(self.trees, "it holds no tree")
+        n_used = iterations_to_use(n_iterations, len(self.trees))
+        factors = tuple(feature for feature, levels in enumerate(self.levels) if levels)
+        ensemble = Ensemble(
+            assemble(self.trees[:n_used]),
+            self._inputs(factors),
+            self._outputs(n_used),
+            replace(self.training, never_rivals=factors, categorical_features=factors),
+            Origin("R", self.name, "", self.objective, n_used, len(self.trees)),
+        )
+        draws = self.draws[:n_used]
+        return ensemble, Source(tree_rows=(lambda: [rows() for rows in draws]) if draws else None)
+
+    def _inputs(self, factors: tuple[int, ...]) -> Inputs:
+        if self.names and len(set(self.names)) < len(self.names):
+            raise UnsupportedModelError(
+                f"The {self.name} model has two columns of one name. Rename one, and fit again."
+            )
+        return Inputs(
+            n_features=len(self.levels),
+            precision="float64",
+            names=tuple(self.names) if self.names else None,
+            allows_nan=self.allows_nan,
+            allows_infinity=self.allows_infinity,
+            nan_refused_in=tuple(self.nan_refused_in),
+            nan_refusal=self.nan_refusal,
+            sparse_absent="refused" if factors else "zero",
+            label_tables=tuple(tuple(self.levels[feature]) for feature in factors),
+            labelled_features=factors,
+            arrays_hold_labels=True,
+            unknown_label="refused",
+        )
+
+    def _outputs(self, n_trees: int) -> Outputs:
+        if self.classes is None:
+            return Outputs("regressor", base=(0.0,), divisor=float(n_trees))
+        return Outputs(
+            "classifier",
+            base=(0.0,) * len(self.classes),
+            methods=("predict", "predict_proba"),
+            divisor=float(n_trees),
+            classes=(self.classes,),
+            decision="largest_score",
+            losses=self.losses,
+        )
+
+
+def as_losses(matrix: Array) -> tuple[tuple[float, ...], ...]:
+    """Store a matrix of losses, or nothing if the likeliest class always has the least."""
+    is_plain = np.ptp(np.diag(matrix)) == 0 == np.ptp(matrix[~np.eye(len(matrix), dtype=np.bool_)])
+    return () if is_plain else tuple(map(tuple, matrix.tolist()))
+
+
+def votes(winners: Array, n_classes: int) -> Array:
+    """Give each node a vote for the class at its position. A node with no such class casts none."""
+    return np.asarray(winners[:, None] == np.arange(n_classes), np.float64)
+
+
+def repeated_rows(counts: Array) -> Array:
+    """List the rows that a tree drew, from the number of times that it drew each."""
+    require(counts.min() >= 0 and counts.sum() <= 100 * len(counts), "its samples are unreadable")
+    return np.repeat(np.arange(len(counts)), counts)
+
+
+def categories_by_mask(
+    masks: Array, nodes: Array, n_levels: Array, *, set_goes_left: bool
+) -> dict[int, Array]:
+    """Unpack the splits on factors that a forest stores as one bit for each level."""
+    splits = zip(nodes.tolist(), masks[nodes].tolist(), n_levels[nodes].tolist(), strict=True)
+    require((n_levels[nodes] <= 53).all(), "a split has more levels than its number can hold")
+    return {node: _levels_with(int(mask), size, set_goes_left) for node, mask, size in splits}
+
+
+@lru_cache(4096)
+def _levels_with(mask: int, n_levels: int, is_set: bool) -> Array:
+    return np.array([code for code in range(n_levels) if bool(mask >> code & 1) == is_set])

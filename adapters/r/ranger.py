@@ -1,0 +1,135 @@
+"""The `ranger` package. Each field of its forest is a list, with an entry for each tree."""
+
+from functools import partial
+
+import numpy as np
+
+from debias.adapters.r.fitted import Fitted, categories_by_mask, repeated_rows, votes
+from debias.adapters.r.values import RValue
+from debias.errors import UnsupportedModelError
+from debias.nodes import Array, Placement, RawTree, Training
+from debias.nodes.trees import require
+
+_MIDPOINT_RULES = ("variance", "gini", "hellinger", "beta", "poisson", "maxstat")
+_KINDS = ("Regression", "Classification", "Probability estimation")
+_NO_RULE = (
+    "ranger has no rule for that in a factor that it partitions. Fill in the value, or fit with "
+    "respect.unordered.factors = 'order'"
+)
+_SHUFFLED = "With importance = 'impurity_corrected', ranger also splits on shuffled columns"
+
+
+def read(model: RValue) -> Fitted:
+    forest = _usable_forest(model)
+    names = forest["independent.variable.names"].texts()
+    levels = [labels.texts() for labels in forest.get("covariate.levels").items()]
+    levels = levels or [[] for _ in names]
+    # ranger takes most factors as ordered, and cuts between their codes.
+    is_ordered = forest["is.ordered"].numbers() != 0
+    for name, labels, ordered in zip(names, levels, is_ordered, strict=True):
+        if not (ordered or labels):
+            raise UnsupportedModelError(
+                f"The ranger model did not keep the levels of column {name!r}. Fit it again with "
+                "a newer ranger."
+            )
+
+    rule = model["splitrule"].text
+    is_shuffled = model.get("importance.mode").text in ("impurity_corrected", "impurity_unbiased")
+    placement = Placement.RANDOM if rule == "extratrees" else Placement.UNKNOWN
+    if rule in _MIDPOINT_RULES and not is_shuffled:
+        placement = Placement.MIDPOINT
+    n_rows = int(model["num.samples"].integers()[0])
+    reader = _TreeReader(forest, np.array([len(labels) for labels in levels]), is_ordered)
+    return Fitted(
+        "ranger",
+        [reader.tree(index, placement) for index in range(forest["num.trees"].integers()[0])],
+        names,
+        levels,
+        Training(
+            "forest",
+            counts_are_rows=False,
+            node_midpoints=placement == Placement.MIDPOINT,
+            doubt=_SHUFFLED if is_shuffled else f"debias does not know the split rule {rule!r}",
+            gaps_refusal="its splits on shuffled columns have no gaps" if is_shuffled else "",
+            n_rows=float(n_rows),
+            min_rows=n_rows,
+        ),
+        classes=reader.classes,
+        objective=f"{forest['treetype'].text.lower()}, {rule}",
+        allows_nan=bool(is_ordered.all()),
+        nan_refused_in=np.flatnonzero(~is_ordered).tolist(),
+        nan_refusal=_NO_RULE,
+        draws=[partial(_drawn_rows, counts) for counts in model.get("inbag.counts").items()],
+    )
+
+
+def _drawn_rows(counts: RValue) -> Array:
+    return repeated_rows(counts.integers())
+
+
+def _usable_forest(model: RValue) -> RValue:
+    if (kind := model["treetype"].text) not in _KINDS:
+        raise UnsupportedModelError(
+            f"The ranger model is of type {kind!r}. debias reads its forests for regression, "
+            "classification and probabilities."
+        )
+    if not (forest := model.get("forest")):
+        raise UnsupportedModelError(
+            "The ranger model kept no trees. Fit it again with write.forest = TRUE."
+        )
+    if forest.get("dependent.varID"):
+        raise UnsupportedModelError(
+            "The ranger model is from before 0.11.5, and numbers its columns in another way. Fit "
+            "it again with a newer ranger."
+        )
+    return forest
+
+
+class _TreeReader:
+    def __init__(self, forest: RValue, n_levels: Array, is_ordered: Array) -> None:
+        self._n_levels, self._is_ordered = n_levels, is_ordered
+        self._children, self._features, self._cuts = (
+            forest[name].items() for name in ("child.nodeIDs", "split.varIDs", "split.values")
+        )
+        self._counts = forest.get("num.samples.nodes").items()  # with node.stats = TRUE
+        self._shares = forest.get("terminal.class.counts").items()
+        # The classes come in the order of their first rows, as numbers or as positions in `levels`.
+        found = forest.get("class.values").numbers()
+        self._order, self._values = np.argsort(found), np.sort(found)
+        self.classes: Array | None = None
+        if labels := forest.get("levels").texts():
+            self.classes = np.array(labels)[self._values.astype(np.intp) - 1]
+        elif len(found):
+            is_whole = (found % 1 == 0).all()
+            self.classes = self._values.astype(np.int64) if is_whole else self._values
+
+    def tree(self, index: int, placement: Placement) -> RawTree:
+        # A fit with missing values adds the child that takes them, or 0 where it met none.
+        left, right, *default = (side.integers() for side in self._children[index].items())
+        is_leaf, cut = (left == 0) & (right == 0), self._cuts[index].numbers()
+        feature = np.where(is_leaf, 0, self._features[index].integers())
+        n_levels, on_factors = self._n_levels[feature], ~is_leaf & ~self._is_ordered[feature]
+        return RawTree(
+            left=np.where(is_leaf, -1, left),
+            right=right,
+            feature=feature,
+            threshold=cut - (n_levels > 0),  # R counts levels from 1
+            value=self._leaf_values(index, is_leaf, cut),
+            missing_goes_left=default[0] != right if default else True,
+            placement=placement,
+            count=self._counts[index].numbers() if self._counts else np.nan,
+            categories=categories_by_mask(
+                cut, np.flatnonzero(on_factors), n_levels, set_goes_left=False
+            ),
+        )
+
+    def _leaf_values(self, index: int, is_leaf: Array, stored: Array) -> Array:
+        """Read the leaves, whose values stand in place of a cut unless they are probabilities."""
+        if self.classes is None:
+            return stored
+        if not self._shares:
+            require(np.isin(stored[is_leaf], self._values).all(), "a leaf has no class")
+            return votes(np.searchsorted(self._values, stored), len(self._values))
+        shares = np.zeros((len(is_leaf), len(self._values)))
+        shares[is_leaf] = self._shares[index].picked_rows(np.flatnonzero(is_leaf))[:, self._order]
+        return shares

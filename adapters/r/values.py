@@ -1,0 +1,166 @@
+"""A view of a parsed R object, which converts only the fields that are asked for."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from debias.errors import UnsupportedModelError
+from debias.nodes import Array
+
+_LATIN1, _UTF8 = 1 << 2, 1 << 3
+_MAX_SEQUENCE = 2**26
+_C_LOCALE = ("", "ANSI_X3.4-1968", "ASCII", "US-ASCII")
+
+
+class RValue:
+    """An R object. As in R, an absent field or attribute is NULL, which is false."""
+
+    def __init__(self, parsed: Any, encoding: str) -> None:
+        if parsed is not None and parsed.referenced_object is not None:
+            parsed = parsed.referenced_object
+        self._parsed, self._encoding = parsed, encoding
+        self.kind: str = "NILVALUE" if parsed is None else parsed.info.type.name
+
+    def __bool__(self) -> bool:
+        return self.kind != "NILVALUE"
+
+    def _view(self, parsed: Any) -> "RValue":
+        return RValue(parsed, self._encoding)
+
+    def pairs(self) -> Iterator[tuple[str, "RValue"]]:
+        """Give the tags and values of a pairlist or a call."""
+        link = self
+        while link.kind in ("LIST", "LANG"):
+            tag, (head, tail) = self._view(link._parsed.tag), link._parsed.value
+            yield tag.symbol if tag else "", self._view(head)
+            link = self._view(tail)
+
+    @cached_property
+    def _attributes(self) -> dict[str, "RValue"]:
+        if not self:
+            return {}
+        stored = self._parsed.value[2] if self.kind == "ALTREP" else self._parsed.attributes
+        return dict(self._view(stored).pairs())
+
+    def attribute(self, name: str) -> "RValue":
+        return self._attributes.get(name, self._view(None))
+
+    @property
+    def classes(self) -> list[str]:
+        return self.attribute("class").texts()
+
+    @property
+    def names(self) -> list[str]:
+        return self.attribute("names").texts()
+
+    @property
+    def row_names(self) -> list[str]:
+        """The row names of a matrix."""
+        return self.attribute("dimnames").items()[0].texts()
+
+    @property
+    def symbol(self) -> str:
+        return self._decode(self._parsed.value)
+
+    def items(self) -> list["RValue"]:
+        """The entries of a list."""
+        return [self._view(entry) for entry in self._entries()]
+
+    @cached_property
+    def fields(self) -> dict[str, "RValue"]:
+        return dict(zip(self.names, self.items(), strict=False))
+
+    def get(self, name: str) -> "RValue":
+        return self.fields.get(name, self._view(None))
+
+    def __getitem__(self, name: str) -> "RValue":
+        return self.fields[name]
+
+    def _entries(self) -> Any:
+        """Return a vector's entries, also from the compact forms that R calls ALTREP."""
+        if self.kind != "ALTREP":
+            return self._parsed.value if self else []
+        description, state = map(self._view, self._parsed.value[:2])
+        form = next(description.pairs())[1].symbol
+        if form.startswith("compact_"):
+            length, start, step = state.numbers()
+            if length > _MAX_SEQUENCE:
+                raise ValueError(f"a sequence claims {length:,.0f} entries")
+            return start + step * np.arange(length)
+        if form.startswith("wrap_") or form == "deferred_string":
+            inner = state.items()[0] if state.kind == "VEC" else next(state.pairs())[1]
+            return inner._entries()
+        raise UnsupportedModelError(
+            f"The R model holds a vector in the form {form!r}, which only its own package reads. "
+            "Fit the model on a plain data frame."
+        )
+
+    def numbers(self) -> Array:
+        """Convert a vector, matrix or array to float64, with NaN for NA."""
+        values: Array = np.ma.filled(np.asanyarray(self._entries()).astype(np.float64), np.nan)
+        if shape := self.attribute("dim"):
+            return values.reshape(shape.integers(), order="F")
+        return values
+
+    def integers(self) -> Array:
+        if not (abs(values := self.numbers()) < 2**62).all():
+            raise ValueError("an index or a count is no number")
+        return values.astype(np.int64)
+
+    def picked_rows(self, positions: Array) -> Array:
+        """Join some entries of a list of numeric vectors into a table."""
+        entries = self._entries()
+        return np.array([entries[at].value for at in positions.tolist()], np.float64)
+
+    def texts(self) -> list[str]:
+        """Convert a character vector, or numbers that R has not spelled out yet."""
+        entries = self._entries()
+        if isinstance(entries, np.ndarray):
+            return _spell(entries)
+        return list(map(self._decode, entries))
+
+    @property
+    def text(self) -> str:
+        """The first entry of a character vector, or "" for NULL."""
+        return self.texts()[0] if self else ""
+
+    @property
+    def is_text(self) -> bool:
+        description = self._view(self._parsed.value[0]) if self.kind == "ALTREP" else None
+        return (
+            "string" in next(description.pairs())[1].symbol if description else self.kind == "STR"
+        )
+
+    def _decode(self, characters: Any) -> str:
+        if characters.value is None:
+            raise UnsupportedModelError(
+                "The R model has NA as a name or as a factor's level, as addNA() makes. Give that "
+                "level a name, such as 'unknown', and fit again."
+            )
+        flags, is_native = characters.info.gp, self._encoding not in _C_LOCALE
+        encoding = self._encoding if is_native and not flags & _UTF8 else "utf-8"
+        try:
+            return str(characters.value, "cp1252" if flags & _LATIN1 else encoding)
+        except (LookupError, UnicodeDecodeError):
+            raise UnsupportedModelError(
+                f"The R model holds the text {characters.value[:40]!r}, whose encoding the file "
+                "does not show. Convert names and levels with enc2utf8(), and fit again."
+            ) from None
+
+
+def _spell(numbers: Array) -> list[str]:
+    """Write numbers as R's as.character does: in 15 digits, and in the shorter notation."""
+    if numbers.dtype.kind == "i" or ((abs(numbers) < 1e5) & (numbers % 1 == 0)).all():
+        return [str(int(number)) for number in numbers.tolist()]
+    options: dict[str, Any] = {"unique": True, "trim": "-"}
+    rounded = [float(f"{number:.15g}") for number in numbers.tolist()]
+    return [
+        min(
+            np.format_float_positional(x, **options),
+            np.format_float_scientific(x, **options),
+            key=len,
+        )
+        for x in rounded
+    ]

@@ -1,0 +1,319 @@
+"""R's models against R's own predictions. tests/fixtures/write_r_models.R wrote them all."""
+
+import gzip
+import pickle
+import struct
+import sys
+import tarfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import debias
+from debias.patched import require_patched
+
+with tarfile.open(Path(__file__).parents[1] / "fixtures" / "r_models.tar.xz") as archive:
+    FILES = {entry.name: archive.extractfile(entry).read() for entry in archive}
+MODELS = [name.removesuffix(".train.csv") for name in FILES if name.endswith(".train.csv")]
+TREES = [name for name in MODELS if "tree_" in name or "rpart" in name]
+FORESTS = [name for name in MODELS if f"{name}.drawn.csv" in FILES]
+TAKE_TRAINING_ROWS = [name for name in MODELS if name != "rpart_gappy"]
+SEVENTY = pd.DataFrame({"income": [70]})
+
+
+@pytest.fixture(scope="module", autouse=True)
+def in_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("r")
+    for name, content in FILES.items():
+        (folder / name).write_bytes(content)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        yield
+
+
+@cache
+def table(name):
+    # Rows lie one float beside a cut, and not every pandas parses to the last bit.
+    cells = pd.read_csv(f"{name}.csv", dtype=str)
+    for column in cells.columns.difference(["city", "town", "shop", "grade", "class"]):
+        cells[column] = [float({"TRUE": 1, "FALSE": 0}.get(cell, cell)) for cell in cells[column]]
+    return cells
+
+
+@cache
+def native(name):
+    return debias.wrap(f"{name}.rds", method="native")
+
+
+@cache
+def with_gaps(name):
+    return debias.wrap(f"{name}.rds", table(f"{name}.train"))
+
+
+def scores(model, X):
+    return model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X)[:, None]
+
+
+def patch_of(model):
+    return require_patched(model).patch
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_native_equals_r(name):
+    rows, model = table(name), native(name)
+    expected = rows.filter(like="score_")
+    assert_allclose(scores(model, rows), expected, rtol=0, atol=1e-9)
+    if "score_yes" in expected or "score_c" in expected:
+        assert [f"score_{label}" for label in model.classes_] == list(expected)
+    if "class" in rows:
+        ranked = np.sort(expected, axis=1)
+        is_decided = (ranked[:, -1] > ranked[:, -2]) | ("rpart" in name)  # the others draw lots
+        assert_array_equal(model.predict(rows)[is_decided].astype(str), rows["class"][is_decided])
+
+
+@pytest.mark.parametrize(
+    ("package", "in_r"), [("tree", 1), ("rpart", 1), ("randomForest", 0), ("ranger", 0)]
+)
+def test_sixty_and_eighty(package, in_r):
+    name = f"pair_{package}"
+    assert_allclose(native(name).predict(SEVENTY), in_r, atol=1e-12)
+    assert_allclose(debias.wrap(f"{name}.rds").predict(SEVENTY), 0.5)
+    assert_allclose(with_gaps(name).predict([[65], [75]]), [0.25, 0.75])
+
+
+@pytest.mark.parametrize("name", [name for name in TREES if name != "rpart_gappy"])
+def test_no_fitted_row_moves_in_a_tree(name):
+    X = table(f"{name}.train")
+    with_rivals = debias.wrap(f"{name}.rds", X, rivals=True)
+    for patched in (debias.wrap(f"{name}.rds"), with_gaps(name), with_rivals):
+        assert_array_equal(scores(patched, X), scores(native(name), X))
+    # In these, R's predict sends some rows to other leaves than the fit did.
+    is_misrouted = name in ("tree_six_digits", "tree_thirty_levels", "rpart_majority")
+    assert patch_of(with_gaps(name)).evidence.is_confirmed is not is_misrouted
+
+
+@pytest.mark.parametrize("name", FORESTS)
+def test_no_row_moves_in_a_tree_that_drew_it(name):
+    X, is_drawn = table(f"{name}.train"), pd.read_csv(f"{name}.drawn.csv").to_numpy().T > 0
+    for patched in (debias.wrap(f"{name}.rds"), with_gaps(name)):
+        predictor = require_patched(patched).predictor
+        (block,) = predictor.reader.blocks(X)
+        ends, original = (p.kernels[0].ends(block) for p in (predictor, predictor.native))
+        assert_array_equal(ends[is_drawn], original[is_drawn])
+    assert patch_of(with_gaps(name)).zones.kind.any() or "53_levels" in name
+
+
+@pytest.mark.parametrize("name", TAKE_TRAINING_ROWS)
+def test_a_patched_model_is_saved_and_explained(name):
+    rows, patched = table(name), with_gaps(name)
+    expected = scores(patched, rows)
+    patched.save("saved.debias")
+    for copy in (debias.load("saved.debias"), pickle.loads(pickle.dumps(patched))):
+        assert_array_equal(scores(copy, rows), expected)
+        assert_array_equal(copy.predict(rows), patched.predict(rows))
+    found = patched.contributions(rows)
+    total = (found.values.sum(axis=1) + found.base_values).reshape(len(rows), -1)
+    assert_allclose(total, expected[:, -total.shape[1] :], atol=1e-9)
+
+
+def test_the_expected_value_of_a_tree_is_the_mean_of_its_rows():
+    """The copies of subtrees behind a surrogate must add no weight."""
+    X, model = table("rpart_amount.train"), native("rpart_amount")
+    assert (patch_of(model).ensemble.trees.count[patch_of(model).ensemble.trees.is_leaf] == 0).any()
+    assert_allclose(model.contributions(X[:1]).base_values, model.predict(X).mean(), rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["rpart_losses", "randomForest_cutoff"])
+def test_losses_and_cutoffs_overrule_the_likeliest_class(name):
+    rows, model = table(name), native(name)
+    assert (model.predict(rows) != model.classes_[scores(model, rows).argmax(axis=1)]).any()
+    assert_array_equal(model.predict(rows), rows["class"])
+
+
+def test_a_cut_that_may_be_rounded_has_no_tie():
+    with pytest.warns(debias.DebiasWarning, match="rounds a cut to six digits"):
+        assert not patch_of(debias.wrap("tree_six_digits.rds")).zones.kind.any()
+    patch = patch_of(debias.wrap("tree_amount.rds"))
+    tied = np.unique(patch.ensemble.trees.feature[patch.zones.kind > 0])
+    assert {"age", "rate"} <= {patch.ensemble.inputs.names[feature] for feature in tied}
+    assert patch.ensemble.inputs.names.index("noise") not in tied
+
+
+def test_random_cuts_have_no_tie():
+    assert not patch_of(debias.wrap("ranger_extratrees.rds")).zones.kind.any()
+
+
+def test_a_forest_that_kept_its_samples_and_counts_is_confirmed():
+    assert patch_of(with_gaps("ranger_counted")).evidence.is_confirmed
+    assert not patch_of(with_gaps("ranger_votes")).evidence.is_confirmed
+
+
+@pytest.mark.parametrize("name", ["rpart_amount", "randomForest_cutoff", "ranger_votes"])
+def test_other_rows_are_refused_as_training_rows(name):
+    X = table(f"{name}.train")
+    for other in (X[:-1], X.assign(age=X.age * 12)):
+        with pytest.raises(debias.DataError, match="not what the model was fitted on"):
+            debias.wrap(f"{name}.rds", other)
+
+
+def test_an_unseen_value_goes_down_both_branches():
+    blank = pd.DataFrame({"income": [np.nan]})
+    assert native("pair_ranger").predict(blank) == 0
+    assert with_gaps("pair_ranger").predict(blank) == 0.5
+
+
+def test_the_first_trees_of_a_forest():
+    rows = table("ranger_votes")
+    first = debias.wrap("ranger_votes.rds", method="native", n_iterations=1).predict_proba(rows)
+    assert set(first.ravel()) == {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "value", "message"),
+    [
+        ("rpart_amount", "age", np.nan, "'age' is missing in row 0.*surrogate.*maxsurrogate = 0"),
+        ("ranger_partition", "city", None, "'city' is missing in row 0.*partitions"),
+        ("randomForest_amount", "rate", np.nan, "'rate' holds NaN"),
+        ("randomForest_amount", "city", None, "'city' holds NaN"),
+        ("caret_rf_formula", "age", np.nan, "'age' holds NaN"),
+        ("ranger_votes", "city", "Paris", "'city' holds 'Paris'"),
+        ("tree_amount", "grade", 2, "'grade' holds 2"),
+        ("rpart_awkward", "since", pd.Timestamp("2024-01-09"), "'since' has type Datetime"),
+    ],
+)
+def test_a_row_that_debias_cannot_route_as_r_does_is_refused(name, column, value, message):
+    with pytest.raises(debias.DataError, match=message):
+        native(name).predict(table(name)[:1].assign(**{column: value}))
+
+
+def test_only_the_columns_that_need_it_refuse_a_missing_value():
+    rows = table("ranger_partition").assign(age=np.nan)
+    assert np.isfinite(native("ranger_partition").predict_proba(rows)).all()
+
+
+def test_rows_that_surrogates_sent_give_no_gaps():
+    with pytest.raises(debias.DebiasError, match=r"X_train cannot be used.*maxsurrogate = 0"):
+        with_gaps("rpart_gappy")
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if name.startswith("form_")])
+def test_every_form_of_file(name):
+    assert_array_equal(debias.wrap(name).predict([[69], [70], [71]]), [0, 0.5, 1])
+
+
+def test_ascii_from_windows():
+    Path("windows.rda").write_bytes(FILES["form_save_ascii"].replace(b"\n", b"\r\n"))
+    assert debias.wrap("windows.rda").predict(SEVENTY) == 0.5
+
+
+def test_wide_unnamed_and_latin1_models():
+    limit = sys.getrecursionlimit()
+    assert debias.wrap("wide.rds").predict(np.full((1, 601), 70)) == 0.5
+    assert sys.getrecursionlimit() == limit
+    assert_allclose(debias.wrap("unnamed.rds").predict(SEVENTY), 0.5)
+    cities = pd.DataFrame({"city": ["Köln", "Bern"]})
+    assert_array_equal(debias.wrap("latin1.rds").predict(cities), [0, 1])
+
+
+REFUSED = {
+    "two_models": "2 models: 'model', 'other'",
+    "no_model": "'pair', 'two', and no model",
+    "table": "'data.frame'.*MODEL comes before DATA",
+    "list": "a plain list",
+    "lm": "class 'lm'",
+    "subclass": "class 'mine', 'rpart'",
+    "booster": "xgb.save",
+    "logarithm": r"term 'log\(age\)'",
+    "matrix_term": "term 'both'",
+    "level_na": "addNA",
+    "tree_date": "'since' is neither a number nor a factor",
+    "randomForest_ordered": r"'grade', which is an ordered factor.*randomForest\(x, y\)",
+    "randomForest_text": "'town', which is text",
+    "randomForest_bare": "keep.forest",
+    "randomForest_unsupervised": "unsupervised",
+    "ranger_bare": "write.forest",
+    "ranger_survival": "'Survival'",
+    "caret_scaled": r"preprocesses its columns \(center, scale\)",
+    "caret_ordered": "'grade' by contrasts",
+    "caret_interaction": "term 'age:rate'",
+    "caret_bounds": "predictionBounds",
+    "caret_lm": "method 'lm'",
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_cannot_be_reproduced_is_refused_by_name(name):
+    with pytest.raises(debias.UnsupportedModelError, match=REFUSED[name]):
+        debias.wrap(f"{name}.rds")
+
+
+def wrap_bytes(content):
+    Path("changed.rds").write_bytes(content)
+    return debias.wrap("changed.rds")
+
+
+@pytest.mark.parametrize("name", ["pair_tree.rds", "ranger_counted.rds", "form_ascii", "form_xz"])
+def test_a_truncated_file_is_refused(name):
+    content = FILES[name]
+    for end in (*range(40, len(content), len(content) // 6), len(content) - 2):
+        with pytest.raises(debias.InvalidModelError, match="truncated or damaged"):
+            wrap_bytes(content[:end])
+
+
+@pytest.mark.parametrize("package", ["tree", "randomForest", "ranger"])
+def test_a_changed_byte_gives_a_model_or_a_refusal(package):
+    content, rng, n_refused = FILES[f"pair_{package}.rds"], np.random.default_rng(0), 0
+    for position in rng.integers(len(content), size=100):
+        changed = bytearray(content)
+        changed[position] ^= 1 << rng.integers(8)
+        try:
+            wrap_bytes(changed)
+        except debias.DebiasError:
+            n_refused += 1
+    assert n_refused > 20
+
+
+def test_a_file_that_claims_too_much_is_refused_before_it_is_read():
+    start, a_list, numbers = FILES["form_version_2"][:14], 19, 14
+    with pytest.raises(debias.InvalidModelError, match="claims 2,000,000,000 entries"):
+        wrap_bytes(start + struct.pack(">2i", numbers, 2 * 10**9))
+    with pytest.raises(debias.UnsupportedModelError, match="over 16,777,216 objects"):
+        wrap_bytes(gzip.compress(start + struct.pack(">2i", a_list, 2**24 + 1) + bytes(2**25), 1))
+
+
+def test_without_rdata(monkeypatch):
+    monkeypatch.delitem(sys.modules, "debias.adapters.r.parser", raising=False)
+    monkeypatch.setitem(sys.modules, "rdata.parser", None)
+    with pytest.raises(debias.DebiasError, match="pip install rdata"):
+        debias.wrap("pair_tree.rds")
+
+
+@pytest.mark.parametrize("name", ["rpart_losses", "caret_rf_formula"])
+def test_the_commands(name, cli):
+    model, rows, train = f"{name}.rds", f"{name}.csv", ("--train", f"{name}.train.csv")
+    assert "R " in cli("inspect", model).out
+    assert cli("patch", model, *train, "-o", f"{name}.debias").code == 0
+    assert cli("score", f"{name}.debias", rows, "-o", f"{name}.parquet").code == 0
+    scored = pd.read_parquet(f"{name}.parquet")
+    assert_array_equal(scored.filter(like="proba_"), scores(with_gaps(name), table(name)))
+    assert_array_equal(scored.prediction, with_gaps(name).predict(table(name)))
+    audit = cli("audit", model, rows, *train, "--target", "class", "--max-flip-rate", 0)
+    assert audit.code == 1, audit.err
+
+
+def test_a_command_names_the_line_of_a_missing_label(cli):
+    table("ranger_partition")[:3].assign(city=["Oslo", None, "Bern"]).to_csv("gap.csv", index=False)
+    refusal = cli("score", "ranger_partition.rds", "gap.csv", "-o", "gap.parquet").err
+    assert "line 3, column 'city'" in refusal
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".tl"])
+@pytest.mark.parametrize("name", ["tree_three_gappy", "rpart_amount", "caret_rf_formula"])
+def test_exports(name, suffix):
+    patched = debias.wrap(with_gaps(name), method="operators")
+    report = debias.export(patched, name + suffix, verify_on=table(name))
+    assert report.largest_difference < 1e-6
