@@ -3,13 +3,14 @@
 import re
 import sys
 import warnings
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from rdata.parser import RObject, RObjectInfo, RObjectType
+from rdata.parser import RObject
 from rdata.parser._ascii import ParserASCII
 from rdata.parser._binary import ParserBinary
-from rdata.parser._parser import BYTECODE_SPECIAL_SET, Parser
+from rdata.parser._parser import BYTECODE_SPECIAL_SET, Parser, parse_r_object_info
 from rdata.parser._xdr import ParserXDR
 
 from debias.errors import UnsupportedModelError
@@ -17,11 +18,13 @@ from debias.errors import UnsupportedModelError
 MAX_OBJECTS = 2**24
 # R nests each term of a formula inside the last, so a wide table gives a deep file.
 _MAX_FRAMES = 100_000
-_RAW, _PACKAGE, _BASE_NAMESPACE, _UNBOUND = 24, 248, 250, 252
-_HAS_ATTRIBUTES = 1 << 9
+# The low byte of an object's flags is its kind. The next bits say which parts it has.
+_STRING, _NUMBERS, _RAW, _PACKAGE, _BASE_NAMESPACE, _UNBOUND, _NIL = 9, 14, 24, 248, 250, 252, 254
+_HAS_ATTRIBUTES, _KIND_AND_PARTS = 0x200, 0xFFF
+_NA = -1  # as the length of a string
 _BYTECODE_PARTS = {kind.value for kind in BYTECODE_SPECIAL_SET}
-_NULL = RObject(RObjectInfo(RObjectType.NILVALUE, False, False, False, 0, 0), None, None)
-_PLAIN_NUMBERS = RObjectInfo(RObjectType.REAL, False, False, False, 0, 0)
+_describe = lru_cache(64)(parse_r_object_info)
+_NULL = RObject(_describe(_NIL), None, None)
 
 
 class _Parser(Parser):
@@ -42,7 +45,10 @@ class _Parser(Parser):
         return super().parse_int()
 
     def _parse_length(self) -> int:
-        if not 0 <= (length := self.parse_int()) <= self._n_bytes:
+        return self._checked(self.parse_int())
+
+    def _checked(self, length: int) -> int:
+        if not 0 <= length <= self._n_bytes:
             raise ValueError(f"a vector claims {length:,} entries")
         return length
 
@@ -59,14 +65,24 @@ class _Parser(Parser):
             )
         return [self.parse_R_object(reference_list, bytecode_rep_list) for _ in range(length)]
 
+    def _parse_bytecode(self, reference_list: Any, bytecode_rep_list: Any = None) -> Any:
+        if bytecode_rep_list is None:  # rdata reads this length next, and allocates that much
+            self._unread.append(self._parse_length())
+        return super()._parse_bytecode(reference_list, bytecode_rep_list)
+
     def parse_R_object(
         self, reference_list: Any = None, bytecode_rep_list: Any = None, info_int: Any = None
     ) -> RObject:
         if info_int not in _BYTECODE_PARTS:  # which alone have no flags
             flags = self.parse_int()
-            if flags == RObjectType.REAL.value:  # a probability forest has one for every node
-                return RObject(_PLAIN_NUMBERS, self.parse_double_array(), None)
-            if self._pass_over(flags, reference_list):
+            # Large files consist of these, which rdata's general path reads several times slower.
+            if flags == _NUMBERS:
+                return RObject(_describe(flags), self.parse_double_array(), None)
+            if flags & _KIND_AND_PARTS == _STRING:
+                length = self.parse_int()
+                text = None if length == _NA else self.parse_string(self._checked(length))
+                return RObject(_describe(flags), text, None)
+            if flags == _NIL or self._pass_over(flags, reference_list):
                 return _NULL
             self._unread.append(flags)
             bytecode_rep_list = None  # a function among a function's constants starts its own
@@ -109,6 +125,10 @@ class _Text(_Parser, ParserASCII):
         for _ in range(length):
             int(self._readline(), 16)
 
+    def check_complete(self) -> None:
+        if self.file.read().strip():
+            raise ValueError("text follows its end")
+
 
 def _number(line: str) -> float:
     """Read a number, which `ascii = NA` writes in hexadecimal."""
@@ -128,7 +148,7 @@ def parse(stream: memoryview) -> tuple[RObject, str]:
         with warnings.catch_warnings(action="error", category=UserWarning):  # of impossible flags
             parsed = parser.parse_all()
         parser.check_complete()
-    except (AssertionError, NotImplementedError, UserWarning) as error:
+    except (AssertionError, NotImplementedError, UnboundLocalError, UserWarning) as error:
         raise ValueError(str(error) or "its parts do not fit together") from None
     finally:
         sys.setrecursionlimit(limit)

@@ -10,6 +10,7 @@ from debias.adapters.r.routing import Frame, Rule, Unfolding, children_of, node_
 from debias.adapters.r.values import RValue
 from debias.errors import UnsupportedModelError
 from debias.nodes import Array, Placement, Training
+from debias.nodes.trees import require
 
 _METHODS = ("anova", "class", "poisson", "exp")
 _COUNT, _N_LEVELS, _CUT = 0, 1, 3  # columns of `splits`
@@ -35,7 +36,8 @@ def read(model: RValue) -> Fitted:
     levels = [model.attribute("xlevels").get(term.name).texts() for term in terms]
     numbers, n_rows, weight = node_numbers(table), table["n"].numbers(), table["wt"].numbers()
     use_surrogates = model["control"]["usesurrogate"].numbers()[0]
-    rules, n_decided = _read_rules(model, terms, with_surrogates=use_surrogates > 0)
+    n_levels = [len(labels) for labels in levels]
+    rules, n_decided = _read_rules(model, terms, n_levels, with_surrogates=use_surrogates > 0)
     children = children_of(numbers, list(rules))
     count, majority = n_rows.copy(), {}
     for row, (left, right) in children.items():
@@ -51,7 +53,6 @@ def read(model: RValue) -> Fitted:
     used_surrogates = not is_weighted and any(rules[row][1:] for row in incomplete)
     classes, value, losses = _read_leaves(model) if method == "class" else (None, None, ())
     value = table["yval"].numbers() if value is None else value
-    n_levels = [len(labels) for labels in levels]
     unfolded = Unfolding(Frame(numbers, value, count, weight, n_levels, rules, majority))
     return Fitted(
         "rpart",
@@ -62,7 +63,7 @@ def read(model: RValue) -> Fitted:
             "tree",
             counts_are_rows=True,
             counts_zero_weights=not incomplete,
-            node_midpoints=True,
+            node_midpoints=not incomplete,  # such rows can lie on a midpoint further down
             doubt=_ORDERED,
             gaps_refusal=_FITTED_BY_SURROGATES if used_surrogates else "",
             n_rows=float(n_rows[0]),
@@ -77,7 +78,7 @@ def read(model: RValue) -> Fitted:
 
 
 def _read_rules(
-    model: RValue, terms: list[Term], *, with_surrogates: bool
+    model: RValue, terms: list[Term], n_levels: list[int], *, with_surrogates: bool
 ) -> tuple[dict[int, list[Rule]], dict[int, float]]:
     """Read each split's rules, and the number of fitted rows that its own rule decided."""
     table, variable = model["frame"], model["frame"]["var"]
@@ -95,6 +96,7 @@ def _read_rules(
 
     def rule(index: int) -> Rule:
         feature, (kind, cut) = feature_of[names[index]], splits[index, [_N_LEVELS, _CUT]]
+        require(abs(kind) == (n_levels[feature] or 1), "a split does not match its column's levels")
         if kind < 2:  # it is then a direction: -1 sends smaller values left, and 1 right
             return Rule(feature, cut, Placement.MIDPOINT, first_goes_left=kind < 0)
         side = sides[int(cut) - 1, : int(kind)]

@@ -61,7 +61,7 @@ def read(model: RValue) -> Fitted:
             "tree",
             counts_are_rows=True,
             counts_zero_weights=True,
-            node_midpoints=True,
+            node_midpoints=not rounded,  # a row in another leaf can lie on a midpoint there
             doubt=_ROUNDED,
             count_slack=slack if rounded else 0.0,
         ),

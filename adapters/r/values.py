@@ -88,7 +88,7 @@ class RValue:
             length, start, step = state.numbers()
             if length > _MAX_SEQUENCE:
                 raise ValueError(f"a sequence claims {length:,.0f} entries")
-            return start + step * np.arange(length)
+            return (start + step * np.arange(length)).astype(int if "int" in form else float)
         if form.startswith("wrap_") or form == "deferred_string":
             inner = state.items()[0] if state.kind == "VEC" else next(state.pairs())[1]
             return inner._entries()

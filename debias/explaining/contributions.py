@@ -115,9 +115,10 @@ def _check_covers(ensemble: Ensemble) -> None:
     if len(faulty := np.flatnonzero(in_split_tree & ~is_sound)):
         cover = covers[faulty[0]]
         found = "stores none" if np.isnan(cover) else f"has a node whose cover is {cover:g}"
+        how = "with X_train" if ensemble.training.min_rows else "as its own library trained it"
         raise UnsupportedModelError(
             f"{need}, and tree {trees.tree_of[faulty[0]]} of this {ensemble.origin} {found}. Wrap "
-            "the model as its own library trained it, or estimate them with "
+            f"the model {how}, or estimate them with "
             "shap.Explainer(patched.predict, X_background)(X)."
         )
 

@@ -22,6 +22,7 @@ MODELS = [name.removesuffix(".train.csv") for name in FILES if name.endswith(".t
 TREES = [name for name in MODELS if "tree_" in name or "rpart" in name]
 FORESTS = [name for name in MODELS if f"{name}.drawn.csv" in FILES]
 TAKE_TRAINING_ROWS = [name for name in MODELS if name != "rpart_gappy"]
+TEXT = ["city", "town", "shop", "grade", "is member?", "class"]
 SEVENTY = pd.DataFrame({"income": [70]})
 
 
@@ -39,7 +40,7 @@ def in_folder(tmp_path_factory):
 def table(name):
     # Rows lie one float beside a cut, and not every pandas parses to the last bit.
     cells = pd.read_csv(f"{name}.csv", dtype=str)
-    for column in cells.columns.difference(["city", "town", "shop", "grade", "class"]):
+    for column in cells.columns.difference(TEXT):
         cells[column] = [float({"TRUE": 1, "FALSE": 0}.get(cell, cell)) for cell in cells[column]]
     return cells
 
@@ -118,6 +119,11 @@ def test_a_patched_model_is_saved_and_explained(name):
     found = patched.contributions(rows)
     total = (found.values.sum(axis=1) + found.base_values).reshape(len(rows), -1)
     assert_allclose(total, expected[:, -total.shape[1] :], atol=1e-9)
+
+
+def test_a_forest_without_counts_needs_its_rows_for_contributions():
+    with pytest.raises(debias.UnsupportedModelError, match="Wrap the model with X_train"):
+        native("ranger_votes").contributions(table("ranger_votes"))
 
 
 def test_the_expected_value_of_a_tree_is_the_mean_of_its_rows():
@@ -206,7 +212,7 @@ def test_every_form_of_file(name):
 
 
 def test_ascii_from_windows():
-    Path("windows.rda").write_bytes(FILES["form_save_ascii"].replace(b"\n", b"\r\n"))
+    Path("windows.rda").write_bytes(FILES["form_save_ascii"].replace(b"\n", b"\r\n") + b"\r\n")
     assert debias.wrap("windows.rda").predict(SEVENTY) == 0.5
 
 
@@ -278,9 +284,11 @@ def test_a_changed_byte_gives_a_model_or_a_refusal(package):
 
 
 def test_a_file_that_claims_too_much_is_refused_before_it_is_read():
-    start, a_list, numbers = FILES["form_version_2"][:14], 19, 14
+    start, a_list, numbers, bytecode = FILES["form_version_2"][:14], 19, 14, 21
     with pytest.raises(debias.InvalidModelError, match="claims 2,000,000,000 entries"):
         wrap_bytes(start + struct.pack(">2i", numbers, 2 * 10**9))
+    with pytest.raises(debias.InvalidModelError, match="claims 2,000,000,000 entries"):
+        wrap_bytes(start + struct.pack(">2i", bytecode, 2 * 10**9))
     with pytest.raises(debias.UnsupportedModelError, match="over 16,777,216 objects"):
         wrap_bytes(gzip.compress(start + struct.pack(">2i", a_list, 2**24 + 1) + bytes(2**25), 1))
 
@@ -303,6 +311,11 @@ def test_the_commands(name, cli):
     assert_array_equal(scored.prediction, with_gaps(name).predict(table(name)))
     audit = cli("audit", model, rows, *train, "--target", "class", "--max-flip-rate", 0)
     assert audit.code == 1, audit.err
+
+
+def test_the_audit_counts_no_stop_as_a_threshold():
+    causes = debias.audit("pair_tree.rds", pd.concat([SEVENTY] * 50)).to_dict()["causes"]
+    assert (causes["rho"], causes["features"][0]["splits"]) == (1, 1)
 
 
 def test_a_command_names_the_line_of_a_missing_label(cli):

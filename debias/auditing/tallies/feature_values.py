@@ -22,7 +22,10 @@ class FeatureValues:
         self._final, self._precision = final, patch.ensemble.inputs.precision
         ties = find_ties(patch.ensemble, patch.thresholds) if patch.n_training_rows else patch.zones
 
-        splits = np.flatnonzero(trees.is_numeric)
+        # A split of missing from present has no threshold, so it counts only for lack of others.
+        has_threshold = trees.is_numeric & np.isfinite(trees.threshold)
+        is_alone = trees.is_numeric & ~np.isin(trees.feature, trees.feature[has_threshold])
+        splits = np.flatnonzero(has_threshold | is_alone)
         splits = splits[group_order(trees.feature[splits])]
         self.features, starts, self._n_splits = np.unique(
             trees.feature[splits], return_index=True, return_counts=True

@@ -23,7 +23,7 @@ _FIRST_ROWS, _STRIDE = 10_000, 100
 _TOLERANCES = {"float32": 1e-5, "float64": 1e-9}  # of the largest score
 _NOT_AT_HAND = (
     "The source library's own model is not at hand: this one was saved as a patch, "
-    "or is cut short by n_iterations."
+    "is cut short by n_iterations, or runs only in R."
 )
 _SOURCE_CHANGED = (
     "The source model has changed since it was wrapped, as by a refit. This audit is of the "
