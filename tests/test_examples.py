@@ -43,6 +43,12 @@ def test_blank_feed(run):
     assert patched == 0
 
 
+def test_r_and_python(run):
+    fitted, patched = re.findall(r"on (\d+) training rows, and on (\d+) of", run("r_and_python"))
+    assert fitted[0] == "0" != fitted[1]
+    assert patched == ("0", "0")
+
+
 def test_loan_tree(run):
     found = dict(re.findall(r"ties, (\w+) +([\d.]+)", run("loan_tree")))
     assert (found["left"], found["right"], found["branches"]) == ("0.00", "1.00", "0.50")
