@@ -3,9 +3,11 @@
 from contextlib import contextmanager
 from functools import cache
 
+import numpy as np
 import pytest
 
 from debias.kernel import demand
+from debias.patched import require_patched
 
 
 @contextmanager
@@ -22,7 +24,7 @@ def first_run(patience=demand.PATIENCE):
     loaded, load = [], demand.OnDemand.load
 
     def noted(self):
-        if not self.run:
+        if not self.run and self not in demand._TINY:
             loaded.append(self._kernel.__name__)
         load(self)
 
@@ -41,3 +43,12 @@ def in_numpy():
     with first_run(patience=1e9) as loaded, pytest.MonkeyPatch.context() as patch:
         patch.setattr(demand, "_CALLS", 1e12)
         yield loaded
+
+
+def node_by_node(model, X, n_outputs):
+    """The sums of a model with no base score, by lists, whether or not those suit it."""
+    predictor, sums = require_patched(model).predictor, np.zeros((len(X), n_outputs))
+    (kernel,), (block,) = predictor.kernels, predictor.reader.blocks(X)
+    kernel._lister.scoring.load()
+    kernel._lister.add_scores(block, sums)
+    return sums

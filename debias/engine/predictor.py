@@ -12,6 +12,7 @@ from debias.errors import DataError
 from debias.inputs import Reader, Rows
 from debias.kernel import Kernel, Visits
 from debias.kernel.attribution import Meetings, attribute
+from debias.kernel.demand import load_tiny_kernels
 from debias.kernel.instructions import BLOCK_ROWS
 from debias.kernel.linear import LinearTerms, compile_linear_values, linear_values
 from debias.kernel.weights import PackedRules, pack_rules
@@ -76,9 +77,7 @@ class Predictor:
             kernel.compile_scores() if self._is_plain_sum else kernel.compile_visits()
         if len(self.trees.linear_node):
             compile_linear_values(self._terms)
-        # The tiny kernels are now compiled on their next call.
-        self.reader.compile()
-        links.scores(self.outputs, self._base)
+        load_tiny_kernels()
 
     def sums(self, X: Any, n_jobs: int | None = None, base_margin: Any = None) -> Array:
         """Add the leaves to the base score, as (rows, outputs). No divisor or link is applied."""
@@ -116,12 +115,13 @@ class Predictor:
     def _spans(self, rows: Rows, n_threads: int) -> list[slice]:
         """Cut the rows into equal blocks, so many that the threads can share them evenly."""
         first = self.kernels[0]  # built here, so that the threads do not each build it
-        for kernel in self.kernels if self._is_plain_sum else ():
-            kernel.expect_scores(rows.n_rows)
         largest = first.score_rows if self._is_plain_sum else first.visit_rows
         n_blocks = -(-rows.n_rows // (largest * n_threads)) * n_threads
         size = -(-rows.n_rows // max(n_blocks, 1))
-        return rows.spans(size + -size % BLOCK_ROWS if size > BLOCK_ROWS else size)
+        spans = rows.spans(size + -size % BLOCK_ROWS if size > BLOCK_ROWS else size)
+        for kernel in self.kernels if self._is_plain_sum and spans else ():
+            kernel.expect_scores(rows.n_rows, min(spans[0].stop, rows.n_rows))
+        return spans
 
     def add_block(self, block: Array, sums: Array) -> None:
         """Add the trees to `sums`, which holds each row's base score."""

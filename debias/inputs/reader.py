@@ -86,10 +86,6 @@ class Reader:
         )
         self._row_shape = (1, inputs.n_features) if takes_plain_rows else None
 
-    def compile(self) -> None:
-        """Call the kernel that cleans cells, on no rows."""
-        clean_cells(np.empty((0, self.width)), self.is_float32, *self._cell_rules)
-
     def single_row(self, X: Any) -> Array | None:
         """Read X if it is one row of plain numbers, faster than `read` would. Otherwise None."""
         if type(X) is not np.ndarray:

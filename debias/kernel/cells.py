@@ -36,7 +36,7 @@ def _clean_cells(
     return -1
 
 
-@until_any_is_compiled(_clean_cells)
+@until_any_is_compiled(_clean_cells, np.empty((2, 2)), True, 0.0, True, True, np.empty(2, np.intp))
 def clean_cells(
     block: Array,
     to_float32: bool,

@@ -50,6 +50,7 @@ class OnDemand:
 
 
 _of_signature = cache(OnDemand)
+_TINY: list[OnDemand] = []
 
 
 def on_demand(kernel: Callable[..., Any], *arguments: Any) -> OnDemand:
@@ -77,15 +78,28 @@ def until_compiled(
 
 
 def until_any_is_compiled(
-    kernel: Callable[..., Any],
+    kernel: Callable[..., Any], *examples: Any
 ) -> Callable[[_Function], _Function]:
-    """Do the same for a tiny kernel, which matters only where the trees are compiled as well."""
+    """Do the same for a tiny kernel, which matters only where the trees are compiled as well.
+
+    Its arguments must have the types of the examples.
+    """
+    _TINY.append(compiled := on_demand(kernel, *examples))
 
     def decorate(in_numpy: _Function) -> _Function:
         @wraps(in_numpy)
         def call(*arguments: Any) -> Any:
-            return (kernel if OnDemand.any_is_loaded else in_numpy)(*arguments)
+            if not OnDemand.any_is_loaded:
+                return in_numpy(*arguments)
+            if compiled.run is None:
+                compiled.load()
+            return compiled.run(*arguments)
 
         return cast(_Function, call)
 
     return decorate
+
+
+def load_tiny_kernels() -> None:
+    for compiled in _TINY:
+        compiled.load()

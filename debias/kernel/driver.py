@@ -9,7 +9,7 @@ from debias.kernel import demand, uncompiled
 from debias.kernel.layout import categories, lanes
 from debias.kernel.layout.ranking import new_ranking, rank_in_numpy
 from debias.kernel.layout.tables import Layout, walk_nodes
-from debias.kernel.runners import ANY_BLOCK, FEW_ROWS, Sweeper, Walker
+from debias.kernel.runners import ANY_BLOCK, FEW_ROWS, MOST_WALKED_ROWS, NodeLister, Sweeper, Walker
 from debias.kernel.sweep.plan import plan_sweep, suits_sweep
 from debias.kernel.sweep.unanimous import find_busy_splits
 from debias.kernel.visits import FirstStops, Visits, follow_all
@@ -81,8 +81,10 @@ class Kernel:
 
     @cached_property
     def score_rows(self) -> int:
-        """The best size of a block. The sweep keeps its rows in the cache, and the walk a tree."""
-        return 2048 if suits_sweep(self._trees) else 16_384
+        """The best size of a block. The sweep keeps its rows in the cache, and lists want many."""
+        if suits_sweep(self._trees):
+            return 2048
+        return 65_536 if len(self.weights.rules) else MOST_WALKED_ROWS
 
     @property
     def visit_rows(self) -> int:
@@ -92,10 +94,12 @@ class Kernel:
     def compile_scores(self) -> None:
         """Compile all that `add_scores` may use."""
         self._walker.scoring.load()
-        if sweeper := self._sweeper:
-            sweeper.scoring.load()
-            if sweeper.may_fork:
-                sweeper.forking.load()
+        if self._sweeper:
+            self._sweeper.scoring.load()
+        if self._sweeper and self._sweeper.can_fork:
+            self._sweeper.forking.load()
+        if len(self.weights.rules):  # where only ties stop rows, lists are never used
+            self._lister.scoring.load()
 
     def compile_visits(self) -> None:
         """Compile all that `visits` may use."""
@@ -104,21 +108,21 @@ class Kernel:
             self._sweeper.stopping.load()
         self._following.load()
 
-    def expect_scores(self, n_rows: int) -> None:
+    def expect_scores(self, n_rows: int, block_rows: int) -> None:
         """Compile at once for a job that will repay it, and not only after its first blocks."""
         if (seconds := n_rows * self._seconds_per_row) >= demand.PATIENCE:
-            self._choose("scoring", min(n_rows, self.score_rows), seconds)
+            self._scorer(ANY_BLOCK[:0], block_rows, seconds)
 
     def add_scores(self, X: Array, sums: Array) -> None:
         """Add each row's leaves to `sums`, which is C-ordered float64 of shape (rows, outputs)."""
         if len(X) < FEW_ROWS and self._walker.scoring.run:
             self._walker.add_scores(X, sums)
-        elif runner := self._choose("scoring", len(X), len(X) * self._seconds_per_row):
-            runner.add_scores(X, sums)
+        elif scorer := self._scorer(X, len(X), len(X) * self._seconds_per_row):
+            scorer.add_scores(X, sums)
         elif (n_done := uncompiled.add_scores(self._layout, X, sums)) < len(X):
-            runner = self._choose("scoring", len(X) - n_done, np.inf)
-            assert runner
-            runner.add_scores(X[n_done:], sums[n_done:])
+            scorer = self._scorer(X, len(X), np.inf)
+            assert scorer
+            scorer.add_scores(X[n_done:], sums[n_done:])
 
     def ends(self, X: Array) -> Array:
         """Return `visits(X).ends`, without following any row past its first stop."""
@@ -130,22 +134,34 @@ class Kernel:
         return Visits(found.ends, *(self._follow(X, found) if len(found.node) else _NO_PATHS))
 
     @cached_property
+    def _lister(self) -> NodeLister:
+        return NodeLister(self._layout, len(self._trees.levels))
+
+    @cached_property
     def _sweeper(self) -> Sweeper | None:
         sweep = plan_sweep(self._trees, self._layout, *self._for_sweep)
-        return sweep and Sweeper(self._layout, sweep)
+        return Sweeper(self._layout, sweep, self._lister) if sweep else None
 
-    def _choose(self, job: str, n_rows: int, seconds: float) -> Walker | Sweeper | None:
-        """Choose the fastest way whose kernel is due, or None for NumPy, which takes `seconds`."""
-        walk = getattr(self._walker, job)
-        if n_rows >= FEW_ROWS and (sweeper := self._sweeper) and n_rows >= sweeper.fewest_rows:
-            if getattr(sweeper, job).is_due(seconds / _WALK_SPEEDUP if walk.run else seconds):
-                return sweeper
-            return self._walker if walk.run else None
-        return self._walker if walk.is_due(seconds) else None
+    def _sweeper_for(self, n_rows: int) -> Sweeper | None:
+        sweeper = self._sweeper if n_rows >= FEW_ROWS else None
+        return sweeper if sweeper and n_rows >= sweeper.fewest_rows else None
+
+    def _scorer(
+        self, X: Array, n_rows: int, seconds: float
+    ) -> Walker | Sweeper | NodeLister | None:
+        """Choose a way for so many rows like X. None stands for NumPy, which takes `seconds`."""
+        best: Walker | Sweeper | NodeLister = self._sweeper_for(n_rows) or self._walker
+        if n_rows >= FEW_ROWS and not self._sweeper and self._lister.suits(X, n_rows):
+            best = self._lister
+        if _is_due(best.scoring, self._walker.scoring, seconds):
+            return best
+        return self._walker if self._walker.scoring.run else None
 
     def _first_stops(self, X: Array, *, with_ends: bool) -> FirstStops:
-        layout = self._layout
-        if len(X) and (runner := self._choose("stopping", len(X), len(X) * self._seconds_per_row)):
+        layout, runner = self._layout, self._sweeper_for(len(X)) or self._walker
+        if not _is_due(runner.stopping, self._walker.stopping, len(X) * self._seconds_per_row):
+            runner = self._walker
+        if len(X) and runner.stopping.run:
             found = FirstStops.allocate(self._trees.n_trees, len(X), with_ends=with_ends)
             return found.first(runner.first_stops(X, found))
         ends = uncompiled.find_ends(layout, X)
@@ -171,6 +187,11 @@ class Kernel:
             paths.share[first], paths.parent[first], paths.went_right[first] = 1.0, -1, False
             if length := self._following.run(layout, X, ranking, paths, n_stops):
                 return Paths(*(entries[:length] for entries in paths))
+
+
+def _is_due(best: demand.OnDemand, walk: demand.OnDemand, seconds_in_numpy: float) -> bool:
+    """Tell whether to run the best kernel. A compiled walk makes it take longer to repay."""
+    return best.is_due(seconds_in_numpy / _WALK_SPEEDUP if walk.run else seconds_in_numpy)
 
 
 def _stopping_where_watched(rules: SplitRules, watched: SplitRules) -> SplitRules:

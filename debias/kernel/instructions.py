@@ -20,7 +20,7 @@ WINDOW = 4  # cuts that are compared with a value at once
 LOOKUP_ROWS, LOOKUP_LEAVES = 32, 64
 
 
-class _Vector(types.Type):  # type: ignore[misc]
+class Integers(types.Type):  # type: ignore[misc]
     def __init__(self, bits: int, length: int) -> None:
         super().__init__(f"debias.Vector({bits}, {length})")
         self.bits, self.length = bits, length
@@ -29,10 +29,10 @@ class _Vector(types.Type):  # type: ignore[misc]
         return ir.VectorType(ir.IntType(bits), self.length)
 
 
-untyped(register_model(_Vector))(
+untyped(register_model(Integers))(
     lambda manager, kind: models.PrimitiveModel(manager, kind, kind.with_bits(kind.bits))
 )
-_MASK, _BYTES = _Vector(64, WORDS), _Vector(8, 64)  # the second has a byte for each row of a word
+_MASK, _BYTES = Integers(64, WORDS), Integers(8, 64)  # the second has a byte for each row of a word
 _instruction = untyped(intrinsic)
 
 
@@ -41,7 +41,7 @@ def _of_values(result: Any, *parameters: Any, emit: Callable[..., Any]) -> Any:
     return result(*parameters), lambda _, builder, __, arguments: emit(builder, *arguments)
 
 
-def _address(
+def address(
     context: Any, builder: Any, signature: Any, arguments: Any, vector: Any, position: int = 0
 ) -> Any:
     """Point into the array argument at `position`, at the flat index in the next argument."""
@@ -54,8 +54,8 @@ def load(_: Any, words: Any, start: Any) -> Any:
     """Load the mask that starts at this word of an array."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments, _MASK.with_bits(64))
-        return builder.load(address, align=8)
+        place = address(context, builder, signature, arguments, _MASK.with_bits(64))
+        return builder.load(place, align=8)
 
     return _MASK(words, types.intp), emit
 
@@ -63,8 +63,8 @@ def load(_: Any, words: Any, start: Any) -> Any:
 @_instruction
 def store(_: Any, words: Any, start: Any, mask: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments, _MASK.with_bits(64))
-        builder.store(arguments[2], address, align=8)
+        place = address(context, builder, signature, arguments, _MASK.with_bits(64))
+        builder.store(arguments[2], place, align=8)
 
     return types.none(words, types.intp, _MASK), emit
 
@@ -127,15 +127,15 @@ def store_numbers(_: Any, numbers: Any, start: Any, high: Any, low: Any) -> Any:
         wide = _BYTES.with_bits(16)
         high, low = (builder.zext(half, wide) for half in arguments[2:])
         whole = builder.or_(builder.shl(high, wide([8] * 64)), low)
-        builder.store(whole, _address(context, builder, signature, arguments, wide), align=2)
+        builder.store(whole, address(context, builder, signature, arguments, wide), align=2)
 
     return types.none(numbers, types.intp, _BYTES, _BYTES), emit
 
 
-def _everywhere(builder: Any, vector: Any, number: Any) -> Any:
+def everywhere(builder: Any, vector: Any, number: Any) -> Any:
     item = builder.trunc(number, vector.element)
     first = builder.insert_element(vector(ir.Undefined), item, ir.IntType(32)(0))
-    return _shuffled(builder, first, first, [0] * vector.count)
+    return shuffled(builder, first, first, [0] * vector.count)
 
 
 @_instruction
@@ -144,8 +144,8 @@ def fill_ends(_: Any, ends: Any, start: Any, node: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector = _BYTES.with_bits(ends.dtype.bitwidth)
-        address = _address(context, builder, signature, arguments, vector)
-        builder.store(_everywhere(builder, vector, arguments[2]), address, align=64)
+        place = address(context, builder, signature, arguments, vector)
+        builder.store(everywhere(builder, vector, arguments[2]), place, align=64)
 
     return types.none(ends, types.intp, types.uint64), emit
 
@@ -160,13 +160,13 @@ def choose_ends(_: Any, ends: Any, start: Any, left: Any, node: Any, right: Any,
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector = _BYTES.with_bits(ends.dtype.bitwidth)
-        of_left = _address(context, builder, signature, [arguments[0], arguments[2]], vector)
+        of_left = address(context, builder, signature, [arguments[0], arguments[2]], vector)
         of_right = builder.gep(of_left, [ir.IntType(32)(WORDS)])
         goes_right, is_stop = (builder.bitcast(w, _BYTES.with_bits(1)) for w in arguments[4:])
-        own = _everywhere(builder, vector, arguments[3])
+        own = everywhere(builder, vector, arguments[3])
         chosen = builder.select(is_stop, own, builder.load(of_left, align=64))
         chosen = builder.select(goes_right, builder.load(of_right, align=64), chosen)
-        builder.store(chosen, _address(context, builder, signature, arguments, vector), align=64)
+        builder.store(chosen, address(context, builder, signature, arguments, vector), align=64)
 
     return types.none(ends, types.intp, types.intp, *[types.uint64] * 3), emit
 
@@ -177,16 +177,16 @@ def count_below(_: Any, cuts: Any, start: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(ir.DoubleType(), WINDOW)
-        window = builder.load(_address(context, builder, signature, arguments, vector), align=8)
+        window = builder.load(address(context, builder, signature, arguments, vector), align=8)
         first = builder.insert_element(vector(ir.Undefined), arguments[2], ir.IntType(32)(0))
-        is_below = builder.fcmp_ordered("<", window, _shuffled(builder, first, first, [0] * WINDOW))
+        is_below = builder.fcmp_ordered("<", window, shuffled(builder, first, first, [0] * WINDOW))
         bits = builder.zext(builder.bitcast(is_below, ir.IntType(WINDOW)), ir.IntType(64))
         return builder.ctpop(bits)
 
     return types.uint64(cuts, types.intp, types.float64), emit
 
 
-def _shuffled(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+def shuffled(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(order))(order))
 
 
@@ -195,14 +195,14 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to fetch an item from memory. Any index is safe."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments, ir.IntType(8))
+        place = address(context, builder, signature, arguments, ir.IntType(8))
         options = [ir.IntType(32)(option) for option in (0, 3, 1)]  # to read data, and keep it
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *options)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), place, *options)
 
     return types.none(array, types.intp), emit
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
@@ -212,12 +212,12 @@ def has_lookup(_: Any) -> Any:
     """Tell whether the processor looks 32 numbers up in a table at once, as AVX-512 does."""
 
     def emit(context: Any, *_: Any) -> Any:
-        return context.get_constant(types.boolean, _has_lookup(context))
+        return context.get_constant(types.boolean, has_avx512(context))
 
     return types.boolean(), emit
 
 
-def _has_lookup(context: Any) -> bool:
+def has_avx512(context: Any) -> bool:
     return "+avx512bw" in context.codegen().magic_tuple()[2].split(",")
 
 
@@ -231,21 +231,21 @@ def add_looked_up(
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        if not _has_lookup(context):
+        if not has_avx512(context):
             return
         words, doubles = ir.VectorType(ir.IntType(16), 32), ir.VectorType(ir.DoubleType(), 32)
         totals, tables, numbers = (
-            _address(context, builder, signature, arguments, vector, position)
+            address(context, builder, signature, arguments, vector, position)
             for position, vector in ((0, doubles), (2, words), (4, words))
         )
         halves = [builder.load(builder.gep(tables, [ir.IntType(32)(i)]), align=2) for i in range(8)]
         index, name = builder.load(numbers, align=2), "llvm.x86.avx512.vpermi2var.hi.512"
-        parts = [_call(builder, name, words, halves[i], index, halves[i + 1]) for i in (0, 2, 4, 6)]
+        parts = [call(builder, name, words, halves[i], index, halves[i + 1]) for i in (0, 2, 4, 6)]
         for bits in (32, 64):  # join neighbours, from quarters to halves to whole numbers
             order = [place + side for place in range(32) for side in (0, 32)]
             parts = [
                 builder.bitcast(
-                    _shuffled(builder, *pair, order), ir.VectorType(ir.IntType(bits), 32)
+                    shuffled(builder, *pair, order), ir.VectorType(ir.IntType(bits), 32)
                 )
                 for pair in zip(parts[::2], parts[1::2], strict=True)
             ]

@@ -33,7 +33,7 @@ def _to_probabilities(margins: Array, link: int, out: Array) -> None:
             out[row, k] /= total
 
 
-@until_any_is_compiled(_to_probabilities)
+@until_any_is_compiled(_to_probabilities, np.empty((2, 2)), SIGMOID, np.empty((2, 2)))
 def to_probabilities(margins: Array, link: int, out: Array) -> None:
     with np.errstate(all="ignore"):
         if link == SIGMOID:

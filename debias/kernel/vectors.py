@@ -32,12 +32,12 @@ class Doubles(types.Type):  # type: ignore[misc]
     """A vector of ROWS numbers. Beside it, a plain float stands for the same value in every row."""
 
 
-_DOUBLES = Doubles("debias.Doubles")
+DOUBLES = Doubles("debias.Doubles")
 untyped(register_model(Doubles))(lambda owner, kind: models.PrimitiveModel(owner, kind, _VECTOR))
 _instruction = untyped(intrinsic)
 
 
-def _widened(builder: Any, value: Any) -> Any:
+def widened(builder: Any, value: Any) -> Any:
     if value.type == _VECTOR:
         return value
     first = builder.insert_element(_VECTOR(ir.Undefined), value, ir.IntType(32)(0))
@@ -45,7 +45,7 @@ def _widened(builder: Any, value: Any) -> Any:
 
 
 def _operands(*kinds: Any) -> list[Any]:
-    return [kind if kind == _DOUBLES else types.float64 for kind in kinds]
+    return [kind if kind == DOUBLES else types.float64 for kind in kinds]
 
 
 def _line(context: Any, builder: Any, kind: Any, table: Any, index: Any) -> Any:
@@ -60,14 +60,14 @@ def read(_: Any, table: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_line(context, builder, table, *arguments), align=8)
 
-    return _DOUBLES(table, types.intp), emit
+    return DOUBLES(table, types.intp), emit
 
 
 @_instruction
 def write(_: Any, table: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         line = _line(context, builder, table, *arguments[:2])
-        builder.store(_widened(builder, arguments[2]), line, align=8)
+        builder.store(widened(builder, arguments[2]), line, align=8)
 
     return types.none(table, types.intp, *_operands(value)), emit
 
@@ -104,16 +104,16 @@ def _alike(builder: Any, values: Any) -> Any:
     """Widen all numbers to vectors, if there is a vector among them."""
     if all(value.type != _VECTOR for value in values):
         return values
-    return [_widened(builder, v) if v.type == _VECTOR.element else v for v in values]
+    return [widened(builder, v) if v.type == _VECTOR.element else v for v in values]
 
 
 def _of_numbers(*kinds: Any) -> Any:
-    return (_DOUBLES if _DOUBLES in kinds else types.float64)(*_operands(*kinds))
+    return (DOUBLES if DOUBLES in kinds else types.float64)(*_operands(*kinds))
 
 
 def _pick_signature(condition: Any, if_true: Any, if_false: Any) -> Any:
-    if _DOUBLES in (if_true, if_false):
-        return _DOUBLES(types.boolean, *_operands(if_true, if_false))
+    if DOUBLES in (if_true, if_false):
+        return DOUBLES(types.boolean, *_operands(if_true, if_false))
     return if_true(types.boolean, if_true, if_true)
 
 
@@ -137,9 +137,9 @@ def _define(symbol: Any, operation: str) -> None:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return getattr(builder, operation)(*_alike(builder, arguments))
 
-    compute = _instruction(lambda _, first, second: (_DOUBLES(*_operands(first, second)), emit))
+    compute = _instruction(lambda _, first, second: (DOUBLES(*_operands(first, second)), emit))
     untyped(overload(symbol))(
-        lambda a, b: (lambda a, b: compute(a, b)) if _DOUBLES in (a, b) else None
+        lambda a, b: (lambda a, b: compute(a, b)) if DOUBLES in (a, b) else None
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from debias.kernel.compiling import Index, inlined, shared
+from debias.kernel.lists import cell
 from debias.kernel.vectors import anywhere, broadcast, if_at_most, pick
 from debias.nodes import ABSTAINS, ZERO_BAND, Array, RivalVoters, SplitRules
 
@@ -72,6 +73,17 @@ def right_weight(packed: PackedRules, X: Array, node: Index, row: Index) -> floa
     return float(
         _with_rivals(packed.rivals, X, node, row, rule, x, own_weight(packed, node, rule, x))
     )
+
+
+@inlined
+def chunk_weights(
+    packed: PackedRules, X: Array, node: Index, rows: Any, x: Any, of_category: Any
+) -> Any:
+    """Compute `right_weight` for a chunk of rows. The last two are as in `feature_weight`."""
+    if not len(packed.rules):
+        return broadcast(0.5, x)
+    rule = packed.rules[node]
+    return _with_rivals(packed.rivals, X, node, rows, rule, x, feature_weight(rule, x, of_category))
 
 
 @inlined
@@ -197,7 +209,7 @@ def _own_vote(rivals: RivalVoters, node: Any, rule: Any, x: Any, own: Any) -> An
 @shared
 def _rival_vote(rivals: RivalVoters, X: Array, rival: Any, row: Any) -> Any:
     candidate = np.uint32(rivals.candidate[rival])
-    x, low, high = X[row, rivals.feature[candidate]], rivals.low[rival], rivals.high[rival]
+    x, low, high = cell(X, row, rivals.feature[candidate]), rivals.low[rival], rivals.high[rival]
     # A value within rounding of an end of the gap counts as that end, as in `zones.gaps`.
     # These bounds are not kept, because a forest has millions of rivals.
     width, rounding = high - low, rivals.rounding[candidate]

@@ -7,6 +7,7 @@ import pytest
 import twin
 from hypothesis import given
 from hypothesis import strategies as st
+from kernel_choice import node_by_node
 from random_trees import N_OUTPUTS, cases, random_case, random_rivals
 
 from debias.kernel import Kernel
@@ -39,6 +40,8 @@ def test_scores_match_the_twin_in_a_batch_and_row_by_row(case, method):
     # Enough rows to be swept, whatever the trees.
     many = model.predict(np.tile(X, (8, 1)))
     np.testing.assert_array_equal(many, np.tile(model.predict(X), (8, 1)))
+    if method != "operators":
+        np.testing.assert_array_equal(node_by_node(model, X, N_OUTPUTS), model.predict(X))
     for size in (1, 3):
         parts = [model.predict(X[start : start + size]) for start in range(0, len(X), size)]
         np.testing.assert_array_equal(np.vstack(parts), model.predict(X))
@@ -107,6 +110,9 @@ def test_rows_that_tie_at_every_node_get_the_mean_of_all_leaves(depth):
     for n_rows in (1, 3000):
         found = model.predict(np.full((n_rows, 1), 0.5))
         np.testing.assert_allclose(found, 3 * np.sqrt(nodes[left < 0]).mean())
+        np.testing.assert_array_equal(
+            node_by_node(model, np.full((n_rows, 1), 0.5), 1)[:, 0], found
+        )
 
 
 @pytest.mark.parametrize(

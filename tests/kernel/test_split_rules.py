@@ -8,6 +8,7 @@ import shapley_twin
 import twin
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from kernel_choice import node_by_node
 from random_trees import N_OUTPUTS, random_case, random_rivals
 
 from debias import InvalidModelError
@@ -88,7 +89,7 @@ def small_case(seed, **options):
         }
     ),
 )
-def test_the_walk_the_sweep_and_visits_match_the_twin(categorical, has_rivals, seed, options):
+def test_the_walk_the_sweep_lists_and_visits_match_the_twin(categorical, has_rivals, seed, options):
     ensemble, zones, X, weights = small_case(seed, categorical=categorical, n_rows=30, **options)
     trees, rng = ensemble.trees, np.random.default_rng(seed)
     rivals = random_rivals(rng, trees, 12) if has_rivals else None
@@ -97,6 +98,9 @@ def test_the_walk_the_sweep_and_visits_match_the_twin(categorical, has_rivals, s
     walked = np.vstack([model.predict(row[None]) for row in X])
     np.testing.assert_allclose(walked, expected, rtol=0, atol=1e-12)
     np.testing.assert_array_equal(model.predict(np.tile(X, (20, 1))), np.tile(walked, (20, 1)))
+    for n_rows in (1, 17, 2500):
+        listed = node_by_node(model, np.resize(X, (n_rows, X.shape[1])), N_OUTPUTS)
+        np.testing.assert_array_equal(listed, np.resize(walked, listed.shape))
 
     for kernel in (
         *require_patched(model).predictor.kernels,
@@ -110,7 +114,7 @@ def test_the_walk_the_sweep_and_visits_match_the_twin(categorical, has_rivals, s
             np.testing.assert_allclose(sums, np.resize(expected, sums.shape), rtol=0, atol=1e-12)
 
 
-@pytest.mark.parametrize("max_leaves", [2, 128, 129, 1024])
+@pytest.mark.parametrize("max_leaves", [2, 128])
 def test_the_kernel_for_many_forks_gives_the_bits_of_the_walk(max_leaves):
     ensemble, zones, X, weights = small_case(max_leaves, max_leaves=max_leaves, n_rows=75)
     weights.missing[0] = 0.3
@@ -122,6 +126,20 @@ def test_the_kernel_for_many_forks_gives_the_bits_of_the_walk(max_leaves):
         found = model.predict(np.tile(X, (15, 1)))
         np.testing.assert_array_equal(found, np.tile(walked, (15, 1)))
         assert bool(kernel._sweeper._spare_forks) == is_used
+
+
+@pytest.mark.parametrize(("max_leaves", "width"), [(129, 1), (30, 3)])
+def test_the_sweep_hands_other_rows_with_many_forks_to_the_lists(max_leaves, width):
+    ensemble, zones, X, weights = small_case(129, max_leaves=max_leaves, width=width, n_rows=75)
+    weights.missing[0] = 0.3
+    model = weighted(ensemble, zones, weights)
+    walked = np.vstack([model.predict(row[None]) for row in X])
+    (kernel,) = require_patched(model).predictor.kernels
+    kernel._sweeper._most_stops, kernel._lister._most_rows = -1.0, 1000
+    kernel._lister._fewest_rows = 0
+    assert not kernel._sweeper.can_fork
+    np.testing.assert_array_equal(model.predict(np.tile(X, (25, 1))), np.tile(walked, (25, 1)))
+    assert "scoring" in vars(kernel._lister)
 
 
 @settings(max_examples=15)

@@ -8,7 +8,7 @@ from debias.kernel.layout.lanes import RankBounds
 from debias.kernel.weights import PackedRules
 from debias.nodes import Array, SplitRules, is_fraction
 
-_EVERY_RANK = np.uint32(2**32 - 1)
+EVERY_RANK = np.uint32(2**32 - 1)
 CATEGORICAL = 2  # the `shift` of a categorical split
 
 
@@ -43,7 +43,7 @@ def walk_nodes(rules: SplitRules, bounds: RankBounds, first_category_byte: Array
     left_up_to, right_above = bounds.left_up_to[: len(nodes)], bounds.right_above[: len(nodes)]
     shift = trees.is_numeric & (rules.missing_weight == 1)
     nodes["n_left"] = (left_up_to + ~shift) * trees.is_numeric
-    nodes["n_stop"] = (right_above - left_up_to) | _EVERY_RANK * trees.is_leaf
+    nodes["n_stop"] = (right_above - left_up_to) | EVERY_RANK * trees.is_leaf
     nodes["left"] = np.maximum(trees.left, 0)
     nodes["lane"] = bounds.lane[: len(nodes)]
     nodes["shift"] = shift
@@ -52,6 +52,6 @@ def walk_nodes(rules: SplitRules, bounds: RankBounds, first_category_byte: Array
     nodes["n_left"][trees.is_categorical] = first_category_byte
     if rules.rivals:
         has_rivals = np.diff(rules.rivals.first) > 0
-        for name, value in (("n_left", 0), ("n_stop", _EVERY_RANK), ("shift", 0)):
+        for name, value in (("n_left", 0), ("n_stop", EVERY_RANK), ("shift", 0)):
             nodes[name][has_rivals] = value
     return nodes

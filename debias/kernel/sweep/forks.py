@@ -29,6 +29,8 @@ from debias.kernel.sweep.plan import Sweep, aligned
 from debias.kernel.weights import fork_weight
 from debias.nodes import Array
 
+_PARENT_SHIFT, _ROW_SHIFT = uint64(32), uint64(16)
+MAX_NODES = 256  # in a tree, so that an end is one byte; lists are faster for larger trees
 _ONE, _WORDS, _BITS, _ROWS = uint64(1), uint64(WORDS), uint64(64), uint64(BLOCK_ROWS)
 
 
@@ -36,10 +38,8 @@ class ForkMemory(NamedTuple):
     ends: Array  # for each node of one tree, and each row; nodes are numbered within the tree
     sides: Array  # two masks for one split: the rows that go right, and those that stop unless so
     # A work list for one tree. It starts with one entry for each row, and goes on with the forks.
-    row: Array
-    split: Array
-    parent: Array  # the entry that a fork continues
-    share: Array  # the weight of the branch from there
+    forks: Array  # each packs the entry that it continues, its row and its split, for one store
+    share: Array  # the weight of the branch that leads to it
     value: Array
 
 
@@ -47,9 +47,9 @@ def fork_memory(layout: Layout) -> ForkMemory:
     n_nodes = layout.largest_tree
     capacity = BLOCK_ROWS * (n_nodes // 2 + 1) + 1  # every row may fork at every split
     return ForkMemory(
-        aligned(n_nodes * BLOCK_ROWS, np.uint8 if n_nodes <= 2**8 else np.uint16),
+        aligned(n_nodes * BLOCK_ROWS, np.uint8),
         aligned(2 * WORDS, np.uint64),
-        *(np.empty(capacity, kind) for kind in (np.uint16, np.uint16, np.uint32, float, float)),
+        *(np.empty(capacity, kind) for kind in (np.uint64, float, float)),
     )
 
 
@@ -100,24 +100,23 @@ def _average_leaves(layout: Layout, tree: uint64, X: Array, memory: ForkMemory) 
     """Fill each row's `memory.value`. A split's value is zero until its fork is added to it."""
     ends, root, n_rows = memory.ends, uint64(layout.roots[tree]), uint64(len(X))
     nodes, values, length = layout.nodes[root:], layout.values[root:].flat, n_rows
+    forks, shares, sums = memory.forks, memory.share, memory.value
     for row in range(n_rows):
         end = ends[row]
-        memory.value[row] = values[end]
-        memory.row[length], memory.split[length] = row, end
-        memory.parent[length], memory.share[length] = row, 1.0
+        sums[row] = values[end]
+        forks[length], shares[length] = row << _PARENT_SHIFT | row << _ROW_SHIFT | end, 1.0
         length += uint64(nodes[end]["left"] != 0)
     done = n_rows
     while done < length:
-        at, split = uint64(memory.row[done]), memory.split[done]
+        at, split = uint64(np.uint16(forks[done] >> _ROW_SHIFT)), np.uint8(forks[done])
         right, value = fork_weight(layout.weights, X, root + split, at), -0.0
         of_left = (uint64(nodes[split]["left"]) - root) * _ROWS + at
         for side in range(2):
             share, end = right if side else 1.0 - right, ends[of_left + uint64(side) * _ROWS]
             value += share * values[end]
-            memory.row[length], memory.split[length] = at, end
-            memory.parent[length], memory.share[length] = done, share
+            forks[length], shares[length] = done << _PARENT_SHIFT | at << _ROW_SHIFT | end, share
             length += uint64((nodes[end]["left"] != 0) & (share > 0.0))
-        memory.value[done], done = value, done + _ONE
+        sums[done], done = value, done + _ONE
     while done > n_rows:
         done -= _ONE
-        memory.value[memory.parent[done]] += memory.share[done] * memory.value[done]
+        sums[forks[done] >> _PARENT_SHIFT] += shares[done] * sums[done]

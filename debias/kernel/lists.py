@@ -1,0 +1,168 @@
+"""Machine operations on lists of rows, 16 entries at a time.
+
+A *chunk* holds 16 whole numbers in a register, and a *choice* is a number with one bit for each.
+With AVX-512 each operation is one or two instructions. Elsewhere it is spelt out without branches.
+"""
+
+from functools import cache
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, overload
+
+from debias.kernel.compiling import untyped
+from debias.kernel.instructions import Integers, address, call, everywhere, has_avx512, shuffled
+from debias.kernel.vectors import DOUBLES, ROWS, widened
+
+_CHUNK = Integers(32, ROWS)
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+_NUMBERS, _FLAGS = _CHUNK.with_bits(32), _CHUNK.with_bits(1)
+_HALVES = list(range(ROWS // 2)), list(range(ROWS // 2, ROWS))  # of a vector of doubles
+_instruction = untyped(intrinsic)
+
+
+@cache
+def has_list_instructions() -> bool:
+    return has_avx512(cpu_target.target_context)
+
+
+def _flags(builder: Any, choice: Any) -> Any:
+    return builder.bitcast(builder.trunc(choice, ir.IntType(ROWS)), _FLAGS)
+
+
+def _choice(builder: Any, flags: Any) -> Any:
+    return builder.zext(builder.bitcast(flags, ir.IntType(ROWS)), _INT64)
+
+
+def _parts(builder: Any, like: Any, vector: Any) -> list[Any]:
+    """Cut a vector into as many parts as a vector of `like` has registers."""
+    return [vector] if like == _INT32 else [shuffled(builder, vector, vector, h) for h in _HALVES]
+
+
+def _item(builder: Any, vector: Any, place: int) -> Any:
+    return builder.extract_element(vector, _INT32(place))
+
+
+@_instruction
+def load_chunk(_: Any, entries: Any, start: Any, choice: Any) -> Any:
+    """Load a chunk, with zero in the places that are not chosen."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        chunk = builder.load(address(context, builder, signature, arguments, _NUMBERS), align=4)
+        return builder.select(_flags(builder, arguments[2]), chunk, _NUMBERS(None))
+
+    return _CHUNK(entries, types.intp, types.uint64), emit
+
+
+@_instruction
+def counting_from(_: Any, first: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.add(everywhere(builder, _NUMBERS, arguments[0]), _NUMBERS(list(range(ROWS))))
+
+    return _CHUNK(types.uint64), emit
+
+
+@_instruction
+def in_range(_: Any, chunk: Any, first: Any, length: Any) -> Any:
+    """Choose the numbers from `first` on, of a range that may wrap round at 2**32."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first, length = (everywhere(builder, _NUMBERS, number) for number in arguments[1:])
+        return _choice(
+            builder, builder.icmp_unsigned("<", builder.sub(arguments[0], first), length)
+        )
+
+    return types.uint64(_CHUNK, types.uint64, types.uint64), emit
+
+
+@_instruction
+def floats_of_ranks(_: Any, ranks: Any) -> Any:
+    """Undo `bit_ranks`. The rank of a missing value gives NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        is_negative = builder.not_(builder.ashr(arguments[0], _NUMBERS([31] * ROWS)))
+        bits = builder.xor(arguments[0], builder.or_(is_negative, _NUMBERS([-(2**31)] * ROWS)))
+        floats = builder.bitcast(bits, ir.VectorType(ir.FloatType(), ROWS))
+        return builder.fpext(floats, context.get_value_type(DOUBLES))
+
+    return DOUBLES(_CHUNK), emit
+
+
+@_instruction
+def other_than(_: Any, values: Any, number: Any) -> Any:
+    """Choose the values of a vector that differ from a number."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        given = (widened(builder, argument) for argument in arguments)
+        return _choice(builder, builder.fcmp_ordered("!=", *given))
+
+    return types.uint64(DOUBLES, types.float64), emit
+
+
+@_instruction
+def append(_: Any, entries: Any, end: Any, items: Any, choice: Any) -> Any:
+    """Write the chosen items of a chunk or vector from `end` on, and return the new end.
+
+    It may overwrite 16 entries, however few are chosen.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        _, end, items, choice = arguments
+        kind, flags = items.type.element, _flags(builder, choice)
+        start, length = address(context, builder, signature, arguments, kind), _INT64(0)
+        if not has_avx512(context):
+            for place in range(ROWS):
+                builder.store(_item(builder, items, place), builder.gep(start, [length]))
+                bit = builder.and_(builder.lshr(choice, _INT64(place)), _INT64(1))
+                length = builder.add(length, bit)
+            return builder.add(end, length)
+        name = "llvm.x86.avx512.mask.compress." + ("v16i32" if kind == _INT32 else "v8f64")
+        for part, own in zip(*(_parts(builder, kind, v) for v in (items, flags)), strict=True):
+            packed = call(builder, name, part.type, part, part, own)
+            target = builder.bitcast(builder.gep(start, [length]), part.type.as_pointer())
+            builder.store(packed, target, align=4)
+            bits = builder.zext(builder.bitcast(own, ir.IntType(own.type.count)), _INT64)
+            length = builder.add(length, builder.ctpop(bits))
+        return builder.add(end, length)
+
+    return types.uint64(entries, types.uint64, items, types.uint64), emit
+
+
+@_instruction
+def gather(_: Any, table: Any, start: Any, rows: Any, stride: Any) -> Any:
+    """Read a C-ordered table of uint32 or float64 at the flat places start + rows * stride."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = context.get_value_type(signature.return_type)
+        kind, found = result.element, result(None)
+        start = address(context, builder, signature, arguments, kind)
+        places = builder.mul(arguments[2], everywhere(builder, _NUMBERS, arguments[3]))
+        if not has_avx512(context):
+            for place in range(ROWS):
+                item = builder.gep(start, [builder.zext(_item(builder, places, place), _INT64)])
+                found = builder.insert_element(found, builder.load(item), _INT32(place))
+            return found
+        name, size = ("dpi", 4) if kind == _INT32 else ("dpd", 8)
+        start, parts = builder.bitcast(start, ir.IntType(8).as_pointer()), []
+        for own in _parts(builder, kind, places):
+            part, every = (ir.VectorType(item, own.type.count) for item in (kind, ir.IntType(1)))
+            given = part(None), start, own, every([1] * every.count), _INT32(size)
+            parts.append(call(builder, f"llvm.x86.avx512.mask.gather.{name}.512", part, *given))
+        return parts[0] if kind == _INT32 else shuffled(builder, parts[0], parts[1], [*range(ROWS)])
+
+    items = DOUBLES if table.dtype == types.float64 else _CHUNK
+    return items(table, types.intp, _CHUNK, types.uint64), emit
+
+
+def cell(X: Any, row: Any, column: Any) -> Any:
+    """Read X[row, column]. In a kernel, a chunk of rows gives a vector."""
+    return X[row, column]
+
+
+@untyped(overload(cell, jit_options={"_nrt": False, "forceinline": True}, strict=False))
+def _cell_in_kernels(X: Any, row: Any, column: Any) -> Any:
+    if row == _CHUNK:
+        return lambda X, row, column: gather(X, column, row, X.shape[1])
+    return lambda X, row, column: X[row, column]
