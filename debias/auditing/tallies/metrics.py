@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from debias.engine.targets import Targets
 from debias.nodes import Array
 
 CLIP = np.finfo(np.float64).eps
 
-# From each row's weight, a column a resample, to a metric; NaN where it is undefined.
+# From each row's weight, with one line for each resample, to a metric; NaN where it is undefined.
 Measure = Callable[[Array], Array]
 
 
@@ -55,7 +55,7 @@ def _deviances(y: Array, mean: Array, power: float) -> Array:
 
 def _mean(values: Array) -> Measure:
     # Not a matrix product, whose threads would make the last digits depend on the machine.
-    return lambda drawn: np.einsum("i,ij->j", values, drawn) / drawn.sum(axis=0)
+    return lambda drawn: np.einsum("j,ij->i", values, drawn) / drawn.sum(axis=1)
 
 
 def _ratio(above: Array, below: Array, is_defined: Array) -> Array:
@@ -76,18 +76,22 @@ def _r2(truth: Array, error: Measure) -> Measure:
 
 def _auc(is_class: Array, probabilities: Array) -> Measure:
     """Each class against the rest, averaged. Sorting once makes every resample a linear pass."""
-    counters, rows = [], np.arange(len(is_class))
+    rankings = []
     for column, is_member in zip(probabilities.T, is_class.T, strict=True):
-        levels, level = np.unique(column, return_inverse=True)
-        entries = np.ones(len(rows)), (np.where(is_member, level + len(levels), level), rows)
-        counters.append(sparse.csr_array(entries, (2 * len(levels), len(rows))))
+        order = np.argsort(column, kind="stable")
+        members, others = order[is_member[order]], order[~is_member[order]]
+        # For each member, the number of others that are below it, and that are not above it.
+        bounds = (column[others].searchsorted(column[members], side) for side in ("left", "right"))
+        rankings.append((members, others, *bounds))
 
     def measure(drawn: Array) -> Array:
-        total, n_classes = np.zeros((2, drawn.shape[1]))
-        for counter in counters:
-            others, members = np.split(counter @ drawn, 2)
-            n_pairs = others.sum(axis=0) * members.sum(axis=0)
-            n_in_order = np.einsum("ij,ij->j", members, others.cumsum(axis=0) - others / 2)
+        total, n_classes = np.zeros((2, len(drawn)))
+        for members, others, below, not_above in rankings:
+            of_members, of_others = drawn.take(members, 1), np.zeros((len(drawn), len(others) + 1))
+            drawn.take(others, 1).cumsum(axis=1, out=of_others[:, 1:])
+            n_pairs = of_others[:, -1] * of_members.sum(axis=1)
+            twice_beaten = of_others.take(below, 1) + of_others.take(not_above, 1)
+            n_in_order = np.einsum("ij,ij->i", of_members, twice_beaten) / 2
             total += n_in_order / np.where(n_pairs > 0, n_pairs, 1)
             n_classes[n_pairs > 0] += 1
         return _ratio(total, n_classes, n_classes > 0)

@@ -77,7 +77,7 @@ class Performance:
             if (known := ~np.isnan(truth[:, target])).any():
                 rows = truth[known, target], original[known], patched[known]
                 draws = _draws(int(known.sum()), n_resamples, self._seed, track)
-                metrics += self._compare(target, *rows, weights[known, None], draws)
+                metrics += self._compare(target, *rows, weights[None, known], draws)
         return {
             "status": "run",
             "resamples": n_resamples,
@@ -151,8 +151,9 @@ def _read_weights(columns: list[Any]) -> Array:
 
 
 def _draws(n_rows: int, n_resamples: int, seed: int, track: Track) -> Iterator[Array]:
+    """Yield how often each row is drawn, as (resamples, rows), a few resamples at a time."""
     rng, together = np.random.default_rng(seed), max(1, _CELLS // n_rows)
     for done in track(range(0, n_resamples, together)):
         width = min(together, n_resamples - done)
-        cells = rng.integers(n_rows, size=(n_rows, width)) * width + np.arange(width)
-        yield np.bincount(cells.ravel(), minlength=cells.size).reshape(cells.shape).astype(float)
+        samples = rng.integers(n_rows, size=(n_rows, width)).T
+        yield np.array([np.bincount(sample, minlength=n_rows) for sample in samples], np.float64)
