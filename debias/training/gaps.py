@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, fields, replace
 from enum import Enum, auto
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from debias.engine.predictor import single_pass_kernel
 from debias.errors import DebiasError
 from debias.inputs import Reader
+from debias.kernel import Kernel
 from debias.kernel.training.extremes import climb, climb_table
 from debias.nodes import Array, Ensemble, Placement, Trees
 from debias.training import rivals
@@ -70,6 +72,14 @@ class GapSummary:
         return GapSummary(**merged)
 
 
+class _Tables(NamedTuple):
+    """What a finder needs only while it reads rows."""
+
+    native: Kernel
+    tied: Kernel | None  # which stops a row that lies on a tie
+    edges: Array
+
+
 class GapFinder:
     """Reads training rows in batches, and keeps for each node only an extreme value and a count.
 
@@ -102,19 +112,16 @@ class GapFinder:
         self._ties = ties
         self._reader = Reader(stored, rival_features=candidates)
         self._columns = self._reader.column_of(trees.feature)
-        self._table = climb_table(trees, self._columns)
-
-        self._native = single_pass_kernel(trees, ties, "native", self._reader)
-        has_ties = stored.training.node_midpoints and ties.kind.any()
-        self._tied = single_pass_kernel(trees, ties, "branches", self._reader) if has_ties else None
+        self._has_ties = stored.training.node_midpoints and ties.kind.any()
         self.sketch: RowSketch | None = None  # if the caller sets one, it is shown every row
 
-        shape = (4 if samples else 2 if self._tied else 1, trees.n_nodes)
+        shape = (4 if samples else 2 if self._has_ties else 1, trees.n_nodes)
         self.summary = GapSummary(
             np.full(shape, np.nan), np.zeros(shape, np.int64), np.zeros(shape, np.bool_)
         )
         if samples and samples.draws:
             self.summary.draws = np.zeros(trees.n_nodes, np.int64)
+        self.lacks_samples = False  # `finish` finds it out
         self._rivals = None
         if candidates is not None:
             self._rivals = rivals.RivalFinder(stored, candidates, self._reader)
@@ -124,10 +131,17 @@ class GapFinder:
             self._unseen = UnseenFinder(trees, self._reader)
             self.summary.seen = self._unseen.nothing()
 
+    @cached_property
+    def _tables(self) -> _Tables:
+        trees, ties, reader = self._ensemble.trees, self._ties, self._reader
+        native = single_pass_kernel(trees, ties, "native", reader)
+        tied = single_pass_kernel(trees, ties, "branches", reader) if self._has_ties else None
+        return _Tables(native, tied, climb_table(trees, self._columns))
+
     def update(self, X: Any, weights: Array | None = None) -> int:
         """Read the next batch, and return its number of rows. `weights` may run on past them."""
         n_read = 0
-        for block in self._reader.blocks(X, self._native.visit_rows):
+        for block in self._reader.blocks(X, self._tables.native.visit_rows):
             self._update(block, None if weights is None else weights[n_read:][: len(block)])
             n_read += len(block)
             if self.sketch:
@@ -138,10 +152,11 @@ class GapFinder:
         summary, training = self.summary, self._ensemble.training
         start = self._first_row + summary.n_rows
         summary.n_rows += len(rows)
-        leaves = self._native.ends(rows)
+        native, tied, edges = self._tables
+        leaves = native.ends(rows)
         groups = np.zeros(leaves.shape, np.uint8)
-        if self._tied:
-            groups |= (self._tied.ends(rows) != leaves).view(np.uint8) << _TIED_BIT
+        if tied:
+            groups |= (tied.ends(rows) != leaves).view(np.uint8) << _TIED_BIT
         if self._samples:
             is_unsampled = ~self._samples.were_drawn(start, len(rows))
             groups |= is_unsampled.view(np.uint8) << _UNSAMPLED_BIT
@@ -161,10 +176,24 @@ class GapFinder:
         if self._unseen and summary.seen:
             summary.seen = summary.seen.merged(self._unseen.read(rows, leaves, groups))
         found = summary.extremes, summary.counts, summary.saw_missing
-        climb(self._table, self._ensemble.trees.tree_start, rows, leaves, groups, *found)
+        climb(edges, self._ensemble.trees.tree_start, rows, leaves, groups, *found)
 
     def finish(self, trust: Trust) -> Patch:
-        """Return the patch with all that the rows show. Checked rows may raise a DataError."""
+        """Return the patch with all that the rows show. Checked rows may raise a DataError.
+
+        This uses the finder up. A forest's rivals are so large that all else is freed before them.
+        """
+        vars(self).pop("_tables", None)
+        patch, ranges = self._with_gaps(trust), self.summary.ranges
+        self.lacks_samples = self._lacks_samples()
+        # More rows than a tree saw only give it fewer rivals.
+        only_sampled = self._samples_match() and trust is not Trust.SUBSTITUTE
+        del self.summary
+        if self._rivals and ranges:
+            return replace(patch, rivals=self._rivals.finish(ranges, only_sampled=only_sampled))
+        return patch
+
+    def _with_gaps(self, trust: Trust) -> Patch:
         ensemble, summary, trees = self._ensemble, self.summary, self._ensemble.trees
         is_confirmed = self._check() if trust is Trust.CHECKED else trust is Trust.FITTED
         keeps_every_row = trust is Trust.SUBSTITUTE
@@ -185,10 +214,6 @@ class GapFinder:
         if trust in (Trust.FITTED, Trust.CHECKED):
             unreached = unreached[:0]  # no fitted row came to them either
         n_unreached = int(np.count_nonzero(trees.placement[unreached] != Placement.NONE))
-        found_rivals = None
-        if self._rivals and summary.ranges:  # more rows than a tree saw only give it fewer
-            only_sampled = self._samples_match() and not keeps_every_row
-            found_rivals = self._rivals.finish(summary.ranges, only_sampled=only_sampled)
         unseen, own = None, _with_covers(self._patch.ensemble, n_rows)
         if self._unseen and summary.seen:
             unseen = self._unseen.finish(summary.seen, saw_missing, n_rows, fitted)
@@ -198,7 +223,7 @@ class GapFinder:
             zones=gap_zones(ensemble, ties, splits, low, high),
             n_training_rows=summary.n_rows,
             evidence=Evidence(is_confirmed, n_unreached),
-            rivals=found_rivals,
+            rivals=None,
             unseen=unseen,
         )
 
@@ -215,9 +240,8 @@ class GapFinder:
         in_sample = summary.counts[_SAMPLED_GROUPS].sum(axis=0)
         return confirms_rows(ensemble, totals._replace(rows=in_sample))
 
-    @property
-    def lacks_samples(self) -> bool:
-        """Whether the trees are bagged, and the rows cannot be matched to their samples."""
+    def _lacks_samples(self) -> bool:
+        """Tell whether the trees are bagged, and the rows cannot be matched to their samples."""
         ensemble, training = self._ensemble, self._ensemble.training
         is_bagged = training.family == "forest" and training.counts_are_rows
         if not (is_bagged and training.node_midpoints) or self._samples_match():

@@ -42,7 +42,7 @@ class Rivals:
         require(
             (not n_rivals or 0 <= self.candidate.min() <= self.candidate.max() < n_candidates)
             and ((self.rounding >= 0) & (self.rounding < 1)).all()
-            and (abs(self.missing_vote.astype(np.int16)) <= 1).all()
+            and (not n_rivals or -1 <= self.missing_vote.min() <= self.missing_vote.max() <= 1)
             and ((self.low < self.high) | (np.isnan(self.low) & np.isnan(self.high))).all(),
             "a rival is inconsistent",
         )
