@@ -14,6 +14,7 @@ import numpy as np
 from workloads import MODELS, N_TRAINING_ROWS, make_rows
 
 import debias
+from debias.kernel import demand
 
 AIM = 5
 
@@ -46,6 +47,7 @@ def measure(patched, X, X_train, cutoff):
 
 
 def main():
+    demand.PATIENCE = 0
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=3)
@@ -62,7 +64,7 @@ def main():
         model = MODELS[name](X_train, y)
         for zones, rows in (("ties", None), ("gaps", X_train)):
             patched = debias.wrap(model)
-            measure(patched, X[:1000], rows, cutoff)  # loads the compiled kernels
+            measure(patched, X[:50_000], rows, cutoff)  # compiles the kernels
             runs = [measure(patched, X, rows, cutoff) for _ in range(options.repeats)]
             scoring, auditing = np.min(runs, axis=0)
             worst = max(worst, ratio := auditing / scoring)

@@ -32,8 +32,6 @@ MODELS = workloads.MODELS | {"categorical": fit_categorical}
 
 def best_times(engines, X):
     times = defaultdict(list)
-    for engine in engines:
-        engine.predict(X[:2048])  # compiles the kernels, and lays out the tables
     for _ in range(N_ROUNDS):
         for index, engine in enumerate(engines):
             if sum(times[index]) < SECONDS_A_CELL:
@@ -55,6 +53,8 @@ def main():
         model = MODELS[name](X_train, y)
         patched = debias.wrap(model, X_train)
         engines = model, debias.wrap(patched, unseen=False), patched
+        for engine in engines[1:]:
+            engine.compile()
         for share in BLANK_SHARES:
             X = np.where(draws < share, np.nan, complete)
             times = best_times(

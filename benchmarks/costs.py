@@ -1,28 +1,16 @@
-"""What debias costs beside prediction: reading, finding gaps, growing, and starting."""
+"""What debias costs beside prediction: reading, finding gaps, and growing."""
 
-import os
-import subprocess
-import sys
-import tempfile
 import time
 import tracemalloc
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import workloads
 
 import debias
+from debias.kernel import demand
 from debias.patched import require_patched
-
-NEW_PROCESS = """
-import sys, warnings, numpy, debias
-warnings.simplefilter("ignore")
-patched = debias.wrap(sys.argv[1])
-for n_rows in map(int, sys.argv[2:]):
-    patched.predict(numpy.zeros((n_rows, 20)))
-"""
 
 
 def best_of(*calls, rounds=5):
@@ -51,6 +39,8 @@ def costs_of(name):
     np.testing.assert_allclose(native, model.predict(X_train), atol=1e-5 * abs(native).max())
     tenth = debias.wrap(model, n_iterations=model.n_estimators // 10)
     threaded = debias.wrap(patched, n_jobs=2)
+    for own in (patched, tenth, threaded):
+        own.compile()
 
     read, gaps, rivals, source = best_of(
         lambda: debias.wrap(model),
@@ -88,20 +78,8 @@ def growth_of_rivals():
     return np.array(larger) / base
 
 
-def start_up(*batches):
-    """Seconds for a new process to load a 300-tree file and predict batches: cold, then warm."""
-    with tempfile.TemporaryDirectory() as folder:
-        workloads.prepare("xgboost", 1)[0].save_model(path := Path(folder, "model.json"))
-        command = [sys.executable, "-P", "-c", NEW_PROCESS, path, *map(str, batches)]
-
-        def run(cache=None):
-            cache = cache or tempfile.mkdtemp(dir=folder)
-            subprocess.run(command, env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True)
-
-        return best_of(run, partial(run, folder), rounds=3)
-
-
 def main():
+    demand.PATIENCE = 0  # so that the training pass is timed with its kernels
     warnings.simplefilter("ignore", debias.DebiasWarning)
     costs = {name: costs_of(name) for name in workloads.MODELS}
     print("| |", " | ".join(costs), "|")
@@ -113,9 +91,6 @@ def main():
             *growth_of_rivals()
         )
     )
-    for batches in ([1], [1000], [1, 1000]):
-        cold, warm = start_up(*batches)
-        print(f"A new process, {batches} rows: {cold:.1f} s cold, {warm:.1f} s once compiled.")
 
 
 if __name__ == "__main__":

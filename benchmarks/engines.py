@@ -24,20 +24,6 @@ ENVIRONMENTS = {
 PEERS = {"treelite": "others", "onnxruntime": "others", "daal4py": "others", "lleaves": "lleaves"}
 
 
-RELEASE = "5e57f94"
-# The release's engines, and those of this checkout that must give the same answers.
-RELEASED = {"release": "debias", "release_gaps": "debias, gaps"}
-
-
-def install_release():
-    """It runs beside this environment's libraries."""
-    folder, source = HERE / ".peers" / "release", f"git+{HERE.resolve().parent.as_uri()}@{RELEASE}"
-    command = ["uv", "--quiet", "pip", "install", "--no-deps", "--python", sys.executable]
-    if not folder.exists() and subprocess.run([*command, "--target", folder, source]).returncode:
-        raise RuntimeError("it cannot be installed here")
-    return sys.executable
-
-
 def install(environment):
     """The environment's Python, with this one's versions of the libraries that fit the models."""
     folder = HERE / ".peers" / environment
@@ -78,6 +64,8 @@ def source_library(model):
 
 def patched_model(patched):
     models = {threads: debias.wrap(patched, n_jobs=threads) for threads in (1, 2)}
+    for model in models.values():
+        model.compile()
     calls = {threads: getattr(m, "predict_proba", m.predict) for threads, m in models.items()}
     return lambda X, threads: calls[threads](X)
 
@@ -115,15 +103,9 @@ class Engines(ExitStack):
         }
 
         self._save(model, X, folder)
-        (folder / "workload.pickle").write_bytes(pickle.dumps(workload))
-        expected = {
-            name: local[ours](X[:N_CHECKED_ROWS], 1)
-            for name, ours in RELEASED.items()
-            if ours in local
-        }
-        for name in (*expected, *peers):
+        for name in peers:
             try:
-                self._start_peer(name, folder, expected.get(name, self.expected))
+                self._start_peer(name, folder)
             except RuntimeError as error:
                 self.faults[name] = f"cannot run: {error}"
 
@@ -137,14 +119,14 @@ class Engines(ExitStack):
         facts = {"library": library, "n_features": X.shape[1]}
         (folder / "facts.json").write_text(json.dumps(facts))
 
-    def _start_peer(self, name, folder, expected):
-        python = install(PEERS[name]) if name in PEERS else install_release()
+    def _start_peer(self, name, folder):
+        python = install(PEERS[name])
         command = [python, HERE / "peer.py", name, folder]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         process = self.enter_context(subprocess.Popen(command, text=True, bufsize=1, **pipes))
         if (reply := process.stdout.readline().strip()) != "ready":
             raise RuntimeError(reply or "its process died")
-        if wrong := share_wrong(np.load(folder / f"{name}.npy"), expected):
+        if wrong := share_wrong(np.load(folder / f"{name}.npy"), self.expected):
             self.faults[name] = f"wrong on {wrong:.1%} of rows"
 
         def timer(*request):

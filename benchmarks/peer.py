@@ -1,4 +1,4 @@
-"""One peer runtime in a process of its own. `speed.py` starts it, and it never imports this debias.
+"""One peer runtime in a process of its own. `speed.py` starts it, and it never imports debias.
 
 It converts the model in FOLDER, saves its answers there for checking, and then times a prediction
 for each line "ROWS THREADS CALLS" on standard input.
@@ -93,26 +93,13 @@ def lleaves_peer(folder, facts):
     return lambda X, threads: model.predict(X, n_jobs=threads)
 
 
-def release_peer(folder, facts, with_gaps=False):
-    sys.path.insert(0, str(Path(__file__).parent / ".peers" / "release"))
-    import debias
-
-    model, X_train = pickle.loads((folder / "workload.pickle").read_bytes())
-    patched = debias.wrap(model, X_train if with_gaps else None)
-    models = {threads: debias.wrap(patched, n_jobs=threads) for threads in (1, 2)}
-    calls = {threads: getattr(m, "predict_proba", m.predict) for threads, m in models.items()}
-    return lambda X, threads: calls[threads](X)
-
-
-def release_gaps_peer(folder, facts):
-    return release_peer(folder, facts, with_gaps=True)
-
-
 def seconds_a_call(predict, X, threads, n_calls):
-    start = time.perf_counter()
+    """One thread is timed in CPU time, which other work on the machine changes less."""
+    clock = time.process_time if threads == 1 else time.perf_counter
+    start = clock()
     for _ in range(n_calls):
         predict(X, threads)
-    return (time.perf_counter() - start) / n_calls
+    return (clock() - start) / n_calls
 
 
 def main():

@@ -1,9 +1,10 @@
 """debias beside the source library and its peers, interleaved, with every answer checked first.
 
 python benchmarks/speed.py --data DATA [--workload NAME]... [--no-peers] [--chart FILE]
+                           [--threads N] [--seconds S]
 
 For the kernels of a processor with AVX2 alone, set NUMBA_CPU_NAME=haswell and
-NUMBA_CPU_FEATURES=+avx2,+bmi2,+fma,+popcnt. That holds for the release too, but not for the peers.
+NUMBA_CPU_FEATURES=+avx2,+bmi2,+fma,+popcnt. That does not affect the peers.
 """
 
 import argparse
@@ -20,26 +21,27 @@ os.environ["OMP_WAIT_POLICY"] = "passive"  # spinning threads would slow whoever
 import matplotlib.pyplot as plt
 import numpy as np
 import workloads
-from engines import PEERS, RELEASED, Engines
+from engines import PEERS, Engines
 
 import debias
 
 BATCHES = (1, 100, 50_000)
 HEADLINE = 50_000, 1
 N_ROUNDS = 15
-SHORTEST_TIMING, SECONDS_A_CELL = 0.01, 2.5
+SHORTEST_TIMING = 0.01
 
 
-def measure(timers):
+def measure(timers, most_threads, seconds_a_cell):
     """{(rows, threads): {engine: its best seconds}}."""
     best = defaultdict(dict)
-    for n_rows, threads in [*((n_rows, 1) for n_rows in BATCHES), (HEADLINE[0], 2)]:
+    cells = [*((n_rows, 1) for n_rows in BATCHES), (HEADLINE[0], most_threads)]
+    for n_rows, threads in dict.fromkeys(cells):
         cell, spent, n_calls = best[n_rows, threads], defaultdict(float), dict.fromkeys(timers, 1)
         for name, timer in timers.items() if n_rows < HEADLINE[0] else ():
             timer(n_rows, threads, 1)
             n_calls[name] = math.ceil(SHORTEST_TIMING / timer(n_rows, threads, 1))
         for _ in range(N_ROUNDS):
-            for name in [name for name in n_calls if spent[name] < SECONDS_A_CELL]:
+            for name in [name for name in n_calls if spent[name] < seconds_a_cell]:
                 seconds = timers[name](n_rows, threads, n_calls[name])
                 spent[name] += seconds * n_calls[name]
                 cell[name] = min(seconds, cell.get(name, math.inf))
@@ -56,13 +58,13 @@ def report(name, best, faults, frame_seconds):
     engines = list(best[HEADLINE])
     correct = [engine for engine in engines if engine in PEERS and engine not in faults]
     print(f"\n### {name}\n")
-    print("| Rows | Threads |", " | ".join(engines), "| Source | Release | Best correct peer |")
-    print("|--:" * (len(engines) + 5) + "|")
+    print("| Rows | Threads |", " | ".join(engines), "| Source | Best correct peer |")
+    print("|--:" * (len(engines) + 4) + "|")
     for (n_rows, threads), cell in best.items():
         peer = min((cell[p] for p in correct), default=math.nan)
         ratios = [
-            [other / cell[ours] for other in (cell["source"], cell.get(released, math.nan), peer)]
-            for released, ours in RELEASED.items()
+            [other / cell[ours] for other in (cell["source"], peer)]
+            for ours in ("debias", "debias, gaps")
             if ours in cell
         ]
         texts = [" / ".join(f"{r:.1f}" for r in column) for column in zip(*ratios, strict=True)]
@@ -96,6 +98,8 @@ def main():
     parser.add_argument("--workload", action="append", choices=workloads.NAMES)
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--chart", type=Path)
+    parser.add_argument("--threads", type=int, choices=(1, 2), default=2)
+    parser.add_argument("--seconds", type=float, default=2.5, help="for each engine and batch")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", debias.DebiasWarning)
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
@@ -111,7 +115,8 @@ def main():
             tempfile.TemporaryDirectory() as folder,
             Engines((model, X_train), X, Path(folder), peers) as engines,
         ):
-            results[name] = measure(engines.timers), engines.faults
+            best = measure(engines.timers, arguments.threads, arguments.seconds)
+            results[name] = best, engines.faults
             frames = {
                 engine: min(timer(20) for _ in range(N_ROUNDS))
                 for engine, timer in engines.frame_timers.items()

@@ -159,7 +159,7 @@ def main():
     misses = []
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        for size, n_rows in {"warm-up": 1000, "small": few, "large": many}.items():
+        for size, n_rows in {"warm-up": few, "small": few, "large": many}.items():
             apart(write_rows, folder / f"{size}.parquet", n_rows)
         for name in options.models:
             small, large, pandas = run(name, folder)
