@@ -133,5 +133,7 @@ def _count_different(rows: Sequence[tuple[Array, Array]]) -> int:
         n_different, first = n_different + 1, agreeing[0]
         for values in (table[place] for place in np.flatnonzero(~np.isnan(table[:, first]))):
             agreeing = agreeing[(values[agreeing] == values[first]) | np.isnan(values[agreeing])]
+            if len(agreeing) == 1:  # a row always agrees with itself
+                break
         is_new[agreeing] = False
     return n_different

@@ -1,6 +1,5 @@
 """The part of the pass over the training rows that finds rivals."""
 
-from collections import Counter
 from collections.abc import Iterable
 from itertools import pairwise
 
@@ -154,16 +153,3 @@ def _list_rivals(
     lacking = [side.saw_missing.take(cells) for side in (left, right)]
     missing_vote = np.select(lacking, [np.int8(0), np.int8(1)], np.int8(ABSTAINS))
     return is_rival.sum(axis=1), (cells % is_rival.shape[1], low, high, goes_left, missing_vote)
-
-
-def count_pairs(trees: Trees, rivals: Rivals) -> Counter[tuple[int, int]]:
-    """Count, for each (feature, rival), the splits on the first that the second stands in at."""
-    pairs, n_candidates = Counter[tuple[int, int]](), len(rivals.candidates)
-    for root, stop in pairwise(trees.tree_start.tolist()):  # tree by tree, to bound the memory
-        first = rivals.first[root : stop + 1]
-        own = np.repeat(trees.feature[root:stop].astype(np.int64), np.diff(first))
-        keys = own * n_candidates + rivals.candidate[first[0] : first[-1]]
-        keys, counts = np.unique(keys, return_counts=True)
-        features = (keys // n_candidates).tolist(), rivals.candidates[keys % n_candidates].tolist()
-        pairs.update(dict(zip(zip(*features, strict=True), counts.tolist(), strict=True)))
-    return pairs

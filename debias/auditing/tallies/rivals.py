@@ -1,15 +1,21 @@
 """What gaps change and what rivals add to that, and which features stand in for one another."""
 
-from collections import Counter
+from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
 
 from debias.auditing.batches import Batch
 from debias.auditing.comparison import Comparison, Json, evaluate, not_run
 from debias.auditing.tallies.difference import Difference
-from debias.patched import Patched
-from debias.training.rivals import count_pairs
+from debias.nodes import Array, Trees
+from debias.patched import Part, Patched
+from debias.zones import Rivals
 
 _MAX_PAIRS = 25
+_RIVALS_AT_ONCE = 2**22
 
 
 class RivalEffects:
@@ -38,22 +44,49 @@ class RivalEffects:
                 "does, among which the order of the columns chose. To see what they add, pass "
                 f"{'' if has_rows else 'the training rows and '}rivals=True or --rivals."
             )
-        pairs, brought_in, n_splits = Counter[tuple[str, ...]](), set(), 0
-        for part in model.parts:
-            if not (rivals := part.patch.rivals) or not len(rivals.candidate):
+        parts = [part for part in model.parts if part.patch.rivals]
+        names = [_feature_names(model, part) for part in parts]
+        distinct = sorted({name for own in names for name in own.values()})
+        pairs = sparse.csr_array((len(distinct) + 1,) * 2, dtype=np.int64)
+        brought_in, n_splits = set(), 0
+        for part, name_of in zip(parts, names, strict=True):
+            trees, rivals = part.patch.ensemble.trees, part.patch.rivals
+            if not (rivals and len(rivals.candidate)):
                 continue
-            trees, name = part.patch.ensemble.trees, model.features_of(part).feature
             n_splits += len(rivals.nodes)
-            brought_in |= {name(feature).name for feature in rivals.brought_in(trees).tolist()}
-            for pair, n_shared in count_pairs(trees, rivals).items():
-                pairs[tuple(sorted(name(feature).name for feature in pair))] += n_shared
+            brought_in |= {name_of[feature] for feature in rivals.brought_in(trees).tolist()}
+            numbers = np.zeros(part.patch.ensemble.inputs.n_features, np.int32)
+            numbers[list(name_of)] = [bisect_left(distinct, name) for name in name_of.values()]
+            for pair in _list_pairs(trees, rivals, numbers):
+                pairs += sparse.csr_array((np.ones(len(pair[0]), np.int64), pair), pairs.shape)
+        listed = pairs.tocoo()  # in the order of the names, which settles equal counts
+        most = np.argsort(-listed.data, kind="stable")[:_MAX_PAIRS]
+        found = (values[most].tolist() for values in (listed.row, listed.col, listed.data))
         return {
             "status": "run",
             "gaps": self._gaps.result(),
             "added": self._added.result(),
             "splits": n_splits,
             "pairs": [
-                {"features": list(names), "splits": n} for names, n in pairs.most_common(_MAX_PAIRS)
+                {"features": [distinct[first], distinct[second]], "splits": n}
+                for first, second, n in zip(*found, strict=True)
             ],
             "brought_in": sorted(brought_in),
         }
+
+
+def _feature_names(model: Patched, part: Part) -> dict[int, str]:
+    """Name the features that a part splits on, and their rivals."""
+    assert part.patch.rivals
+    features = np.union1d(part.patch.ensemble.trees.split_features, part.patch.rivals.features)
+    describe = model.features_of(part).feature
+    return {feature: describe(feature).name for feature in features.tolist()}
+
+
+def _list_pairs(trees: Trees, rivals: Rivals, numbers: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield in batches the numbers of each rival and of its split's feature, the smaller first."""
+    for start in range(0, len(rivals.candidate), _RIVALS_AT_ONCE):
+        rival = numbers[rivals.candidates][rivals.candidate[start : start + _RIVALS_AT_ONCE]]
+        n_at_node = np.diff(rivals.first.clip(start, start + len(rival)))
+        own = np.repeat(numbers[trees.feature], n_at_node)
+        yield np.minimum(own, rival), np.maximum(own, rival)

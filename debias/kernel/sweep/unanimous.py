@@ -12,6 +12,7 @@ from debias.kernel.layout.lanes import RankBounds
 from debias.nodes import ABSTAINS, Array, RivalVoters, Trees
 
 _MAX_CONDITIONS_PER_STOP = 2000  # so many conditions cost as much as all rows stopping once
+_MAX_BUSY_RIVALS = 2**18  # with more, most rows stop anyway, and planning takes seconds
 
 
 class BusySplits(NamedTuple):
@@ -25,6 +26,7 @@ def find_busy_splits(trees: Trees, rivals: RivalVoters | None) -> BusySplits:
     n_rows = trees.sum_over_leaves(np.nan_to_num(trees.count, nan=1.0))
     n_rivals, at_root = np.diff(rivals.first), n_rows[trees.tree_start[trees.tree_of]]
     is_busy = (n_rivals > 0) & (n_rows * _MAX_CONDITIONS_PER_STOP >= at_root * (n_rivals + 1))
+    is_busy &= n_rivals[is_busy].sum() <= _MAX_BUSY_RIVALS
     return BusySplits(np.flatnonzero(is_busy), np.flatnonzero(np.repeat(is_busy, n_rivals)))
 
 
