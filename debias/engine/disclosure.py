@@ -124,9 +124,10 @@ def _shown_cells(
 
 def _count_different(rows: Sequence[tuple[Array, Array]]) -> int:
     """Count rows that all contradict one another, since several trees may show the same row."""
-    features, places = np.unique(np.concatenate([row[0] for row in rows]), return_inverse=True)
+    features = np.concatenate([row[0] for row in rows])
+    places = (np.cumsum(np.bincount(features) > 0) - 1)[features]  # among those that are shown
     row_numbers = np.repeat(np.arange(len(rows)), [len(row[0]) for row in rows])
-    table = np.full((len(features), len(rows)), np.nan)
+    table = np.full((places.max() + 1, len(rows)), np.nan)
     table[places, row_numbers] = np.concatenate([row[1] for row in rows])
     n_different, is_new = 0, np.ones(len(rows), np.bool_)
     while len(agreeing := np.flatnonzero(is_new)):
