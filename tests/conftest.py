@@ -34,10 +34,27 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if config.getoption("--compiled"):
-        from debias.kernel import demand
+    from debias.kernel import demand
 
+    # Most tests make many tiny calls, and then none. That does not repay compiling.
+    demand._CALLS = 10_000
+    if config.getoption("--compiled"):
         demand.PATIENCE = 0
+
+
+def pytest_collection_modifyitems(items):
+    """Start the longest files first, so that no process is left alone with one at the end."""
+    longest = (
+        "test_first_run.py",
+        "test_clusters.py",
+        "test_every_way_in.py",
+        "test_laws.py",
+        "test_mlflow.py",
+        "test_training_options.py",
+        "test_unseen.py",
+        "test_meta.py",
+    )
+    items.sort(key=lambda item: item.path.name not in longest)
 
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -19,7 +19,7 @@ def compiled():
 
 
 @contextmanager
-def first_run(patience=demand.PATIENCE):
+def first_run(patience=1.5, n_calls=300):
     """Act as a new process with an empty cache. It yields the names of the kernels that load."""
     loaded, load = [], demand.OnDemand.load
 
@@ -30,6 +30,7 @@ def first_run(patience=demand.PATIENCE):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(demand, "PATIENCE", patience)
+        patch.setattr(demand, "_CALLS", n_calls)
         patch.setattr(demand, "_of_signature", cache(demand.OnDemand))
         patch.setattr(demand, "is_cached", lambda *_: False)
         patch.setattr(demand.OnDemand, "any_is_loaded", False)
@@ -37,12 +38,9 @@ def first_run(patience=demand.PATIENCE):
         yield loaded
 
 
-@contextmanager
 def in_numpy():
     """Compile only where NumPy gives up."""
-    with first_run(patience=1e9) as loaded, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(demand, "_CALLS", 1e12)
-        yield loaded
+    return first_run(patience=1e9, n_calls=1e12)
 
 
 def node_by_node(model, X, n_outputs):

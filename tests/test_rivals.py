@@ -229,9 +229,9 @@ def test_an_audit_that_finds_no_rivals_says_so():
 
 
 def test_too_many_leaves_and_features_are_refused_before_a_row_is_read():
-    X = sparse.random(400, 2**20, 1e-5, "csr", random_state=np.random.default_rng(0))
-    X = sparse.hstack([np.arange(400)[:, None], X], "csr")
-    model = ensemble.RandomForestRegressor(3, random_state=0).fit(X, np.arange(400))
+    X = sparse.hstack([np.arange(30)[:, None], sparse.csr_matrix((30, 2**20))], "csr")
+    model = ensemble.RandomForestRegressor(1, random_state=0).fit(X, np.arange(30))
+    model.estimators_ *= 40  # since fitting so many features is slow
     with pytest.raises(debias.DebiasError, match="limit is 16 GiB"):
         debias.wrap(model, map(pytest.fail, ["read"]), rivals=True)
 

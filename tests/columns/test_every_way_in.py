@@ -3,6 +3,8 @@
 import io
 import json
 import pickle
+from functools import cache
+from importlib import metadata
 
 import awkward
 import numpy as np
@@ -14,6 +16,14 @@ import debias
 from debias.cli.data import DataFlags, read_batches
 from debias.patched import require_patched
 from debias.scoring.batch import Scorer
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _list_the_installed_packages_once():
+    """Each save for MLflow lists them, which takes longer than all the rest of it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(metadata, "packages_distributions", cache(metadata.packages_distributions))
+        yield
 
 
 def by_file(save):
