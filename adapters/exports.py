@@ -15,13 +15,15 @@ _METHODS = ("operators", "alternate", "left", "right", "native")
 _RECORD = re.compile(
     rf"(?P<method>{'|'.join(_METHODS)})_leaving_(?P<n_unjudged>\d{{1,10}})_unjudged"
     r"(_in_(?P<n_trees>\d{1,10})_trees(?P<confirmed>_confirmed)?)?"
+    r"(_of_(?P<sha256>[0-9a-f]{64}))?"
 )
 
 
 def to_record(correction: Correction, n_trees: int) -> str:
     """Write the record as one word, since LightGBM can keep it only as part of a name."""
     record = f"{correction.method}_leaving_{correction.n_unjudged}_unjudged_in_{n_trees}_trees"
-    return f"{record}_confirmed" if correction.rows_are_confirmed else record
+    record += "_confirmed" if correction.rows_are_confirmed else ""
+    return f"{record}_of_{correction.model_sha256}" if correction.model_sha256 else record
 
 
 def read_export(trees: Sequence[RawTree], mark: str, record: str) -> Correction:
@@ -48,7 +50,9 @@ def read_export(trees: Sequence[RawTree], mark: str, record: str) -> Correction:
     if n_unjudged < n_splits:
         warn(f"This model is an export of debias with method {method!r}, so it gets no ties.")
     is_confirmed = bool(recorded.get("confirmed")) and not added
-    return Correction(method, n_unjudged, tuple(sides.tolist()) if pairs else (), is_confirmed)
+    sha256 = "" if added else recorded.get("sha256") or ""
+    twin_sides = tuple(sides.tolist()) if pairs else ()
+    return Correction(method, n_unjudged, twin_sides, is_confirmed, sha256)
 
 
 def _pair_twins(trees: Sequence[RawTree]) -> list[tuple[int, int]]:

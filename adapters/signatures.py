@@ -58,7 +58,7 @@ _KINDS = (
     _Kind(
         rb"\x08[\x01-\x20][\x12\x3a]",
         "an ONNX model, which debias writes but does not read",
-        _USE_THE_SOURCE,
+        f"{_USE_THE_SOURCE}. For an export of debias, `debias inspect` shows that model's hash",
     ),
     _Kind(rb".*<PMML", "a PMML model", _USE_THE_SOURCE),
     _Kind(rb"\[info\]\s+h2o_version", "part of an H2O model", _OUR_LIBRARIES),

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from importlib import import_module
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from debias.adapters.exports import EXPORT_MARK, RECORD, to_record
 from debias.errors import UnsupportedModelError, missing_package
-from debias.nodes import Array, Ensemble, Trees
+from debias.nodes import Array, Correction, Ensemble, Trees, WholeModel
 
 
 class PlainModel(NamedTuple):
@@ -19,19 +20,31 @@ class PlainModel(NamedTuple):
 
     @property
     def marks(self) -> dict[str, str]:
-        """The keys and values that every format stores, to show that it is an export."""
-        correction, n_trees = self.ensemble.correction, self.ensemble.trees.n_trees
-        return {EXPORT_MARK: correction.method, RECORD: to_record(correction, n_trees)}
+        return marks(self.ensemble.correction, self.ensemble.trees.n_trees)
+
+
+def marks(correction: Correction, n_trees: int) -> dict[str, str]:
+    """Give the keys and values that every format stores, to show that it is an export."""
+    found = {EXPORT_MARK: correction.method, RECORD: to_record(correction, n_trees)}
+    return found | {"model_sha256": correction.model_sha256}
 
 
 class Answers(NamedTuple):
     """What a runtime says about some rows."""
 
-    scores: Array  # one column an output, after the link
+    scores: Array  # one column an output, after the link; two classes may have two
     labels: Array | None = None  # one column a target, if the file decides them
 
 
 Runtime: TypeAlias = Callable[[Array], Answers]
+
+
+class WholeWriter(NamedTuple):
+    """How a format holds a whole model: any split rules, and the steps around the trees."""
+
+    write: Callable[[WholeModel, dict[str, Any]], bytes]  # with its metadata
+    load: Callable[[bytes], Runtime]  # which takes the model's columns side by side
+    describe: Callable[[Path], dict[str, str] | None]  # None for a file that it did not write
 
 
 class ExportFormat(NamedTuple):
@@ -43,6 +56,7 @@ class ExportFormat(NamedTuple):
     load: Callable[[bytes, Ensemble], Runtime]
     only_from: str | None = None  # the library of the only sources that it takes
     float32: Literal["sums", "results"] | None = None  # what the runtime rounds
+    whole: WholeWriter | None = None
 
     def runtime_version(self) -> str:
         """Name the runtime and its version. Without it nothing can be verified, so it is needed."""
@@ -72,15 +86,15 @@ def float32_at_most(values: Array) -> Array:
         return np.where(nearest > values, np.nextafter(nearest, np.float32(-np.inf)), nearest)
 
 
-def description(model: PlainModel) -> dict[str, Any]:
+def description(ensemble: Ensemble) -> dict[str, Any]:
     """Collect the metadata for a format that has no place of its own for names and labels."""
-    inputs, outputs = model.ensemble.inputs, model.ensemble.outputs
+    inputs = ensemble.inputs
     entries = {
-        **model.marks,
-        "objective": model.ensemble.origin.objective,
+        **marks(ensemble.correction, ensemble.trees.n_trees),
+        "objective": ensemble.origin.objective,
         "feature_names": inputs.names,
         "categories": inputs.label_tables,
         "categorical_features": inputs.labelled_features,
-        "classes": [labels.tolist() for labels in outputs.classes],
+        "classes": [labels.tolist() for labels in ensemble.outputs.classes],
     }
     return {key: value for key, value in entries.items() if value}

@@ -6,7 +6,9 @@ sklearn-compat would serve for the tags, but its upper bound would replace the n
 from importlib import import_module
 from typing import Any
 
+import numpy as np
 import sklearn
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array
 
 _VERSION = tuple(map(int, sklearn.__version__.split(".")[:2]))
@@ -30,6 +32,12 @@ def as_matrix(X: Any) -> Any:
     """Turn a table into an array or a CSR matrix, whatever values it holds."""
     finite = "ensure_all_finite" if _VERSION >= (1, 6) else "force_all_finite"
     return check_array(X, accept_sparse="csr", dtype=None, **{finite: False})
+
+
+def scaler_rounds_its_constants() -> bool:
+    """Say whether StandardScaler rounds its mean and scale for float32 rows, as later ones do."""
+    scaler = StandardScaler().set_output(transform="default").fit([[0.0], [0.2]])
+    return not scaler.transform(np.array([[0.1]], np.float32)).any()
 
 
 def get_tags(estimator: Any) -> Any:

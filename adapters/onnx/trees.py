@@ -1,4 +1,4 @@
-"""The node arrays as the attributes of ONNX's TreeEnsembleRegressor.
+"""Plain trees in a graph, through ONNX's TreeEnsembleRegressor.
 
 Unlike its successor, TreeEnsemble, it loads in older runtimes and takes several values at a leaf.
 """
@@ -7,13 +7,54 @@ from typing import Any
 
 import numpy as np
 
-from debias.nodes import Array, Trees
+from debias.adapters.onnx.graph import Value
+from debias.adapters.writing import cannot_express
+from debias.nodes import ZERO_BAND, Array, Ensemble, Trees
 
 _MODES = np.array([b"LEAF", b"BRANCH_LEQ", b"BRANCH_EQ"], object)
 
 
-def tree_attributes(trees: Trees, tree_output: Array) -> dict[str, Any]:
-    """Lists of whole numbers or bytes, and arrays for what must stay float64."""
+def clean_cells(rows: Value, ensemble: Ensemble) -> Value:
+    """Read float64 rows as the source does: NaN for missing, and whole numbers for categories."""
+    trees, inputs = ensemble.trees, ensemble.inputs
+    if inputs.missing_value is not None:
+        rows = rows.equals(float(inputs.missing_value)).choose(np.nan, rows)
+    if trees.is_categorical.any() and not inputs.arrays_hold_labels:
+        whole = rows.apply("Floor")
+        if inputs.codes_round_toward_zero:
+            whole = (rows <= -1.0).choose(np.nan, abs(rows).apply("Floor"))
+        rows = rows.graph.constant(_features_of(ensemble, trees.is_categorical)).choose(whole, rows)
+    return rows
+
+
+def with_zeros_missing(rows: Value, ensemble: Ensemble) -> Value:
+    """Turn zero into NaN in the features whose splits take it for missing."""
+    trees = ensemble.trees
+    drops_zero = trees.is_numeric & trees.zero_is_missing
+    if not drops_zero.any():
+        return rows
+    features = _features_of(ensemble, drops_zero)
+    if (features & _features_of(ensemble, ~trees.is_leaf & ~drops_zero)).any():
+        raise cannot_express(
+            "ONNX's tree operator",
+            "zero_as_missing at only some splits of a feature",
+            "Export to LightGBM text instead, or save a .debias file.",
+        )
+    return (abs(rows) <= np.where(features, ZERO_BAND, -1.0)).choose(np.nan, rows)
+
+
+def _features_of(ensemble: Ensemble, nodes: Array) -> Array:
+    return np.bincount(ensemble.trees.feature[nodes], minlength=ensemble.inputs.n_features) > 0
+
+
+def run_trees(rows: Value, trees: Trees, tree_output: Array, n_outputs: int) -> Value:
+    """Add each tree's leaf to its output. The operator adds in float64, but returns float32."""
+    attributes = _attributes(trees, tree_output)
+    return rows.apply("TreeEnsembleRegressor", n_targets=n_outputs, **attributes)
+
+
+def _attributes(trees: Trees, tree_output: Array) -> dict[str, Any]:
+    """Give lists of whole numbers or bytes, and arrays for what must stay float64."""
     # There is no test of membership, so a categorical split becomes a chain of equality tests.
     n_codes = np.bincount(trees.category_node, minlength=trees.n_nodes)
     # ONNX Runtime merges a chain with the next one on its feature if their leaves look alike, and

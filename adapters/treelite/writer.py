@@ -138,7 +138,9 @@ def _stumps(model: PlainModel, has_value: Array, base: Array) -> Any:
         builder.end_node()
         builder.end_tree()
     built = builder.commit()
-    built.get_header_accessor().set_field("attributes", json.dumps(description(model), default=str))
+    built.get_header_accessor().set_field(
+        "attributes", json.dumps(description(model.ensemble), default=str)
+    )
     return built
 
 

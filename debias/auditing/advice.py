@@ -1,5 +1,6 @@
 """What to do next, with the command that does it."""
 
+from importlib.util import find_spec
 from typing import Protocol
 
 from debias.adapters import EXPORT_FORMATS
@@ -7,6 +8,7 @@ from debias.auditing.comparison import Json
 from debias.auditing.doubts import Doubt
 from debias.auditing.subject import Subject
 from debias.engine.disclosure import describe_disclosure
+from debias.errors import UnsupportedModelError
 from debias.patched import Patched
 from debias.text import percent
 
@@ -21,7 +23,7 @@ _CHECK_STABILITY = (
 class Commands(Protocol):
     """The next steps, in the form in which the audit was asked for: a command line, or Python."""
 
-    def patch(self, method: str, extension: str, *, drops_rivals: bool) -> str: ...
+    def patch(self, method: str, extensions: list[str], *, drops_rivals: bool) -> str: ...
 
     def audit_with_training_rows(self) -> str: ...
 
@@ -60,14 +62,15 @@ def advise(
         if needs_unseen and model.method != "branches":
             sentences.append("Unseen values alone exceed them, and only 'branches' corrects those.")
             model = model.with_method("branches")
-        sentences.append(_how_to_serve(model))
+        extensions, how_to_serve = _files_for(model)
+        sentences.append(how_to_serve)
         if disclosure := describe_disclosure(model):
             sentences.append(
                 f"{disclosure} So this command leaves the rivals out; --allow-training-rows would "
                 "let you keep them."
             )
         sentences += [f"Part of the model stays unjudged. {doubt.remedy}" for doubt in doubts[:1]]
-        command = commands.patch(model.method, _extension(model), drops_rivals=bool(disclosure))
+        command = commands.patch(model.method, extensions, drops_rivals=bool(disclosure))
         return advice("patch", " ".join([*sentences, _CHECK_STABILITY]), command)
     if doubts:
         return advice("investigate", doubts[0].remedy)
@@ -115,20 +118,25 @@ def _is_exceeded(thresholds: list[Json]) -> bool:
     return any(t["observed"] > t["threshold"] for t in thresholds)
 
 
-def _extension(model: Patched) -> str:
-    """Choose the source library's own format if that can hold the patch, or else .debias."""
-    ensemble = model.parts[0].patch.ensemble
-    fits = model.composite is None and model.method != "branches"
-    if not fits or ensemble.inputs.missing_value is not None:
-        return ".debias"
-    own = (f.extension for f in EXPORT_FORMATS.values() if f.only_from == ensemble.origin.library)
-    return next(own, ".debias")
+def _files_for(model: Patched) -> tuple[list[str], str]:
+    """Choose the extensions of the files that hold this very model, and say how to serve them."""
+    ensemble, method = model.parts[0].patch.ensemble, model.method
+    is_plain = model.composite is None and method != "branches"
+    for form in EXPORT_FORMATS.values() if is_plain else ():
+        if form.only_from == ensemble.origin.library and ensemble.inputs.missing_value is None:
+            sentence = f"The export has method {method!r}, and loads in the stock library."
+            return [form.extension], sentence
 
-
-def _how_to_serve(model: Patched) -> str:
-    if _extension(model) != ".debias":
-        return f"The export has method {model.method!r}, and loads in the stock library."
-    sentence = f"The file has method {model.method!r}, and debias.load serves it."
-    if model.method == "branches" and model.composite is None and not model.has_rivals:
-        sentence += " To serve without debias, audit and export method 'operators'."
-    return sentence
+    form = next(form for form in EXPORT_FORMATS.values() if form.whole)
+    sentence = f"The file has method {method!r}, and debias.load serves it."
+    try:
+        model.as_whole_model()
+    except UnsupportedModelError:
+        return [".debias"], sentence
+    if not all(map(find_spec, form.packages)):
+        packages = " and ".join(form.packages)
+        return [".debias"], f"{sentence} With {packages} installed, it exports to {form.title}."
+    return [".debias", form.extension], (
+        f"Both files hold this model, with method {method!r}. Audit the .debias file, and serve "
+        f"the {form.extension} file without debias."
+    )

@@ -177,15 +177,18 @@ class _Calls(NamedTuple):
         arguments = [f"{name}=..." for name in self.tables]
         return _call("audit", ["model", "X", *arguments], self.settings | self.wrapping)
 
-    def patch(self, method: str, extension: str, *, drops_rivals: bool) -> str:
+    def patch(self, method: str, extensions: list[str], *, drops_rivals: bool) -> str:
         rows = ["X_train"] if "X_train" in self.tables else []
         rows += [f"{name}={name}" for name in ("y_train", "train_weight") if name in self.tables]
         changes = {"method": method} | ({"rivals": False} if drops_rivals else {})
         wrap = _call("wrap", ["model", *rows], self.implied | self.wrapping | changes)
-        path = repr(f"patched{extension}")
-        return (
-            f"{wrap}.save({path})" if extension == ".debias" else f"debias.export({wrap}, {path})"
-        )
+        writes = [
+            f"patched.save({path!r})"
+            if path.endswith(".debias")
+            else f"debias.export(patched, {path!r})"
+            for path in (f"patched{extension}" for extension in extensions)
+        ]
+        return "; ".join([f"patched = {wrap}", *writes])
 
     def audit_with_training_rows(self) -> str:
         return self._again("X", [*self.tables, "X_train"])

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import pickle
 import platform
 import sys
 from collections import defaultdict
@@ -14,15 +13,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from joblib.hashing import NumpyHasher
 from scipy import sparse
 
 from debias.adapters.registry import ADAPTERS
 from debias.auditing.batches import Batch, to_arrow
 from debias.auditing.comparison import Json
+from debias.auditing.subject import Subject
 from debias.files import files_of, hash_file
 from debias.inputs import as_frame
-from debias.patched import Patched, storage
 from debias.version import __version__
 
 _LIBRARIES = {name: name for name in ("numpy", "numba", *(adapter.package for adapter in ADAPTERS))}
@@ -89,29 +87,9 @@ class DataHash:
         return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
 
 
-class _ObjectHasher(NumpyHasher):  # type: ignore[misc]
-    """Hashes an object to the same value in every process, which a pickle's bytes are not."""
-
-    def save(self, value: Any) -> None:
-        # joblib fails on the masked arrays in a search's cv_results_.
-        super().save(value.tolist() if np.ma.isMaskedArray(value) else value)
-
-
-def _model_hash(model: Patched) -> str | None:
-    """Hash the patch as it would be saved. A composite that cannot be pickled gives None."""
-    if not model.holds_only_trees:
-        try:
-            return str(_ObjectHasher("sha256").hash(model))
-        except (pickle.PicklingError, AttributeError, TypeError):
-            return None
-    header, arrays = storage.to_payload(model.parts[0].patch)
-    digest = hashlib.sha256(json.dumps(header, sort_keys=True, default=str).encode())
-    for array in arrays.values():
-        digest.update(array.data)
-    return digest.hexdigest()
-
-
-def identify(model: Patched, data: DataHash, provenance: Provenance) -> Json:
+def identify(subject: Subject, data: DataHash, provenance: Provenance) -> Json:
+    """Name a patched model as it was given, and any other by the patch that was measured."""
+    model = subject.served if subject.served and subject.is_patched else subject.reference
     origins = [part.patch.ensemble.origin for part in model.parts]
     name = ", ".join(dict.fromkeys(map(str, origins)))
     if is_composite := model.composite is not None:
@@ -122,7 +100,8 @@ def identify(model: Patched, data: DataHash, provenance: Provenance) -> Json:
         "trees": sum(part.patch.ensemble.trees.n_trees for part in model.parts),
         "method": model.method,
         "training_rows": max(part.patch.n_training_rows for part in model.parts),
-        "model_sha256": _model_hash(model),
+        "model_sha256": model.sha256,
+        "exported_from": model.parts[-1].patch.ensemble.correction.model_sha256 or None,
         "data_sha256": data.hexdigest(),
         "files": list(provenance.files),
         "versions": {"debias": __version__, "python": platform.python_version()}

@@ -183,7 +183,7 @@ class _Tallies:
             "groups": [groups.result() for groups in self.groups.values()],
             "performance": self.performance.result(track),
             "worked_row": self.worked.result(explained) if members else not_run(_SEVERAL_MODELS),
-            "identity": identify(model, self.data, plan.provenance),
+            "identity": identify(subject, self.data, plan.provenance),
         }
 
     def _takes_both_sides_already(self) -> bool:

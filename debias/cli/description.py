@@ -3,13 +3,17 @@
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from debias.adapters import EXPORT_FORMATS
+from debias.adapters.exports import EXPORT_MARK
 from debias.engine.features import FinalTrees
+from debias.exporting.summary import describe_hash
 from debias.nodes import Array, Placement
 from debias.patched import Patched
 from debias.text import count, printable
@@ -37,6 +41,21 @@ def describe(model: Patched) -> Iterator[str]:
     if model.unexamined:
         yield ""
         yield from textwrap.wrap(describe_unexamined(model), 100)
+    yield ""
+    yield describe_hash(model)
+
+
+def describe_export(path: Path) -> list[str]:
+    """Describe a file that debias wrote and does not read as a model. Others give no line."""
+    for form in EXPORT_FORMATS.values() if path.is_file() else ():
+        if form.whole and (found := form.whole.describe(path)):
+            rows = [("Model", f"{form.title}, from debias"), ("Method", found.get(EXPORT_MARK, ""))]
+            for role in ("inputs", "outputs"):
+                titles = [role.capitalize(), *[""] * len(found[role].splitlines())]
+                rows += zip(titles, found[role].splitlines(), strict=False)
+            sha256 = found.get("model_sha256", "the file does not name it; export it again")
+            return [*_table(rows), "", f"Patched model: {sha256}"]
+    return []
 
 
 def _describe_patch(patch: Patch, features: FinalTrees) -> Iterator[str]:
@@ -86,6 +105,8 @@ def _facts(patch: Patch) -> Iterator[tuple[str, str]]:
         yield "Unseen values", "both branches" if patch.corrected_unseen else "left to the source"
     if ensemble.correction.method:
         yield "Method", f"{ensemble.correction.method}, built in by an export of debias"
+        if ensemble.correction.model_sha256:
+            yield "Exported from", ensemble.correction.model_sha256
     else:
         yield "Method", patch.method
 

@@ -20,11 +20,11 @@ class CommandLines:
     def given(self) -> str:
         return self._line("audit", {})
 
-    def patch(self, method: str, extension: str, *, drops_rivals: bool) -> str:
+    def patch(self, method: str, extensions: list[str], *, drops_rivals: bool) -> str:
         stem = Path(self._context.params["model"]).resolve().stem
         shared = [field.name for group in (ModelFlags, DataFlags) for field in fields(group)]
-        changes: dict[str, Any] = {"method": method, "output": [f"{stem}-patched{extension}"]}
-        changes["train_target"] = self._train_target
+        changes: dict[str, Any] = {"method": method, "train_target": self._train_target}
+        changes["output"] = [f"{stem}-patched{extension}" for extension in extensions]
         if drops_rivals:
             changes |= {"rivals": False, "rival": None, "all_rivals": False}
         return self._line("patch", changes, only=["model", "output", *shared])

@@ -77,7 +77,10 @@ class ModelFlags:
     ] = None
     method: Annotated[
         Literal["branches", "operators", "alternate", "left", "right", "native"] | None,
-        typer.Option(help="What happens inside a zone. Default: branches; for exports, operators."),
+        typer.Option(
+            help="What happens inside a zone. Default: branches, or operators for an export that "
+            "cannot hold it."
+        ),
     ] = None
     thresholds: Annotated[
         Literal["auto", "midpoint", "observed"],

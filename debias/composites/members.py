@@ -1,14 +1,14 @@
 """How each kind of composite holds its estimators, and the walks over them."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sklearn import calibration, compose, ensemble, multiclass, multioutput
 from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.model_selection._search import BaseSearchCV
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline
 
 from debias import adapters, compat
 from debias.adapters.reading import is_foreign, replaced_method
@@ -99,10 +99,17 @@ def steps_of(estimator: Any) -> list[Any]:
     return [inner for _, step in estimator.steps for inner in steps_of(step)]
 
 
-def branches_of(transformer: Any) -> Iterator[tuple[str, Any, list[int]]]:
-    """Each step of a ColumnTransformer, with its name and the positions of its columns."""
-    positions = transformer._transformer_to_input_indices  # noqa: SLF001 (nothing public has them)
-    return ((name, step, positions[name]) for name, step, _ in transformer.transformers_)
+def branches_of(container: Any, n_columns: int) -> Iterator[tuple[str, Any, Sequence[int]]]:
+    """Yield the steps of a ColumnTransformer or a FeatureUnion that give columns.
+
+    Each comes with its name, and the positions of the columns that it takes.
+    """
+    if isinstance(container, FeatureUnion):
+        branches = [(name, step, range(n_columns)) for name, step in container.transformer_list]
+    else:
+        chosen = container._transformer_to_input_indices  # noqa: SLF001 (nothing public has them)
+        branches = [(name, step, chosen[name]) for name, step, _ in container.transformers_]
+    return (branch for branch in branches if branch[1] != "drop" and len(branch[2]))
 
 
 def package_of_transform(step: Any) -> str:

@@ -18,17 +18,19 @@ from debias.composites.members import (
     unread_models,
 )
 from debias.composites.outputs import no_rows, predictions_of, targets_of
+from debias.composites.stand_ins import to_storable
 from debias.composites.steps import (
     transform,
     transform_each_row,
     transform_with_metadata,
 )
 from debias.composites.tracing import Tracer, as_raw
+from debias.composites.whole import whole_model
 from debias.engine.features import FinalTrees
 from debias.engine.parts import ScoringTrees, Step
 from debias.inputs import Columns, count_rows
 from debias.inputs.batches import copy_rows
-from debias.nodes import Array
+from debias.nodes import Array, WholeModel
 from debias.patched import (
     Part,
     Patched,
@@ -37,6 +39,7 @@ from debias.patched import (
     as_patched,
     require_patched,
 )
+from debias.patched.fingerprint import hash_objects
 from debias.patched.offsets import starting_margins
 from debias.patched.public import holding
 
@@ -162,6 +165,13 @@ class CompositeModel(Patched):
                 names + [n for member in self._members for n in require_patched(member).unexamined]
             )
         )
+
+    @cached_property
+    def sha256(self) -> str | None:
+        return hash_objects(to_storable(self.composite))
+
+    def as_whole_model(self) -> WholeModel:
+        return whole_model(self.composite, self.columns)
 
     def _behind_steps(self, final: FinalTrees, steps: list[Any]) -> FinalTrees:
         columns = self.columns

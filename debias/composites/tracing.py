@@ -131,16 +131,9 @@ class Tracer:
 
     def _side_by_side(self, given: list[Traced], container: Any) -> _Flow:
         is_union = isinstance(container, pipeline.FeatureUnion)
-        branches = (
-            branches_of(container)
-            if not is_union
-            else ((name, step, range(len(given))) for name, step in container.transformer_list)
-        )
         found: list[Traced] = []
         is_whole = True
-        for name, branch, positions in branches:
-            if branch == "drop" or not len(positions):
-                continue
+        for name, branch, positions in branches_of(container, len(given)):
             own: _Flow = [given[position] for position in positions]
             own = reduce(self._through, steps_of(branch), own)
             span = None if is_union else container.output_indices_[name]

@@ -1,16 +1,35 @@
-"""Which format an export gets, and whether its source allows that one."""
+"""Which format an export gets, and whether that one can hold the model."""
 
 from pathlib import Path
 
 from debias.adapters import EXPORT_FORMATS
 from debias.adapters.writing import ExportFormat
 from debias.errors import DebiasError, UnsupportedModelError, check_choice
-from debias.nodes import Origin
+from debias.patched import Patched
 
 EXTENSIONS = {form.extension: name for name, form in EXPORT_FORMATS.items()}
 
 
-def check_source(form: ExportFormat, origin: Origin) -> None:
+def check_holds(form: ExportFormat, model: Patched) -> None:
+    """Refuse a model that is more than a format's plain trees, or is from another library."""
+    if form.whole:
+        return
+    if model.composite is not None:
+        raise UnsupportedModelError(
+            f"{form.title} holds one tree model, not a {type(model.composite).__name__}. Export it "
+            "as .onnx, or save it as .debias."
+        )
+    if model.has_rivals:
+        raise UnsupportedModelError(
+            f"{form.title} cannot hold rivals. Export the model as .onnx, or wrap it with "
+            "rivals=False (--no-rivals)."
+        )
+    if model.method == "branches":
+        raise DebiasError(
+            f"{form.title} cannot hold method 'branches'. Export the model as .onnx, or use "
+            "debias.wrap(patched, method='operators'), which splits each gap evenly."
+        )
+    origin = model.parts[0].patch.ensemble.origin
     fitting = [f for f in EXPORT_FORMATS.values() if f.only_from in (None, origin.library)]
     if form not in fitting:
         raise UnsupportedModelError(

@@ -5,26 +5,21 @@ from dataclasses import replace
 import numpy as np
 
 from debias.adapters.writing import PlainModel, tree_spans
-from debias.errors import DebiasError
+from debias.errors import UnsupportedModelError
 from debias.exporting.columns import ExportColumns
-from debias.nodes import LinearLeaf, Placement, RawTree, SplitRules, Trees, assemble
+from debias.nodes import Array, Inputs, LinearLeaf, Placement, RawTree, SplitRules, Trees, assemble
 from debias.zones import Patch
 
-
-def check_exportable(patch: Patch) -> None:
-    if patch.method == "branches":
-        raise DebiasError(
-            "method='branches' has no compact form in any runtime. Export method='operators', "
-            "which is the same at a tie unless a path meets two, and splits a gap evenly: "
-            "debias.wrap(patched, method='operators'), or --method operators."
-        )
+_LARGEST_LABEL = 2**24 - 1  # beyond it, float32 mixes whole numbers up
 
 
 def lower(patch: Patch, columns: ExportColumns) -> PlainModel:
     """Write each tree once for each of the method's passes, or just once if the passes agree.
 
-    Every weight must be 0 or 1, which holds for all the methods that `check_exportable` accepts.
+    Every weight must be 0 or 1, which holds for every method but "branches".
     """
+    for feature, labels in columns.labels.items():
+        _check_whole_numbers(labels, patch.ensemble.inputs, feature)
     trees, passes = patch.ensemble.trees, patch.passes
     plain_trees, source_tree = [], []
     for tree, span in enumerate(tree_spans(trees)):
@@ -38,8 +33,19 @@ def lower(patch: Patch, columns: ExportColumns) -> PlainModel:
                 plain.weight /= len(distinct)
             plain_trees.append(plain)
             source_tree.append(tree)
-    ensemble = replace(patch.ensemble, trees=assemble(plain_trees), inputs=columns.inputs)
+    ensemble = replace(patch.ensemble, trees=assemble(plain_trees))
     return PlainModel(ensemble, np.array(source_tree))
+
+
+def _check_whole_numbers(labels: Array, inputs: Inputs, feature: int) -> None:
+    is_odd = labels != np.clip(labels.round(), 0, _LARGEST_LABEL)
+    if is_odd.any():
+        name = repr(inputs.names[feature]) if inputs.names else feature
+        raise UnsupportedModelError(
+            f"Column {name} has the category {labels[is_odd][0]:g}, and plain trees take "
+            f"categories that are text or whole numbers from 0 to {_LARGEST_LABEL:,}. Export "
+            "method 'branches' as .onnx, or save a .debias file."
+        )
 
 
 def _plain_tree(rules: SplitRules, tree: int, span: slice, columns: ExportColumns) -> RawTree:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from debias.nodes import ZERO_BAND, Array, Ensemble
-from debias.zones import ZoneKind, Zones
+from debias.nodes import ZERO_BAND, Array
+from debias.zones import Patch, ZoneKind
 
 _MAX_SPLITS_WITH_ZONE = 3000
 _MAX_OTHER_SPLITS = 1000
 _N_FREE_ROWS = 1000
+_MAX_RIVALS = 10_000
 _CELLS_A_BLOCK = 2**22
 _MAX_CELLS = 2**27  # a very wide model gets fewer rows
 
@@ -17,13 +18,15 @@ _MAX_CELLS = 2**27  # a very wide model gets fewer rows
 class Probes:
     """Builds the rows, with categories as codes. The same model always gets the same rows."""
 
-    def __init__(self, ensemble: Ensemble, zones: Zones) -> None:
-        self._trees, self._inputs, self._zones = ensemble.trees, ensemble.inputs, zones
+    def __init__(self, patch: Patch) -> None:
+        ensemble = patch.ensemble
+        self._trees, self._inputs, self._zones = ensemble.trees, ensemble.inputs, patch.zones
         self._rng = np.random.default_rng(0)
         self._edges = self._find_edges()
         splits, feature = np.flatnonzero(~ensemble.trees.is_leaf), ensemble.trees.feature
         self._by_feature = splits[np.argsort(feature[splits], kind="stable")]
         self._features = np.unique(feature[self._by_feature], return_index=True, return_counts=True)
+        self._rival_values = self._find_rival_values(patch)
 
     def blocks(self) -> Iterator[Array]:
         trees, width = self._trees, self._inputs.n_features
@@ -38,7 +41,9 @@ class Probes:
         # Missing, zero and the number that stands for missing each have rules of their own.
         stand_in = self._inputs.missing_value
         special = [np.nan, 0.0] if stand_in is None else [np.nan, 0.0, stand_in]
-        values = np.hstack([self._edges[splits], np.tile(special, (len(splits), 1))])
+        values = np.column_stack(
+            [self._edges[splits], self._beyond_edges(splits), np.tile(special, (len(splits), 1))]
+        )
         nodes = np.repeat(splits, values.shape[1])[: max(values.shape[1], _MAX_CELLS // width)]
         for start in range(0, len(nodes), size):
             part = nodes[start : start + size]
@@ -74,12 +79,37 @@ class Probes:
             table[node] = listed[0], listed[1], listed[2] + 1, unlisted
         return table
 
+    def _beyond_edges(self, splits: Array) -> Array:
+        """Give for each split a value well inside its zone, or the code of an unknown category."""
+        first, last = self._edges[splits, 1], self._edges[splits, 2]
+        inside = (first / 3 + last / 1.5).astype(self._inputs.precision)
+        n_codes = max(
+            [self._trees.category_code.max(initial=0) + 1, *map(len, self._inputs.label_tables)]
+        )
+        return np.where(self._trees.is_categorical[splits], n_codes, inside)
+
+    def _find_rival_values(self, patch: Patch) -> dict[int, Array]:
+        """List, for each feature that only rivals read, the ends and middles of some gaps."""
+        if not (rivals := patch.voting_rivals):
+            return {}
+        some = self._rng.integers(len(rivals.candidate), size=_MAX_RIVALS)
+        features, low, high = (
+            rivals.candidates[rivals.candidate[some]],
+            rivals.low[some],
+            rivals.high[some],
+        )
+        values = np.column_stack([low, high, low / 2 + high / 2]).astype(self._inputs.precision)
+        unused = np.intersect1d(features, rivals.brought_in(self._trees)).tolist()
+        return {feature: values[features == feature].ravel() for feature in unused}
+
     def _random_rows(self, n_rows: int) -> Array:
         """Draw rows whose values lie beside zones, so that their paths meet many."""
         used, first, count = self._features
         nodes = self._by_feature[first + self._rng.integers(count, size=(n_rows, len(used)))]
         rows = np.zeros((n_rows, self._inputs.n_features))
         rows[:, used] = self._edges[nodes, self._rng.integers(4, size=nodes.shape)]
+        for feature, values in self._rival_values.items():
+            rows[:, feature] = self._rng.choice(values, n_rows)
         return rows
 
     def _steer(self, rows: Array, nodes: Array) -> None:

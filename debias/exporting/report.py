@@ -33,6 +33,8 @@ class ExportReport:
     decisions_from_branches
         The rows of `verify_on` that the file and "branches" decide differently; None without such
         rows, or without a class or a cutoff.
+    model_sha256
+        The hash of the patched model, which its audit, its .debias file and this file all carry.
 
     Examples
     --------
@@ -48,6 +50,7 @@ class ExportReport:
     largest_from_branches: float
     lines: tuple[str, ...] = field(repr=False)
     decisions_from_branches: int | None = None
+    model_sha256: str | None = None
 
     def __str__(self) -> str:
         return "\n".join(self.lines)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from debias.adapters.exports import EXPORT_MARK
-from debias.adapters.writing import PlainModel
 from debias.errors import DebiasError
 from debias.files import FileKind
 from debias.nodes import Correction
@@ -14,19 +13,20 @@ from debias.patched.storage import is_debias_file
 from debias.zones import Patch
 
 
-def with_stamp(plain: PlainModel, patch: Patch) -> PlainModel:
-    """Record in the lowered model what the patch corrected."""
-    earlier = patch.ensemble.correction
-    if patch.method != "native" and patch.zones.kind.any():
+def stamp_of(model: Patched) -> Correction:
+    """Record what the patch corrected, and which model it is."""
+    patches = [part.patch for part in model.parts]
+    has_zones = any(patch.zones.kind.any() for patch in patches)
+    if model.method != "native" and has_zones:
+        n_unjudged = sum(patch.n_unsettled for patch in patches)
         # Ties alone rest on no rows, so they have none to confirm.
-        is_confirmed = bool(patch.evidence.is_confirmed) or not patch.n_training_rows
-        stamp = Correction(patch.method, patch.n_unsettled, rows_are_confirmed=is_confirmed)
-    elif earlier.method:  # an export is only converted to another format
-        stamp = replace(earlier, twin_sides=())
+        is_confirmed = all(p.evidence.is_confirmed or not p.n_training_rows for p in patches)
+    elif (earlier := patches[0].ensemble.correction).method and model.composite is None:
+        return replace(earlier, twin_sides=())  # an export is only converted to another format
     else:
-        n_splits = int(patch.ensemble.trees.is_numeric.sum())
-        stamp = Correction(patch.method, n_splits, rows_are_confirmed=not n_splits)
-    return plain._replace(ensemble=replace(plain.ensemble, correction=stamp))
+        n_unjudged = sum(int(patch.ensemble.trees.is_numeric.sum()) for patch in patches)
+        is_confirmed = not n_unjudged
+    return Correction(model.method, n_unjudged, (), is_confirmed, model.sha256 or "")
 
 
 def check_corrects_something(model: Patched) -> None:

@@ -13,6 +13,7 @@ from debias.nodes.facts import (
     Source,
     Training,
 )
+from debias.nodes.formulas import Formula, WholeModel
 from debias.nodes.rules import ABSTAINS, RivalVoters, SplitRules, is_fraction
 from debias.nodes.trees import ZERO_BAND, Array, MissingRule, Placement, Trees
 
@@ -23,6 +24,7 @@ __all__ = [
     "Correction",
     "Decision",
     "Ensemble",
+    "Formula",
     "Inputs",
     "Label",
     "LinearLeaf",
@@ -37,6 +39,7 @@ __all__ = [
     "SplitRules",
     "Training",
     "Trees",
+    "WholeModel",
     "assemble",
     "is_fraction",
 ]

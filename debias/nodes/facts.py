@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -87,6 +88,16 @@ class Inputs:
     @property
     def column_names(self) -> tuple[str, ...] | None:
         return self.names or self.given_names
+
+    @property
+    def labels_in_arrays(self) -> dict[int, tuple[Label, ...]]:
+        """The tables of the features for which an array of numbers holds labels, and not codes."""
+        tables = zip(self.labelled_features or (), self.label_tables, strict=False)
+        return {
+            feature: table
+            for feature, table in (tables if self.arrays_hold_labels else ())
+            if all(isinstance(label, Real) for label in table)
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,6 +199,7 @@ class Correction:
     # For each tree: -1 or 1 if it is the twin that sends its zones left or right, and otherwise 0.
     twin_sides: tuple[int, ...] = ()
     rows_are_confirmed: bool = False  # its gaps came from rows that reproduced the stored counts
+    model_sha256: str = ""  # the hash of the patched model that was exported
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from debias.engine.predictor import Predictor
 from debias.engine.targets import Predictions, Targets
 from debias.explaining.contributions import Explainer
 from debias.inputs import Columns
-from debias.nodes import Array
+from debias.nodes import Array, WholeModel
 from debias.text import count
 from debias.zones import Method, Patch
 
@@ -62,6 +62,15 @@ class Patched(ABC):
     @abstractmethod
     def unexamined(self) -> tuple[str, ...]:
         """The names of models inside that have a say in predictions, and may hold unread trees."""
+
+    @property
+    @abstractmethod
+    def sha256(self) -> str | None:
+        """The hash that names the model. It is None if a step cannot be pickled."""
+
+    @abstractmethod
+    def as_whole_model(self) -> WholeModel:
+        """Describe the model as plain data for an export, or refuse a part of it by name."""
 
     @abstractmethod
     def compile(self) -> None:

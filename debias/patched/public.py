@@ -221,6 +221,6 @@ def write(
     inputs = [] if storage.is_debias_file(path) else [part.source.path for part in model.parts]
     check_replaceable(path, inputs, overwrite=overwrite, kind=storage.DEBIAS_FILE)
     if not model.holds_only_trees:
-        return storage.save_composite(public, path)
-    storage.save(model.parts[0].patch, path)
+        return storage.save_composite(public, model.sha256, path)
+    storage.save(model.parts[0].patch, model.sha256, path)
     return []

@@ -185,8 +185,9 @@ def starts_debias_file(start: bytes) -> bool:
     return start.startswith(b"PK\x03\x04") and start.startswith(_HEADER.encode(), 30)
 
 
-def save(patch: Patch, path: Path) -> None:
+def save(patch: Patch, sha256: str | None, path: Path) -> None:
     header, arrays = to_payload(patch)
+    header["model_sha256"] = sha256
     header["shapes"] = {name: array.shape for name, array in arrays.items()}
     try:
         text = json.dumps(header, indent=1)
@@ -202,10 +203,11 @@ def save(patch: Patch, path: Path) -> None:
     _write(path, text, members)
 
 
-def save_composite(model: object, path: Path) -> list[str]:
+def save_composite(model: object, sha256: str | None, path: Path) -> list[str]:
     """Save a model that holds more than trees. Return the types that loading must trust."""
     content, types = dump_skops(model)
     header = {"version": FORMAT_VERSION, "composite": repr(model), "types": types}
+    header["model_sha256"] = sha256
     _write(path, json.dumps(header, indent=1), {_COMPOSITE: content})
     return types
 

@@ -1,6 +1,6 @@
 """One patched tree model, behind the interface of every patched model."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -11,12 +11,15 @@ from debias.engine.parts import Part, Step
 from debias.engine.predictor import Predictor
 from debias.engine.targets import Predictions, Targets, predictions_from
 from debias.errors import DataError
-from debias.inputs import Columns, Rows
+from debias.inputs import Column, Columns, Rows
 from debias.inputs.columns import columns_of_trees
 from debias.inputs.conforming import conform
 from debias.inputs.for_source import rows_for_source
-from debias.nodes import Array, Source
+from debias.inputs.formulas import Values, cannot_export, features_for_trees
+from debias.nodes import Array, Source, WholeModel
+from debias.nodes.formulas import InputColumn, Member
 from debias.patched import storage
+from debias.patched.fingerprint import hash_objects, hash_patch
 from debias.patched.interface import Patched
 from debias.patched.public import as_patched, holding
 from debias.zones import Patch
@@ -72,6 +75,28 @@ class TreeModel(Patched):
         self.predictor.compile()
         if self._start:
             self._start.compile()
+
+    @cached_property
+    def sha256(self) -> str | None:
+        own, start_model = hash_patch(self.patch), self.source.start_model
+        return own if start_model is None else hash_objects([own, start_model])
+
+    def as_whole_model(self) -> WholeModel:
+        """Take one matrix, as the source does. Only a label that is text comes as its code."""
+        inputs, names = self.patch.ensemble.inputs, self.columns.names
+        given = [Values.of(Column(name), position) for position, name in enumerate(names)]
+        member = self.as_member(given, labelled=list(inputs.labels_in_arrays))
+        return WholeModel(tuple(map(InputColumn, names)), inputs.precision, (member,))
+
+    def as_member(self, given: Sequence[Values], labelled: Sequence[int]) -> Member:
+        """Describe the trees behind these columns, of which the `labelled` ones hold labels."""
+        if (start_model := self.source.start_model) is not None:
+            raise cannot_export(f"boosting that starts from init={type(start_model).__name__}")
+        patch = self.patch
+        features = features_for_trees(
+            given, patch.ensemble, codes_unknown=patch.unseen is not None, labelled=labelled
+        )
+        return Member(features, patch.ensemble, patch.passes)
 
     def map_parts(self, change: Callable[[Part], Part]) -> Self:
         patch, source, n_jobs, *_ = change(self.parts[0])

@@ -36,7 +36,7 @@ ADDED_FACTS: dict[int, dict[str, dict[str, Any]]] = {
             "unseen_refusal": "",
             "min_rows": 0,
         },
-        "correction": {"rows_are_confirmed": False},
+        "correction": {"rows_are_confirmed": False, "model_sha256": ""},
     },
 }
 

@@ -188,6 +188,7 @@ def _identity(report: Json) -> Iterator[Block]:
             for file in files[:_MAX_FILES]
         ),
         ["Patched model", identity["model_sha256"] or "not run: it cannot be pickled"],
+        *([["Exported from", named]] if (named := identity.get("exported_from")) else []),
         ["Audited values", identity["data_sha256"]],
         ["Versions", ", ".join(map(" ".join, identity["versions"].items()))],
         ["Command", identity["command"]],

@@ -1,6 +1,7 @@
 """`debias patch`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,10 +10,11 @@ import typer
 from debias.cli.data import DataFlags, read_batches
 from debias.cli.model import ModelFlags, ModelPath, at_hand, open_patched
 from debias.errors import DebiasError
-from debias.files import FileKind, check_replaceable, locked, whole_file
+from debias.files import check_replaceable, locked, whole_file
 from debias.text import printable, say
 
 if TYPE_CHECKING:
+    from debias.adapters.writing import ExportFormat
     from debias.patched import Patched
 
 
@@ -20,13 +22,13 @@ def patch(
     model: ModelPath,
     *,
     output: Annotated[
-        Path,
+        list[Path],
         typer.Option(
             "--output",
             "-o",
             metavar="OUT",
-            help="By its extension: .debias, or an export for XGBoost (.json, .ubj), "
-            "LightGBM (.txt), ONNX Runtime (.onnx) or treelite (.tl).",
+            help="By its extension: .debias, or an export for ONNX Runtime (.onnx), XGBoost "
+            "(.json, .ubj), LightGBM (.txt) or treelite (.tl). Repeatable.",
         ),
     ],
     verify_on: Annotated[
@@ -55,61 +57,88 @@ def patch(
     flags: ModelFlags,
     data_flags: DataFlags,
 ) -> None:
-    """Write the corrected model: a .debias file, or one that a stock runtime loads unchanged.
+    """Write the patched model: a .debias file, or one that a stock runtime loads unchanged.
 
-    An export is verified in its runtime first, and its default method is 'operators'.
+    An export is verified in its runtime first. An .onnx or a .debias file holds the very model
+    that an audit measures. The other formats hold method 'operators', unless you name another.
     """
     from debias.engine.disclosure import check_no_training_rows
-    from debias.exporting import export
-    from debias.exporting.formats import EXTENSIONS
+    from debias.exporting.exporter import check_exportable, export
     from debias.exporting.stamp import EXPORT, check_corrects_something
-    from debias.patched.storage import is_debias_file
+    from debias.patched.storage import DEBIAS_FILE
     from debias.tables import list_files
     from debias.wrapping import for_users
 
-    extension = output.suffix.lower()
-    if extension not in (known := (".debias", *EXTENSIONS)):
-        raise DebiasError(
-            f"The extension of {output} names no format. End it in {', '.join(known)}."
-        )
+    forms = {path: _format_of(path) for path in output}
     files = list_files([*(flags.train or ()), *(verify_on or ())])
-    kind = FileKind("a .debias file", is_debias_file) if extension == ".debias" else EXPORT
-
-    with locked(output), at_hand(model) as file:
-        check_replaceable(
-            output, [file.path, *(data.path for data in files)], overwrite=overwrite, kind=kind
-        )
+    with ExitStack() as locks, at_hand(model) as file:
+        inputs = [file.path, *(data.path for data in files)]
+        for path, form in forms.items():
+            locks.enter_context(locked(path))
+            check_replaceable(
+                path, inputs, overwrite=overwrite, kind=EXPORT if form else DEBIAS_FILE
+            )
         patched = open_patched(file, flags, data_flags)
-        batches = None
-        if verify_on:
-            batches = (batch.features for batch in read_batches(verify_on, patched, data_flags))
-        if extension == ".debias":
-            check_corrects_something(patched)
+        check_corrects_something(patched)
+        if not all(forms.values()):
             check_no_training_rows(patched, allow_training_rows=allow_training_rows)
-            if cutoff:
-                say("--cutoff is for exports. A .debias file decides as the patched model does.")
-            lines = _save(patched, output, batches)
-        else:
-            if flags.method is None and patched.method == "branches" and not patched.has_rivals:
-                say(
-                    "Using --method operators, because 'branches' has no compact form in a runtime."
-                )
-                patched = patched.with_method("operators")
+        if cutoff and not any(forms.values()):
+            say("--cutoff is for exports. A .debias file decides as the patched model does.")
+        exports = {
+            path: (form, patched if flags.method else _with_a_method_for(form, patched))
+            for path, form in forms.items()
+            if form
+        }
+        for form, held in exports.values():
+            check_exportable(held, form, allow_training_rows=allow_training_rows)
+
+        def batches() -> Iterator[Any] | None:
+            read = read_batches(verify_on, patched, data_flags) if verify_on else None
+            return read and (batch.features for batch in read)
+
+        # Exports come first, since their checks refuse more, and a refusal should leave no file.
+        for path, (_, held) in exports.items():
             report = export(
-                for_users(patched),
-                output,
-                verify_on=batches,
+                for_users(held),
+                path,
+                verify_on=batches(),
                 cutoffs=cutoff,
                 overwrite=overwrite,
                 allow_training_rows=allow_training_rows,
             )
-            lines = list(report.lines)
-    for line in lines:
-        print(printable(line))
+            _show(report.lines)
+        for path in (path for path in forms if path not in exports):
+            _show(_save(patched, path, batches()))
 
 
-def _save(patched: "Patched", output: Path, batches: Iterator[Any] | None) -> list[str]:
+def _show(lines: Iterable[str]) -> None:
+    print("\n".join(map(printable, lines)))
+
+
+def _format_of(path: Path) -> "ExportFormat | None":
+    """Choose an export's format by its extension. A .debias file gives None."""
+    from debias.exporting.formats import EXTENSIONS, choose_format
+
+    if (extension := path.suffix.lower()) not in (known := (".debias", *EXTENSIONS)):
+        raise DebiasError(f"The extension of {path} names no format. End it in {', '.join(known)}.")
+    return None if extension == ".debias" else choose_format(path, None)
+
+
+def _with_a_method_for(form: "ExportFormat", patched: "Patched") -> "Patched":
+    is_plain = patched.composite is None and not patched.has_rivals
+    if form.whole or patched.method != "branches" or not is_plain:
+        return patched
+    say(
+        f"Using --method operators, because {form.title} cannot hold 'branches'. It splits each "
+        "gap evenly, so it is another model than an audit measures by default. An .onnx file "
+        "holds that one."
+    )
+    return patched.with_method("operators")
+
+
+def _save(patched: "Patched", output: Path, batches: Iterator[Any] | None) -> tuple[str, ...]:
     """Write a .debias file, check it on the batches, and return the lines to print."""
+    from debias.exporting.summary import describe_hash
     from debias.exporting.verifying import compare_with_saved
     from debias.patched import require_patched
     from debias.patched.public import write
@@ -124,4 +153,4 @@ def _save(patched: "Patched", output: Path, batches: Iterator[Any] | None) -> li
             saved = require_patched(load(partial, trusted=types))
             n_rows = compare_with_saved(patched, saved, batches)
             lines.append(f"Loaded again, it gives the same scores on your {n_rows:,} rows.")
-    return lines
+    return (*lines, describe_hash(patched))

@@ -1,0 +1,136 @@
+"""The export of one tree model: its content, and what its runtime should answer."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from debias.adapters.writing import ExportFormat, Runtime, description
+from debias.engine import links
+from debias.engine.predictor import Predictor
+from debias.engine.targets import Predictions, predictions_from
+from debias.errors import UnsupportedModelError
+from debias.exporting.columns import ExportColumns
+from debias.exporting.lowering import lower
+from debias.exporting.probes import Probes
+from debias.exporting.stamp import stamp_of
+from debias.exporting.verifying import Expected, differences, given_batches
+from debias.inputs import Reader
+from debias.inputs.formulas import unknown_codes
+from debias.nodes import Array, Ensemble
+from debias.patched import Patched
+from debias.zones import Patch
+
+_BLOCK_ROWS = 65_536
+# Twice a float32's largest step, relative to its value. Errors of adding grow as a random walk.
+_FLOAT32_SLACK = 2.0**-22
+
+
+class TreeFile:
+    """It holds "branches" as it is, and any other method as plain trees."""
+
+    threshold = None
+
+    def __init__(self, model: Patched, form: ExportFormat) -> None:
+        patch, source, self._n_jobs, *_ = model.parts[0]
+        if source.start_model is not None:
+            raise UnsupportedModelError(
+                f"The model starts from another estimator (init={type(source.start_model).__name__}"
+                "), and an export holds only trees. Fit it with the default init, or save a "
+                ".debias file."
+            )
+        self._patch, self._form, self._outputs = patch, form, patch.ensemble.outputs
+        self._whole = form.whole if patch.method == "branches" else None
+        self._columns = ExportColumns(patch.ensemble.inputs)
+        stamped: dict[str, Any] = {"inputs": self._columns.inputs, "correction": stamp_of(model)}
+        if self._whole:
+            self._ensemble = replace(patch.ensemble, **stamped)
+            self.content = self._whole.write(model.as_whole_model(), self._metadata())
+        else:
+            plain = lower(patch, self._columns)
+            self._ensemble = replace(plain.ensemble, **stamped)
+            self.content = form.write(plain._replace(ensemble=self._ensemble))
+        self.n_trees = self._ensemble.trees.n_trees
+
+    def _metadata(self) -> dict[str, Any]:
+        found = description(self._ensemble)
+        codes = unknown_codes(self._patch.ensemble, codes_unknown=self._patch.unseen is not None)
+        if coded := [codes[f] for f in self._columns.inputs.labelled_features or () if f in codes]:
+            found["unknown_codes"] = [None if np.isnan(code) else int(code) for code in coded]
+        return found
+
+    def load(self, content: bytes) -> Runtime:
+        return (
+            self._whole.load(content) if self._whole else self._form.load(content, self._ensemble)
+        )
+
+    def notes(self) -> list[str]:
+        """Say what a caller of the file must know."""
+        if not self._columns.inputs.label_tables or self._form.only_from:
+            return []
+        note = (
+            "Pass each label of a categorical column as its position in that column's list, under "
+            "'categories' in the file's metadata."
+        )
+        if self._whole and "unknown_codes" in self._metadata():
+            note += " Pass any other label as that column's entry under 'unknown_codes'."
+        return [note]
+
+    def probes(self) -> Iterator[Expected]:
+        blocks = Probes(self._patch).blocks()
+        if self._whole and not self._ensemble.inputs.allows_nan:  # the file refuses it too
+            blocks = (np.where(np.isnan(block), 0.0, block) for block in blocks)
+        # These rows are full of missing values, which would swamp the distance between methods.
+        return self._expect(blocks, counts_unseen=bool(self._whole))
+
+    def given(self, X: Any) -> Iterator[Expected]:
+        codes_unknown = bool(self._whole and self._patch.unseen)
+        reader = Reader(self._patch.ensemble, all_columns=True, codes_unknown=codes_unknown)
+        blocks = (b for batch in given_batches(X) for b in reader.blocks(batch, _BLOCK_ROWS))
+        return self._expect(blocks, counts_unseen=True)
+
+    def _expect(self, blocks: Iterator[Array], *, counts_unseen: bool) -> Iterator[Expected]:
+        """Score blocks of codes. With `counts_unseen`, "branches" corrects unseen values."""
+        patch = replace(self._patch, ensemble=self._as_the_runtime_reads(self._patch))
+        branches = Predictor(
+            replace(patch, method="branches", unseen=patch.unseen if counts_unseen else None)
+        )
+        patched = branches if self._whole else Predictor(replace(patch, unseen=None))
+        for rows in map(self._columns.from_codes, blocks):
+            sums = patched.sums(rows, self._n_jobs)
+            other = sums if patched is branches else branches.sums(rows, self._n_jobs)
+            yield Expected(rows, self._predict(sums), self._predict(other), self._slack(sums))
+
+    def _as_the_runtime_reads(self, patch: Patch) -> Ensemble:
+        labels = self._columns.labels
+        inputs = replace(
+            patch.ensemble.inputs,
+            label_tables=tuple(tuple(table.tolist()) for table in labels.values()),
+            labelled_features=tuple(labels),
+            allows_nan=True,
+        )
+        return replace(patch.ensemble, inputs=inputs)
+
+    def _predict(self, sums: Array) -> Predictions:
+        with np.errstate(all="ignore"):
+            return predictions_from(self._outputs, sums)._replace(scores=self._scores(sums))
+
+    def _scores(self, sums: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return links.scores(self._outputs, sums).astype(np.float64)
+
+    def _slack(self, sums: Array) -> Array:
+        """Find how far a score moves when its margin is off by what the runtime's rounding can do.
+
+        This exceeds the tolerance only after a steep link, or a few thousand float32 additions.
+        """
+        rounds = None if self._whole else self._form.float32
+        n_roundings = {"sums": self.n_trees, "results": 1, None: 0}[rounds]
+        size = abs(np.where(np.isfinite(sums), sums, 0.0)).max(axis=0)
+        error, expected = _FLOAT32_SLACK * np.sqrt(n_roundings) * size, self._scores(sums)
+        if self._outputs.link == "softmax":
+            scaled = error.max() * self._outputs.link_scale / self._outputs.divisor
+            return np.asarray(2 * scaled * expected * (1 - expected))
+        moved = [differences(self._scores(sums + shift), expected) for shift in (error, -error)]
+        return np.where(np.isfinite(np.maximum(*moved)), np.maximum(*moved), 0.0)

@@ -1,0 +1,70 @@
+"""The hash that names a patched model: in its audit, its .debias file and its exports.
+
+It covers what decides predictions, and not how the model was stored or which release stored it.
+"""
+
+import hashlib
+import json
+import pickle
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+from joblib.hashing import NumpyHasher
+
+from debias.patched.public import as_patched
+from debias.zones import Patch
+
+_TREE_ARRAYS = (
+    *("tree_start", "tree_output", "tree_weight", "left", "feature", "native_cut", "value"),
+    *("missing_goes_left", "zero_is_missing", "is_categorical", "category_node", "category_code"),
+    *("linear_node", "linear_feature", "linear_coefficient"),
+)
+_ZONE_ARRAYS = ("left_up_to", "right_above", "low", "high")
+_INPUT_FACTS = ("n_features", "precision", "column_names", "missing_value", "label_tables")
+_OUTPUT_FACTS = ("base", "combine", "divisor", "link", "link_scale", "decision")
+
+
+def hash_patch(patch: Patch) -> str:
+    ensemble = patch.ensemble
+    arrays = [getattr(ensemble.trees, name) for name in _TREE_ARRAYS]
+    arrays += [getattr(patch.zones, name) for name in _ZONE_ARRAYS]
+    for added in (patch.rivals, patch.unseen):
+        if added and patch.method == "branches":
+            arrays += [getattr(added, declared.name) for declared in fields(added)]
+    facts = [
+        patch.method,
+        [getattr(ensemble.inputs, name) for name in _INPUT_FACTS],
+        [getattr(ensemble.outputs, name) for name in _OUTPUT_FACTS],
+        [labels.tolist() for labels in ensemble.outputs.classes],
+        [array.shape for array in arrays],
+    ]
+    digest = hashlib.sha256(json.dumps(facts, default=str).encode())
+    for array in arrays:
+        digest.update(array.astype(array.dtype.newbyteorder("<"), copy=False).data)
+    return digest.hexdigest()
+
+
+def hash_objects(value: Any) -> str | None:
+    """Hash estimators by their content. One that cannot be pickled gives None."""
+    try:
+        return str(_ContentHasher("sha256").hash(value))
+    except (pickle.PicklingError, AttributeError, TypeError, RecursionError):
+        return None
+
+
+class _ContentHasher(NumpyHasher):  # type: ignore[misc]
+    """Ignores what saving and loading may change, such as the layout of an array."""
+
+    def memoize(self, value: Any) -> None:
+        """Forget which objects are one and the same."""
+
+    def save(self, value: Any) -> None:
+        if patched := as_patched(value):
+            value = patched.sha256
+        elif isinstance(value, np.ndarray):  # records have padding, and masks fail in joblib
+            is_plain = type(value) is np.ndarray and value.dtype.kind in "biuf"
+            value = np.array(value, order="C") if is_plain else value.tolist()
+        elif isinstance(value, dict):
+            value = {key: item for key, item in value.items() if key != "_sklearn_version"}
+        super().save(value)
