@@ -1,4 +1,4 @@
-"""What an export costs in size and speed: python benchmarks/export.py
+"""What an export costs in size and speed: python benchmarks/export.py [MODEL ...]
 
 Each export is compared with the uncorrected model in the same format and runtime, on one thread.
 The two are timed in turn, in CPU time, and the median ratio is reported.
@@ -9,6 +9,7 @@ import os
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -22,14 +23,13 @@ from workloads import MODELS, N_TRAINING_ROWS, make_rows
 
 import debias
 
+ONNX = [("branches", ".onnx"), ("rivals", ".onnx"), ("operators", ".onnx")]
 EXPORTS = {
-    "xgboost": [("operators", extension) for extension in (".json", ".ubj", ".onnx", ".tl")],
-    "lightgbm": [("operators", extension) for extension in (".txt", ".onnx", ".tl")],
-    "forest": [
-        (m, extension) for m in ("operators", "alternate") for extension in (".onnx", ".tl")
-    ],
+    "xgboost": [*ONNX, ("operators", ".ubj"), ("operators", ".tl")],
+    "lightgbm": [*ONNX, ("operators", ".txt")],
+    "forest": [*ONNX, ("alternate", ".onnx")],
 }
-N_ROWS, N_SINGLE_ROWS, N_TURNS = 2_000, 100, 7
+N_ROWS, N_INCOMPLETE_ROWS, N_SINGLE_ROWS, N_TURNS = 2_000, 500, 100, 7
 
 
 def serve(path):
@@ -62,43 +62,44 @@ def slowdown(before, after, batches):
     return statistics.median(seconds(run, after) / seconds(run, before) for _ in range(N_TURNS))
 
 
-def measure(model, with_gaps, method, path, rows):
+def measure(model, patched, path, rows):
     """The uncorrected file is the library's own where it has one."""
     original = path.with_stem("original")
     if path.suffix in (".json", ".ubj", ".txt"):
         (getattr(model, "booster_", None) or model.get_booster()).save_model(original)
     elif not original.exists():
-        debias.export(debias.wrap(with_gaps, method="native"), original)
-    patched = debias.wrap(with_gaps, method=method)
-    writing = seconds(debias.export, patched, path)
+        debias.export(debias.wrap(model, method="native"), original)
+    debias.export(patched, path, allow_training_rows=True)
 
     before, after = serve(original), serve(path)
     for predict, reference in ((before, model), (after, patched)):
         expected = reference.predict(rows)
         tolerance = 1e-5 * abs(expected).max()
         np.testing.assert_allclose(predict(rows).ravel(), expected, rtol=0, atol=tolerance)
-    size = path.stat().st_size
+    size, singles = path.stat().st_size, rows[:N_SINGLE_ROWS, None]
+    some = rows[:N_INCOMPLETE_ROWS]
+    incomplete = np.where(np.random.default_rng(0).random(some.shape) < 0.1, np.nan, some)
     return (
-        f"{size / 1e6:.1f} MB",
-        f"{size / original.stat().st_size:.2f}",
-        f"{slowdown(before, after, [rows]):.2f}",
-        f"{slowdown(before, after, rows[:N_SINGLE_ROWS, None]):.2f}",
-        f"{writing:.1f} s",
+        f"{size / 1e6:.1f} MB ({size / original.stat().st_size:.1f})",
+        *(f"{slowdown(before, after, batches):.1f}" for batches in ([rows], [incomplete], singles)),
     )
 
 
 def main():
     X, y = make_rows(N_TRAINING_ROWS, seed=0)
     rows, _ = make_rows(N_ROWS, seed=1)
-    ratios = " | ".join(f"{cost} ratio" for cost in ("Size", "Batch time", "One-row time"))
-    print(f"| Model | Method | File | Size | {ratios} | Export |")
-    print("|---|---|---|---|---|---|---|---|")
-    for name, exports in EXPORTS.items():
+    print("| Model | Method | File | Size | Batch | A tenth blank | One row |")
+    print("|---|---|---|--:|--:|--:|--:|")
+    for name in sys.argv[1:] or EXPORTS:
         model = MODELS[name](X, y)
         with_gaps = debias.wrap(model, X)
         with tempfile.TemporaryDirectory() as folder:
-            for method, extension in exports:
-                cells = measure(model, with_gaps, method, Path(folder, f"export{extension}"), rows)
+            for method, extension in EXPORTS[name]:
+                if method == "rivals":
+                    method, patched = "branches, with rivals", debias.wrap(model, X, rivals=True)
+                else:
+                    patched = debias.wrap(with_gaps, method=method)
+                cells = measure(model, patched, Path(folder, f"export{extension}"), rows)
                 print("|", " | ".join([name, method, extension, *cells]), "|", flush=True)
 
 

@@ -152,7 +152,7 @@ def test_calibrators_inside_and_outside_the_pipeline(tmp_path, rows, method, fam
     patched = debias.wrap(model.fit(X, y), X, y_train=y)
     # scikit-learn calibrates XGBoost's float32 scores in float32.
     assert_serves(
-        export(patched, tmp_path), patched, fresh, roundings=1 + 3 * (family == "xgboost")
+        export(patched, tmp_path), patched, fresh, in_float32=family == "xgboost"
     )
 
 
