@@ -74,6 +74,8 @@ def add_tree_outputs(scores: Scores, outputs: Outputs) -> None:
         _add_scores("probabilities", scores.linked, outputs.n_outputs)
     else:
         deciding = scores.linked if outputs.decision == "largest_score" else scores.margins
+        if outputs.losses:
+            deciding = -deciding.apply("MatMul", np.array(outputs.losses, np.float64))
         last_wins_draw = outputs.decision == "margin_not_negative" and outputs.n_outputs == 1
         winners = []
         for start, size in zip(np.cumsum([0, *sizes]).tolist(), sizes, strict=False):

@@ -23,7 +23,6 @@ class CompositeFile:
     def __init__(self, model: Patched, writer: WholeWriter) -> None:
         self._model, self._writer, self._whole = model, writer, model.as_whole_model()
         self._branches = model if model.method == "branches" else model.with_method("branches")
-        self.threshold = self._whole.threshold
         self.n_trees = sum(m.ensemble.trees.n_trees * len(m.passes) for m in self._whole.members)
         metadata = marks(stamp_of(model), self.n_trees) | {
             "feature_names": [column.name for column in self._whole.columns],
@@ -33,6 +32,12 @@ class CompositeFile:
 
     def load(self, content: bytes) -> Runtime:
         return self._writer.load(content)
+
+    def merits(self, probabilities: Array) -> Array:
+        if (threshold := self._whole.threshold) and not threshold.reads_margins:
+            score = probabilities[:, threshold.positive]
+            return np.column_stack([score, np.full(len(score), threshold.value)])
+        return probabilities
 
     def notes(self) -> list[str]:
         """Say what a caller of the file must know."""

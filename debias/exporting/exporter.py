@@ -89,7 +89,7 @@ def export(
     with whole_file(path) as partial:
         partial.write_bytes(file.content)
         runtime = _load(file, form, partial.read_bytes())
-        verifier = Verifier(form, runtime, model.targets, cutoffs, file.threshold)
+        verifier = Verifier(form, runtime, model.targets, cutoffs, file.merits)
         agreements = [verifier.compare(file.probes(), "those at zone edges")]
         if verify_on is not None:
             agreements.append(verifier.compare(file.given(verify_on), "verify_on"))

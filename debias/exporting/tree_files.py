@@ -30,8 +30,6 @@ _FLOAT32_SLACK = 2.0**-22
 class TreeFile:
     """It holds "branches" as it is, and any other method as plain trees."""
 
-    threshold = None
-
     def __init__(self, model: Patched, form: ExportFormat) -> None:
         patch, source, self._n_jobs, *_ = model.parts[0]
         if source.start_model is not None:
@@ -65,6 +63,10 @@ class TreeFile:
             self._whole.load(content) if self._whole else self._form.load(content, self._ensemble)
         )
 
+    def merits(self, probabilities: Array) -> Array:
+        losses = self._outputs.losses
+        return -probabilities @ np.array(losses) if losses else probabilities
+
     def notes(self) -> list[str]:
         """Say what a caller of the file must know."""
         if not self._columns.inputs.label_tables or self._form.only_from:
@@ -79,8 +81,10 @@ class TreeFile:
 
     def probes(self) -> Iterator[Expected]:
         blocks = Probes(self._patch).blocks()
-        if self._whole and not self._ensemble.inputs.allows_nan:  # the file refuses it too
-            blocks = (np.where(np.isnan(block), 0.0, block) for block in blocks)
+        if self._whole:  # it refuses the missing values that its source does
+            inputs = self._ensemble.inputs
+            refuses = np.array([not inputs.takes_nan(f) for f in range(inputs.n_features)])
+            blocks = (np.where(np.isnan(block) & refuses, 0.0, block) for block in blocks)
         # These rows are full of missing values, which would swamp the distance between methods.
         return self._expect(blocks, counts_unseen=bool(self._whole))
 

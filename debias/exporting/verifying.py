@@ -1,6 +1,6 @@
 """Runs a written file in its own runtime, and compares it with the patched model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -12,7 +12,6 @@ from debias.errors import DataError, ParityError
 from debias.exporting.report import Agreement
 from debias.inputs import batches_of
 from debias.nodes import Array
-from debias.nodes.formulas import Threshold
 from debias.patched import Patched
 from debias.patched.cutoffs import decisions
 
@@ -58,10 +57,11 @@ class Verifier:
         runtime: Runtime,
         targets: Targets,
         cutoffs: tuple[float, ...],
-        threshold: Threshold | None,
+        merits: Callable[[Array], Array],
     ) -> None:
+        """`merits` turns a target's probabilities into columns, of which the largest decides."""
         self._form, self._runtime = form, runtime
-        self._targets, self._cutoffs, self._threshold = targets, cutoffs, threshold
+        self._targets, self._cutoffs, self._merits = targets, cutoffs, merits
         self._scale = np.zeros(1)
 
     def compare(self, batches: Iterable[Expected], where: str) -> Agreement:
@@ -151,15 +151,8 @@ class Verifier:
         """Find the rows whose label could change within the tolerance."""
         targets, is_near = self._targets, np.zeros(len(scores), np.bool_)
         for target in range(targets.n_targets):
-            columns = targets.probabilities(targets.narrow(scores), target)
-            if self._threshold:
-                is_near |= (
-                    abs(columns[:, self._threshold.positive] - self._threshold.value) <= TOLERANCE
-                )
-            else:
-                is_near |= (columns >= columns.max(axis=1, keepdims=True) - TOLERANCE).sum(
-                    axis=1
-                ) > 1
+            merits = self._merits(targets.probabilities(targets.narrow(scores), target))
+            is_near |= (merits >= merits.max(axis=1, keepdims=True) - TOLERANCE).sum(axis=1) > 1
         return is_near
 
     def _mismatch(self, found: str, *, is_out_of_range: bool = False) -> ParityError:

@@ -157,11 +157,13 @@ def _is_inferred(cells: Any, column: Column, *, was_text: bool) -> bool:
 
 
 def _with_stored_type(cells: Any, stored: Series, column: Column, dtype: str) -> Any:
-    """Undo what `to_pandas` loses: a nullable type, and the digits of integers beside a null."""
+    """Undo what `to_pandas` changes: nullable types, integers beside a null, and dates."""
     if column.dtype.startswith(("Int", "UInt")) and stored.dtype.is_integer():
         dtype = "Int64" if stored.dtype.is_signed_integer() else "UInt64"
     elif column.kind in NUMERIC_KINDS and not column.dtype:
         dtype = ""  # the model was fitted without pandas' NA, for all that is known
+    elif column.kind == "unknown" and stored.dtype == nw.Date:
+        dtype = "object"  # as Arrow gives them; polars would add a time of day
     return type(cells)(stored.to_list(), cells.index, dtype) if dtype else cells
 
 

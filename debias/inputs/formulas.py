@@ -98,7 +98,9 @@ def features_for_trees(
     for feature, values in enumerate(given):
         if feature in labelled:
             values = _coded(values, tables[feature], unknown.get(feature))
-        features.append((values if inputs.allows_nan else values.then("require_present")).numbers)
+        if not inputs.takes_nan(feature):
+            values = values.then("require_present")
+        features.append(values.numbers)
     return tuple(features)
 
 

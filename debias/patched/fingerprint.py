@@ -22,7 +22,7 @@ _TREE_ARRAYS = (
 )
 _ZONE_ARRAYS = ("left_up_to", "right_above", "low", "high")
 _INPUT_FACTS = ("n_features", "precision", "column_names", "missing_value", "label_tables")
-_OUTPUT_FACTS = ("base", "combine", "divisor", "link", "link_scale", "decision")
+_OUTPUT_FACTS = ("base", "combine", "divisor", "link", "link_scale", "decision", "losses")
 
 
 def hash_patch(patch: Patch) -> str:

@@ -66,8 +66,9 @@ def _named(model: Patched, found: Sequence[Any], *, is_pandas: bool = False) -> 
 
 
 def _lacks_labels(part: Part) -> bool:
-    inputs = part.patch.ensemble.inputs
-    return inputs.labels_are_lost or inputs.labelled_features is None
+    ensemble, inputs = part.patch.ensemble, part.patch.ensemble.inputs
+    has_categories = ensemble.training.categorical_features or ensemble.trees.is_categorical.any()
+    return bool(inputs.labels_are_lost and has_categories) or inputs.labelled_features is None
 
 
 def _with_labels(ensemble: Ensemble, rows: Any) -> Ensemble:

@@ -151,9 +151,7 @@ def test_calibrators_inside_and_outside_the_pipeline(tmp_path, rows, method, fam
         model = make_pipeline(encoding(), CalibratedClassifierCV(trees, method=method, cv=2))
     patched = debias.wrap(model.fit(X, y), X, y_train=y)
     # scikit-learn calibrates XGBoost's float32 scores in float32.
-    assert_serves(
-        export(patched, tmp_path), patched, fresh, in_float32=family == "xgboost"
-    )
+    assert_serves(export(patched, tmp_path), patched, fresh, in_float32=family == "xgboost")
 
 
 @since(sklearn="1.6")

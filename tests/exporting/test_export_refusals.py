@@ -31,7 +31,7 @@ def fitted(model, X=X):
 @pytest.mark.parametrize(
     ("make", "name", "message"),
     [
-        (lambda: debias.wrap(zoo.fit("tree")[0]), "m.onnx", "'branches' .* method='operators'"),
+        (lambda: debias.wrap(zoo.fit("tree")[0]), "m.tl", r"'branches'.* as \.onnx"),
         (lambda: zoo.fit("tree")[0], "m.onnx", "is a DecisionTreeRegressor.*Pass debias.wrap"),
         (lambda: operators("tree"), "m.bin", r"names no format. End it in \.json"),
         (lambda: operators("tree"), "m.debias", "Call patched.save"),
@@ -70,8 +70,8 @@ def fitted(model, X=X):
             lambda: fitted(
                 make_pipeline(StandardScaler(), zoo.FAMILIES["tree"].make("regression"))
             ),
-            "m.onnx",
-            r"not a Pipeline. Export its final step.*pipeline\[-1\]",
+            "m.tl",
+            r"not a Pipeline. Export it as \.onnx",
         ),
         (
             lambda: debias.DebiasedRegressor(zoo.FAMILIES["tree"].make("regression")).fit(X, Y),

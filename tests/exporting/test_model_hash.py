@@ -114,8 +114,10 @@ def test_saving_and_use_leave_the_hash_as_it_is(tmp_path, credit, model):
 
 
 def test_a_stored_model_keeps_its_hash_in_later_releases(cli):
-    stored = sorted((Path(__file__).parents[1] / "fixtures/v1").glob("*.debias"))[0]
-    assert hashes(cli("inspect", stored).out) == ["PIN"]
+    stored = Path(__file__).parents[1] / "fixtures/v1/forest_with_gaps.debias"
+    assert hashes(cli("inspect", stored).out) == [
+        "850ecc36c74f0406443443d7f0f170c521d10013ff2373b4eb111b4d1417b4bc"
+    ]
 
 
 def test_an_onnx_file_is_only_inspected_and_a_damaged_one_is_refused(tmp_path, cli):
