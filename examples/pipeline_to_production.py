@@ -1,18 +1,17 @@
-"""A Pipeline on a table with text and missing cells: fit, audit, patch, save and serve."""
+"""A Pipeline on a table with text and missing cells: fit, audit, patch, export and serve."""
 
 import argparse
-import shutil
 from pathlib import Path
 
-import mlflow
 import numpy as np
+import onnxruntime
 import pandas as pd
-from category_encoders import CatBoostEncoder
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import debias
 
@@ -36,31 +35,27 @@ y = (risk + rng.logistic(size=n_loans) > 1).astype(int)
 X[["job", "income"]] = X[["job", "income"]].mask(rng.random((n_loans, 2)) < 0.1)
 X_train, X_new, y_train, y_new = train_test_split(X, y, train_size=800, random_state=0)
 
-# 1. Fit. This encoder gives the trees other values in fit than it gives later.
+# 1. Fit.
 columns = make_column_transformer(
-    (CatBoostEncoder(), ["job"]), (SimpleImputer(), ["income", "amount", "age"])
+    (OneHotEncoder(handle_unknown="ignore"), ["job"]),
+    (SimpleImputer(), ["income", "amount", "age"])
 )
 model = make_pipeline(columns, GradientBoostingClassifier(random_state=0)).fit(X_train, y_train)
 
-# 2. Audit. With y_train, debias runs the encoder again to find what the trees saw.
-report = debias.audit(model, X_new, y_new, X_train, y_train=y_train, cutoffs=0.3, groups="job")
+# 2. Audit.
+report = debias.audit(model, X_new, y_new, X_train, cutoffs=0.3, groups="job")
 report.save(output / "audit.html")
 print(report.to_dict()["verdict"]["sentence"])
 
-# 3. Patch.
-patched = debias.wrap(model, X_train, y_train=y_train)
-print(patched)
+# 3. Patch, and export. The file holds the encoder, the imputer and the patched trees.
+patched = debias.wrap(model, X_train)
+print(debias.export(patched, output / "loans.onnx", verify_on=X_new))
 
-# 4. Save. The encoder is not scikit-learn's own, so whoever loads the file must name it.
-patched.save(output / "loans.debias")
-loaded = debias.load(output / "loans.debias", trusted=[CatBoostEncoder])
-
-# 5. Serve.
-shutil.rmtree(output / "loans", ignore_errors=True)
-debias.mlflow.save_model(loaded, output / "loans", pyfunc_predict_fn="predict_proba")
-served = mlflow.pyfunc.load_model(str(output / "loans"))
-applicant = pd.DataFrame([{"job": "astronaut", "income": None, "amount": 9000, "age": 30}])
-print(f"An unseen job and no income: risk {served.predict(applicant)[0, 1]:.3f}")
-difference = abs(served.predict(X_new) - patched.predict_proba(X_new)).max()
-print(f"Served and patched differ by {difference:g}")
-print(f"To serve it over HTTP: mlflow models serve -m {output / 'loans'} --env-manager local")
+# 4. Serve. From here on nothing needs debias or scikit-learn.
+session = onnxruntime.InferenceSession(output / "loans.onnx")
+applicant = {"job": [["astronaut"]], "income": [[np.nan]], "amount": [[9000.0]], "age": [[30.0]]}
+_, probabilities = session.run(None, applicant)
+print(f"An unseen job and no income: risk {probabilities[0, 1]:.3f}")
+served = session.get_modelmeta().custom_metadata_map["model_sha256"]
+audited = report.to_dict()["identity"]["model_sha256"]
+print(f"The served model is the audited one: {served == audited}")

@@ -71,5 +71,5 @@ def test_the_articles_experiment(run):
 
 def test_pipeline_to_production(run):
     printed = run("pipeline_to_production")
-    assert "zones=gaps" in printed
-    assert "Served and patched differ by 0\n" in printed
+    assert "as ONNX, with method 'branches'" in printed
+    assert "The served model is the audited one: True" in printed

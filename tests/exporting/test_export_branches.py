@@ -128,9 +128,9 @@ def test_a_number_that_means_missing_is_unseen_too(tmp_path):
 
 
 def test_the_report_says_what_rivals_cost_and_what_ties_alone_leave(tmp_path):
-    model, X, _ = zoo.fit("forest")
-    path = tmp_path / "m.onnx"
-    with_rivals = str(debias.export(debias.wrap(model, X, rivals=True), path))
+    model, X, _ = zoo.fit("forest", min_samples_leaf=1, max_depth=None)
+    patched, path = debias.wrap(model, X, rivals=True), tmp_path / "m.onnx"
+    with_rivals = str(debias.export(patched, path, allow_training_rows=True))
     assert re.search(r"With its rivals, the file took [\d.]+ times as long", with_rivals)
     assert "Left uncorrected" not in with_rivals
     with_ties = str(debias.export(debias.wrap(zoo.fit("tree")[0]), path))
