@@ -38,7 +38,7 @@ X_train, X_new, y_train, y_new = train_test_split(X, y, train_size=800, random_s
 # 1. Fit.
 columns = make_column_transformer(
     (OneHotEncoder(handle_unknown="ignore"), ["job"]),
-    (SimpleImputer(), ["income", "amount", "age"])
+    (SimpleImputer(), ["income", "amount", "age"]),
 )
 model = make_pipeline(columns, GradientBoostingClassifier(random_state=0)).fit(X_train, y_train)
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 from pathlib import Path
 from typing import NamedTuple
@@ -117,3 +118,20 @@ def credit():
 
     X, y = applicants()
     return X[:1500], y[:1500], X[1500:], y[1500:]
+
+
+@pytest.fixture(scope="module")
+def browser(needs):
+    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    needs(program and driver, "Chromium and its driver are not installed.")
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    options.add_argument("--headless=new")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")  # the browser's own calls home
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    options.set_capability("goog:loggingPrefs", {"performance": "ALL", "browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+        yield chrome

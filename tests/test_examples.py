@@ -49,6 +49,10 @@ def test_r_and_python(run):
     assert patched == ("0", "0")
 
 
+def test_four_choices(run):
+    assert re.findall(r": (0\.\d+)", run("four_choices")) == ["0.5", "0.25", "0.5", "0.75"]
+
+
 def test_loan_tree(run):
     found = dict(re.findall(r"ties, (\w+) +([\d.]+)", run("loan_tree")))
     assert (found["left"], found["right"], found["branches"]) == ("0.00", "1.00", "0.50")

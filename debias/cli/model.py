@@ -50,8 +50,8 @@ class ModelFlags:
         bool | None,
         typer.Option(
             "--rivals/--no-rivals",
-            help="Also average over the features that part a node's rows as its split does, so "
-            "that the order of the columns stops mattering. It needs --train.",
+            help="Also average over the features that part a node's rows as its split does. "
+            "It needs --train.",
             show_default=False,
         ),
     ] = None

@@ -2,7 +2,8 @@
 
 A value on a midpoint rarely equals the stored threshold, because both were rounded. So a tie is
 the midpoint widened by rounding error, but never so far that it could hold a training value.
-docs/method.md gives the rule with its reasons.
+Each midpoint has a wide, a narrow and an exact tie. On a lattice of values, such as whole numbers,
+the tie stays within half a step. Any other feature gets the widest kind whose risk is small.
 """
 
 from typing import Literal, TypeAlias, get_args

@@ -2,13 +2,12 @@
 
 import base64
 import json
-import os
-import shutil
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from audit_cases import forest, loans
+from browsing import each, overflow, visit
 from sklearn.base import clone
 
 import debias
@@ -32,39 +31,6 @@ def page(report, tmp_path_factory):
     path = tmp_path_factory.mktemp("page") / "audit.html"
     report.save(path)
     return path
-
-
-@pytest.fixture(scope="module")
-def browser(needs):
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    needs(program and driver, "Chromium and its driver are not installed.")
-    from selenium import webdriver
-
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    options.add_argument("--headless=new")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")  # the browser's own calls home
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    options.set_capability("goog:loggingPrefs", {"performance": "ALL", "browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-        yield chrome
-
-
-def visit(browser, path, width=1200):
-    screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
-    browser.get(path.as_uri())
-
-
-def each(browser, selector, expression):
-    return browser.execute_script(
-        f"return [...document.querySelectorAll('{selector}')].map(it => {expression})"
-    )
-
-
-def overflow(browser):
-    return each(browser, "html", "it.scrollWidth - it.clientWidth")[0]
 
 
 def test_the_sections_come_in_order(browser, page, report):

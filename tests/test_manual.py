@@ -1,0 +1,68 @@
+"""The README and the tutorial run, and print what they show. The site stays on this machine."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import manual
+import pytest
+import zoo
+from browsing import overflow, visit
+from releases import since
+
+pytestmark = since(xgboost="3.4")  # older releases fit other trees, so they print other numbers
+
+
+def runnable(page):
+    """`.ci/run` itself runs the README's commands that install, test and serve."""
+    return [block for block in manual.code_blocks(page) if block[0] != "console"]
+
+
+def test_the_readme(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, X, fresh = zoo.fit("xgboost")
+    model.save_model("model.json")
+    X.to_csv("train.csv", index=False)
+    fresh.to_csv("new.csv", index=False)
+    ((shown, printed),) = manual.follow(runnable("README.md"))
+    assert shown == printed
+    assert {"audit.html", "model.onnx"} < {path.name for path in tmp_path.iterdir()}
+
+
+def test_the_tutorial(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    outputs = manual.follow(runnable("docs/tutorial.md"))
+    assert len(outputs) == 5
+    for shown, printed in outputs:
+        manual.assert_shows(shown, printed)
+    assert cli("inspect", "loans.onnx").out.split()[-1] in Path("audit.html").read_text()
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    pytest.importorskip("mkdocs")
+    folder = tmp_path_factory.mktemp("site")
+    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", folder]
+    done = subprocess.run(command, cwd=manual.ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return folder
+
+
+def test_the_reference_has_every_public_name(site):
+    import debias
+
+    page = (site / "reference/python.html").read_text()
+    assert [name for name in debias.__all__ if f'id="debias.{name}"' not in page] == []
+    assert "--max-flip-rate" in (site / "reference/commands.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["index", "tutorial", "export", "reference/python"])
+def test_a_page_fits_a_phone_and_makes_no_outside_request(site, browser, name):
+    browser.get_log("performance")
+    visit(browser, site / f"{name}.html", width=375)
+    assert overflow(browser) == 0
+    events = (json.loads(entry["message"])["message"] for entry in browser.get_log("performance"))
+    asked = [e["params"]["request"]["url"] for e in events if e["method"].endswith("WillBeSent")]
+    assert len(asked) > 1
+    assert [url for url in asked if not url.startswith((site.as_uri(), "data:"))] == []
