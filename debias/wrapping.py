@@ -75,9 +75,9 @@ def wrap(
         The `sample_weight` of the fit, or the name of that column. It lets a weighted fit be
         confirmed, and leaves out the rows of zero weight.
     rivals : bool, "all", or list of names or positions
-        Also average over the features that part a node's rows as its split does, so that the order
-        of the columns stops mattering. A list says which may stand in. It needs `X_train`. Where a
-        file cannot show its monotone constraints, pass a list, or "all" if it has none.
+        Also average over the features that part a node's rows as its split does. A list says
+        which may stand in. It needs `X_train`. Where a file cannot show its monotone constraints,
+        pass a list, or "all" if it has none.
     unseen : bool
         Send a missing value or a category that a split never saw down both branches. It is on with
         `X_train`, under "branches". False leaves them to the source, as when NaN means zero.

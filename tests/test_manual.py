@@ -36,7 +36,7 @@ def test_the_tutorial(tmp_path, monkeypatch, cli):
     assert len(outputs) == 5
     for shown, printed in outputs:
         manual.assert_shows(shown, printed)
-    assert cli("inspect", "loans.onnx").out.split()[-1] in Path("audit.html").read_text()
+    assert cli("inspect", "loans.onnx").out.split()[2] in Path("audit.html").read_text()
 
 
 @pytest.fixture(scope="module")

@@ -25,6 +25,7 @@ _MAX_CLASSES = 10
 
 
 def describe(model: Patched) -> Iterator[str]:
+    yield describe_hash(model)
     if model.composite is not None:
         name = type(model.composite).__name__
         yield f"A {name} with {count(len(model.parts), 'tree model')} inside."
@@ -41,8 +42,6 @@ def describe(model: Patched) -> Iterator[str]:
     if model.unexamined:
         yield ""
         yield from textwrap.wrap(describe_unexamined(model), 100)
-    yield ""
-    yield describe_hash(model)
 
 
 def describe_export(path: Path) -> list[str]:
@@ -54,7 +53,7 @@ def describe_export(path: Path) -> list[str]:
                 titles = [role.capitalize(), *[""] * len(found[role].splitlines())]
                 rows += zip(titles, found[role].splitlines(), strict=False)
             sha256 = found.get("model_sha256", "the file does not name it; export it again")
-            return [*_table(rows), "", f"Patched model: {sha256}"]
+            return [f"Patched model: {sha256}", *_table(rows)]
     return []
 
 

@@ -27,7 +27,7 @@ def check_holds(form: ExportFormat, model: Patched) -> None:
     if model.method == "branches":
         raise DebiasError(
             f"{form.title} cannot hold method 'branches'. Export the model as .onnx, or use "
-            "debias.wrap(patched, method='operators'), which splits each gap evenly."
+            "method='operators' (--method operators), which splits each gap evenly."
         )
     origin = model.parts[0].patch.ensemble.origin
     fitting = [f for f in EXPORT_FORMATS.values() if f.only_from in (None, origin.library)]

@@ -75,7 +75,7 @@ def test_a_method_that_was_chosen_stays(cli):
         ("model.json -o out.json --verify-on absent.csv", "absent.csv"),
         ("model.json -o out.debias --verify-on absent.csv", "absent.csv"),
         ("absent.json -o out.json", "absent.json"),
-        ("pipeline.pkl -o out.onnx --allow-pickle", "Export its final step"),
+        ("pipeline.pkl -o out.tl --allow-pickle", "Export it as .onnx"),
         ("pipeline.pkl -o out.json --allow-pickle", "Pipeline"),
     ],
 )

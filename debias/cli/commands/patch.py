@@ -79,8 +79,8 @@ def patch(
                 path, inputs, overwrite=overwrite, kind=EXPORT if form else DEBIAS_FILE
             )
         patched = open_patched(file, flags, data_flags)
-        check_corrects_something(patched)
         if not all(forms.values()):
+            check_corrects_something(patched)
             check_no_training_rows(patched, allow_training_rows=allow_training_rows)
         if cutoff and not any(forms.values()):
             say("--cutoff is for exports. A .debias file decides as the patched model does.")
