@@ -226,11 +226,14 @@ def test_the_loop_closes(run, gate, model, flags):
     assert "debias.stability" in source["advice"]["sentence"]
     assert run(source["advice"]["command"]).code == 0
 
-    (output,) = Path().glob("model-patched.*")
+    output, *served = sorted(Path().glob("model-patched.*"))
     code, patched = gate(f"{output} fresh.csv --train train.csv {flags}")
     assert (code, patched["verdict"]["outcome"]) == (0, "unaffected")
     assert (patched["remaining"]["rows_changed"], patched["advice"]["action"]) == (0, "none")
     if output.suffix == ".debias":
+        hashes = [report["identity"]["model_sha256"] for report in (source, patched)]
+        assert [run(f"inspect {path}").out.split()[2] for path in (output, *served)] == hashes
+        assert hashes[0] == hashes[1]
         assert patched["summary"] == source["summary"]
         assert f"{source['summary']['rows_changed']:,} of 400" in patched["verdict"]["sentence"]
     is_confirmed = source["training"]["status"] == "confirmed"

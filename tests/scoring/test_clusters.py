@@ -9,6 +9,7 @@ import sys
 import warnings
 from decimal import Decimal
 
+import awkward
 import claims
 import numpy as np
 import pandas as pd
@@ -188,6 +189,32 @@ def test_a_model_without_names(engine):
     lazy = engine.api.score(patched, engine.spread(ROWS[["id", *NUMERIC]]), keep="id")
     scores = engine.gather(lazy).sort_values("id")
     np.testing.assert_array_equal(scores.prediction, patched.predict(ROWS[NUMERIC]))
+
+
+@pytest.mark.parametrize(
+    ("steps", "column"),
+    [
+        ("one-hot", "leading zeros"),
+        ("one-hot", "None for missing"),
+        ("ce.Ordinal", "digits"),
+        ("imputer", "NA and missing"),
+        ("ce.Ordinal", "booleans"),
+    ],
+)
+def test_awkward_columns_in_spark(session, steps, column):
+    model, X = awkward.fit(steps, column)
+    spark = Spark(session)
+    frame = spark.spread(X.assign(id=range(len(X))))
+    scores = spark.gather(spark.api.score(debias.wrap(model, X), frame, keep=["id"]))
+    np.testing.assert_allclose(scores.sort_values("id").prediction, model.predict(X))
+
+
+def test_a_cutoff_decides_as_it_does_locally(engine):
+    X, y = zoo.make_table(0, task="binary")
+    patched = debias.wrap(zoo.FAMILIES["forest"].make("binary").fit(X, y), X)
+    scores = engine.gather(engine.api.score(patched, engine.spread(X), cutoff=0.2))
+    assert scores.prediction.tolist() == (scores.proba_1 >= 0.2).astype(int).tolist()
+    assert scores.prediction.sum() > patched.predict(X).sum()
 
 
 def test_decimals_in_spark(session):
