@@ -101,11 +101,14 @@ def _fit_clone(step: Any, X: Any, y: Any, seed: int) -> tuple[Any, Any, Any]:
     # `clone` hands back a frozen estimator itself, and the user's own must not change.
     unfitted, X = copy.deepcopy((clone(step), X))
     _turn_off_caches(unfitted, set())
+    parameters = unfitted.get_params()
     unseeded = [
         name
-        for name, value in unfitted.get_params().items()
+        for name, value in parameters.items()
         if name.rpartition("__")[2] == "random_state"
         and isinstance(value, np.random.RandomState | None)
+        # Folds that are not shuffled refuse a seed.
+        and parameters.get(name.removesuffix("random_state") + "shuffle") is not False
     ]
     unfitted.set_params(**dict.fromkeys(unseeded, seed))
     if hasattr(unfitted, "fit_resample"):

@@ -324,9 +324,14 @@ def test_a_command_names_the_line_of_a_missing_label(cli):
     assert "line 3, column 'city'" in refusal
 
 
-@pytest.mark.parametrize("suffix", [".onnx", ".tl"])
-@pytest.mark.parametrize("name", ["tree_three_gappy", "rpart_amount", "caret_rf_formula"])
-def test_exports(name, suffix):
-    patched = debias.wrap(with_gaps(name), method="operators")
+@pytest.mark.parametrize(
+    ("suffix", "method"), [(".onnx", "branches"), (".onnx", "operators"), (".tl", "operators")]
+)
+@pytest.mark.parametrize(
+    "name",
+    ["tree_three_gappy", "rpart_amount", "rpart_losses", "randomForest_cutoff", "caret_rf_formula"],
+)
+def test_exports(name, suffix, method):
+    patched = debias.wrap(with_gaps(name), method=method)
     report = debias.export(patched, name + suffix, verify_on=table(name))
     assert report.largest_difference < 1e-6

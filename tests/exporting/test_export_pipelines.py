@@ -116,7 +116,7 @@ def test_random_pipelines_equal_the_patched_model(tmp_path, seed):
             rows.astype(dict.fromkeys(["age", "price", "rate"], "f4")) for rows in (X, fresh)
         )
     family = ("xgboost", "lightgbm", "forest", "gradient boosting")[seed % 4]
-    task = zoo.TASKS[seed % 3]
+    task = zoo.TASKS[seed % (3 if has(sklearn="1.4") else 2)]  # TargetEncoder took two classes
     y = signal if task == "regression" else np.digitize(signal, [0] if task == "binary" else [0, 1])
     model = make_pipeline(*random_steps(rng), zoo.FAMILIES[family].make(task)).fit(X, y)
     method = "operators" if seed % 7 == 6 else "branches"

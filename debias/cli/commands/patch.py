@@ -136,7 +136,7 @@ def _with_a_method_for(form: "ExportFormat", patched: "Patched") -> "Patched":
     return patched.with_method("operators")
 
 
-def _save(patched: "Patched", output: Path, batches: Iterator[Any] | None) -> tuple[str, ...]:
+def _save(patched: "Patched", output: Path, batches: Iterator[Any] | None) -> list[str]:
     """Write a .debias file, check it on the batches, and return the lines to print."""
     from debias.exporting.summary import describe_hash
     from debias.exporting.verifying import compare_with_saved
@@ -144,7 +144,7 @@ def _save(patched: "Patched", output: Path, batches: Iterator[Any] | None) -> tu
     from debias.patched.public import write
     from debias.wrapping import for_users, load
 
-    lines = [f"Wrote {output}: {patched!r}."]
+    lines = [f"Wrote {output}: {patched!r}.", describe_hash(patched)]
     with whole_file(output) as partial:
         if types := write(for_users(patched), partial, allow_training_rows=True):
             flags = " ".join(f"--trust {name}" for name in types)
@@ -153,4 +153,4 @@ def _save(patched: "Patched", output: Path, batches: Iterator[Any] | None) -> tu
             saved = require_patched(load(partial, trusted=types))
             n_rows = compare_with_saved(patched, saved, batches)
             lines.append(f"Loaded again, it gives the same scores on your {n_rows:,} rows.")
-    return (*lines, describe_hash(patched))
+    return lines
