@@ -1,4 +1,4 @@
-"""Every compiled loop. `Kernel` runs one table of split rules, and gives scores or visits."""
+"""Every compiled loop, and its form in NumPy. `Kernel` runs one table of split rules."""
 
 from debias.kernel.driver import Kernel
 from debias.kernel.visits import Visits

@@ -9,7 +9,7 @@ from debias.kernel.demand import OnDemand, on_demand
 from debias.kernel.instructions import BLOCK_ROWS
 from debias.kernel.layout.tables import Layout
 from debias.kernel.lists import has_list_instructions
-from debias.kernel.nodewise.scores import add_by_node, node_memory
+from debias.kernel.nodewise.scores import add_by_node, most_rows, node_memory
 from debias.kernel.sweep.forks import MAX_NODES, ForkMemory, add_with_forks, fork_memory
 from debias.kernel.sweep.plan import Sweep
 from debias.kernel.sweep.scores import SweepMemory, add_by_sweep, sweep_memory
@@ -22,7 +22,7 @@ FEW_ROWS = 16  # fewer rows are always walked, and never repay the planning of a
 # The figures below were measured. They decide only the speed, since every way gives the same bits.
 MOST_WALKED_ROWS = 16_384  # whose ranks stay in the cache
 _MASKS_PER_WALK = 4  # that the sweep makes in the time of one row's walk down one tree
-_SECONDS_PER_STOP = 100e-9  # in the sweep
+_SECONDS_PER_STOP, _SECONDS_PER_STOP_WITH_RIVALS = 100e-9, 1000e-9  # in the sweep
 # One stop in the sweep costs as much as one row's ends at so many nodes, and a tree adds some.
 _ENDS_PER_STOP, _ENDS_PER_TREE = 1800, 50
 _LISTED_PER_STOP, _LISTED_PER_TREE = 7000, 900  # the same for the lists
@@ -32,7 +32,6 @@ _SLOWDOWN_WITHOUT_AVX512 = 2.5
 _FORKS_PER_BLANK = 100  # so 1% of blank cells halves those numbers
 _MOST_BLANKS_FOR_FORKS = 0.2  # beyond this share of cells, lists are faster with AVX-512
 _FEWEST_LISTED_ROWS = 128
-_MOST_LIST_CELLS = 2**26  # of 8 bytes, which only rows that fork at every split would fill
 
 # These have the types of every block of rows or of sums, and of every list of first stops.
 ANY_BLOCK = np.empty((2, 2))
@@ -40,6 +39,8 @@ _ANY_STOPS = FirstStops.allocate(2, 2, with_ends=True)
 
 
 class Walker:
+    """Walks any rows. `scoring` and `stopping` are its kernels, for scores and for first stops."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         # Working memory that no thread is using. Making it anew would cost more than a small batch.
@@ -74,7 +75,7 @@ class NodeLister:
 
     def __init__(self, layout: Layout, depth: int) -> None:
         self._layout, self._depth = layout, depth
-        self._most_rows = _MOST_LIST_CELLS // ((depth + 2) * (layout.values.shape[1] + 3))
+        self._most_rows = most_rows(layout, depth)
         self.rows_per_node = _ROWS_PER_NODE if len(layout.weights.rules) else np.inf
         if layout.weights.rivals:
             self.rows_per_node = _ROWS_PER_NODE_WITH_RIVALS
@@ -148,7 +149,8 @@ class Sweeper:
 
     def _add_with_many_stops(self, memory: SweepMemory, X: Array, sums: Array) -> None:
         layout, sweep, lister = self._layout, self._sweep, self._lister
-        seconds = len(X) * len(layout.outputs) * _SECONDS_PER_STOP
+        seconds = _SECONDS_PER_STOP_WITH_RIVALS if layout.weights.rivals else _SECONDS_PER_STOP
+        seconds *= len(X) * len(layout.outputs)
         prefers_lists = not self.can_fork or (
             has_list_instructions() and _blank_share(X) > _MOST_BLANKS_FOR_FORKS
         )

@@ -1,6 +1,6 @@
 """The weight that a split gives a row for its right branch. It is computed here and nowhere else.
 
-`debias.nodes.SplitRules` states the rule. The walk and the sweep decide by themselves only where
+`debias.nodes.SplitRules` states the rule. The kernels decide by themselves only where
 the weight is surely 0 or 1. At any other split the row *stops*, and `right_weight` is asked.
 
 The `shared` functions are compiled into kernels, and also run uncompiled on NumPy arrays.

@@ -32,6 +32,7 @@ from debias.nodes import Array
 
 _ONE, _ROWS, _ALL = uint64(1), uint64(ROWS), uint64(2**ROWS - 1)
 _FORKS_AT_ONCE = 2048  # that are averaged in one loop
+_MOST_BYTES = 2**29
 _LEFT, _RIGHT, _STOPS = map(uint64, range(3))
 
 
@@ -47,6 +48,12 @@ class NodeMemory(NamedTuple):
     values: Array  # (leaf width, slots)
     sides: Array  # for each chunk of the current list, a choice of its rows for each side
     of_category: Array  # the category weights of one chunk
+
+
+def most_rows(layout: Layout, depth: int) -> int:
+    """Bound a block's rows, so that its memory is modest even if they all fork at every split."""
+    bytes_per_row = (depth + 2) * (20 + 8 * int(layout.values.shape[1]))
+    return _MOST_BYTES // bytes_per_row - _FORKS_AT_ONCE
 
 
 def node_memory(layout: Layout, depth: int, n_rows: int) -> NodeMemory:
@@ -147,10 +154,8 @@ def _compare(layout: Layout, memory: NodeMemory, at: uint64, start: uint64, end:
         rank = gather(ranks, lane, load_chunk(memory.row, start, present), n_lanes)
         stops = in_range(rank, shift + n_left, n_stop) | in_range(rank, 0, missing_stops)
         goes_left, goes_on = in_range(rank, shift, n_left), present & ~stops
-        memory.sides[chunk, _LEFT], memory.sides[chunk, _RIGHT] = (
-            goes_on & goes_left,
-            goes_on & ~goes_left,
-        )
+        memory.sides[chunk, _LEFT] = goes_on & goes_left
+        memory.sides[chunk, _RIGHT] = goes_on & ~goes_left
         memory.sides[chunk, _STOPS] = present & stops
         start, chunk, any_stops = start + _ROWS, chunk + _ONE, any_stops | present & stops
     return bool(any_stops)
@@ -165,19 +170,15 @@ def _look_up(
     start: uint64,
     end: uint64,
 ) -> bool:
-    """Do the same at a categorical split, one row at a time."""
+    """Fill `memory.sides` at a categorical split, one row at a time. Any row may stop."""
     if goes_right is not None:
-        node, n_lanes = layout.nodes[at], uint64(len(layout.lanes))
+        node, n_lanes, stops = layout.nodes[at], uint64(len(layout.lanes)), layout.category_stops
         for entry in range(end - start):
             chunk, bit = entry // _ROWS, _ONE << entry % _ROWS
-            if bit == _ONE:
-                memory.sides[chunk, _LEFT] = memory.sides[chunk, _RIGHT] = memory.sides[
-                    chunk, _STOPS
-                ] = 0
+            for side in range(3 if bit == _ONE else 0):
+                memory.sides[chunk, side] = 0
             rank = memory.ranking.ranks[memory.row[start + entry] * n_lanes + node["lane"]]
-            child = next_node(
-                at, node, rank, goes_right, layout.category_stops, layout.missing_can_stop
-            )
+            child = next_node(at, node, rank, goes_right, stops, layout.missing_can_stop)
             memory.sides[chunk, min(child - node["left"], _STOPS)] |= bit  # a stop wraps round
     return True
 
@@ -218,10 +219,8 @@ def _weigh(
     column = layout.lanes[lane]["column"]
     while start < end:
         present = _first(end - start)
-        rows, slots = (
-            load_chunk(memory.row, start, present),
-            load_chunk(memory.slot, start, present),
-        )
+        rows = load_chunk(memory.row, start, present)
+        slots = load_chunk(memory.slot, start, present)
         for i in range(min(end - start, _ROWS) if is_categorical else uint64(0)):
             code = X[memory.row[start + i], column]
             memory.of_category[0, i] = category_weight(layout.weights.categories, node, code)
@@ -230,10 +229,8 @@ def _weigh(
         else:  # the ranks hold the values' bits, and unlike X they are in the cache
             x = floats_of_ranks(gather(memory.ranking.ranks, lane, rows, len(layout.lanes)))
         weights = chunk_weights(layout.weights, X, node, rows, x, read(memory.of_category, 0))
-        goes_left, goes_right = (
-            other_than(weights, 1.0) & present,
-            other_than(weights, 0.0) & present,
-        )
+        goes_left = other_than(weights, 1.0) & present
+        goes_right = other_than(weights, 0.0) & present
         forks = goes_left & goes_right
         left = _append_entries(memory, left, rows, slots, goes_left)
         right = _append_entries(memory, right, rows, slots, goes_right ^ forks)
