@@ -55,7 +55,7 @@ class Kernel:
         nodes = walk_nodes(stopping, bounds, starts[listed.of_split])
 
         missing_can_stop, category_stops = bool(nodes["missing_stops"].any()), None
-        has_zone = (nodes["n_stop"] > 0) & trees.is_numeric
+        has_zone = (nodes["last_stop"] >= nodes["n_left"]) & trees.is_numeric
         only_ties = not (watched or rules.rivals or missing_can_stop or listed.can_stop)
         only_ties = only_ties and bool(np.isnan(rules.low[has_zone]).all())
         self.weights = pack_rules(rules, column_of, slice(0 if only_ties else None))

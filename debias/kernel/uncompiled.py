@@ -91,8 +91,8 @@ def _first_ends(layout: Layout, rows: RankedRows) -> Array:
 
 def _descend(layout: Layout, rows: RankedRows, node: Array, row: Array) -> Array:
     """Return the node at which each (node, row) stops."""
-    missing_can_stop = layout.missing_can_stop if rows.missing_may_stop else None
-    tables = layout.category_goes_right, layout.category_stops, missing_can_stop
+    missing = rows.has_missing or None, rows.missing_may_stop or None
+    tables = layout.category_goes_right, layout.category_stops, *missing
     ends, place = np.empty(len(node), np.uint32), np.arange(len(node))
     at, row_start = node.astype(np.uint64), row.astype(np.intp) * len(layout.lanes)
     while len(at):

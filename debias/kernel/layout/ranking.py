@@ -23,6 +23,7 @@ _ONE = uint64(1)
 class RankedRows(NamedTuple):
     X: Array
     ranks: Array  # row by row, and within a row lane by lane
+    has_missing: bool
     missing_may_stop: bool  # a value is missing, and some split gives missing values a fraction
 
 
@@ -51,17 +52,17 @@ def rank_in_numpy(layout: Layout, X: Array) -> RankedRows:
     else:
         ranks[:] = bit_ranks(values)
     is_missing = ~(abs(values) > np.where(lanes["zero_is_missing"], ZERO_BAND, -1.0))
-    ranks[is_missing] = 0
-    return RankedRows(X, flat, bool(layout.missing_can_stop and is_missing.any()))
+    ranks[is_missing], has_missing = 0, bool(is_missing.any())
+    return RankedRows(X, flat, has_missing, has_missing and bool(layout.missing_can_stop))
 
 
 @inlined
 def rank_rows(layout: Layout, X: Array, ranking: Ranking) -> RankedRows:
     _fill_ranks(layout, X, ranking)
-    has_missing = False
-    for cell in range(uint64(len(X) * len(layout.lanes) * (layout.missing_can_stop is not None))):
+    has_missing, can_stop = False, layout.missing_can_stop is not None
+    for cell in range(uint64(len(X) * len(layout.lanes))):
         has_missing |= ranking.ranks[cell] == 0
-    return RankedRows(X, ranking.ranks, has_missing)
+    return RankedRows(X, ranking.ranks, has_missing, has_missing and can_stop)
 
 
 @leaf_helper

@@ -9,7 +9,7 @@ from debias.kernel.weights import PackedRules
 from debias.nodes import Array, SplitRules, is_fraction
 
 EVERY_RANK = np.uint32(2**32 - 1)
-CATEGORICAL = 2  # the `shift` of a categorical split
+MISSING_GOES_RIGHT, CATEGORICAL = 1, 2  # a node's `kind`, which is otherwise 0
 
 
 class Layout(NamedTuple):
@@ -32,26 +32,25 @@ class Layout(NamedTuple):
 def walk_nodes(rules: SplitRules, bounds: RankBounds, first_category_byte: Array) -> Array:
     """Encode each node for the walk. `first_category_byte` has one entry a categorical split.
 
-    Let t = rank - shift, unsigned. A row goes left if t < n_left, stops for the next `n_stop`
-    values of t, and otherwise goes right. So a shift of 1 wraps a missing value, whose rank is 0,
-    round to the far right. Every rank stops at a leaf, where `left` is 0, and at a split with
-    rivals. At a categorical split, `n_left` is where its bits start in the layout's tables.
+    A row goes left if its rank is below `n_left`, right if it is above `last_stop`, and otherwise
+    stops. A missing value has the rank 0, and goes right if `kind` says so. Every rank stops at a
+    leaf, where `left` is 0, and at a split with rivals. At a categorical split, `n_left` is where
+    its bits start in the layout's tables.
     """
-    trees, fields = rules.trees, [(name, np.uint32) for name in ("n_left", "n_stop", "left")]
-    small_fields = [("lane", bounds.lane.dtype), ("shift", np.uint8), ("missing_stops", np.uint8)]
+    trees, fields = rules.trees, [(name, np.uint32) for name in ("n_left", "last_stop", "left")]
+    small_fields = [("lane", bounds.lane.dtype), ("kind", np.uint8), ("missing_stops", np.uint8)]
     nodes = np.empty(trees.n_nodes, np.dtype([*fields, *small_fields], align=True))
     left_up_to, right_above = bounds.left_up_to[: len(nodes)], bounds.right_above[: len(nodes)]
-    shift = trees.is_numeric & (rules.missing_weight == 1)
-    nodes["n_left"] = (left_up_to + ~shift) * trees.is_numeric
-    nodes["n_stop"] = (right_above - left_up_to) | EVERY_RANK * trees.is_leaf
+    nodes["n_left"] = (left_up_to + 1) * trees.is_numeric
+    nodes["last_stop"] = right_above | EVERY_RANK * trees.is_leaf
     nodes["left"] = np.maximum(trees.left, 0)
     nodes["lane"] = bounds.lane[: len(nodes)]
-    nodes["shift"] = shift
+    nodes["kind"] = MISSING_GOES_RIGHT * (trees.is_numeric & (rules.missing_weight == 1))
     nodes["missing_stops"] = is_fraction(rules.missing_weight) & ~trees.is_leaf
-    nodes["shift"][trees.is_categorical] = CATEGORICAL
+    nodes["kind"][trees.is_categorical] = CATEGORICAL
     nodes["n_left"][trees.is_categorical] = first_category_byte
     if rules.rivals:
         has_rivals = np.diff(rules.rivals.first) > 0
-        for name, value in (("n_left", 0), ("n_stop", EVERY_RANK), ("shift", 0)):
+        for name, value in (("n_left", 0), ("last_stop", EVERY_RANK), ("kind", 0)):
             nodes[name][has_rivals] = value
     return nodes

@@ -14,7 +14,7 @@ from numpy import uint64
 from debias.kernel.compiling import inlined, leaf_kernel
 from debias.kernel.instructions import prefetch
 from debias.kernel.layout.ranking import Ranking, new_ranking, rank_rows
-from debias.kernel.layout.tables import CATEGORICAL, EVERY_RANK, Layout
+from debias.kernel.layout.tables import CATEGORICAL, EVERY_RANK, MISSING_GOES_RIGHT, Layout
 from debias.kernel.lists import (
     append,
     cell,
@@ -101,10 +101,10 @@ def _fill_slots(layout: Layout, memory: NodeMemory, X: Array, node: uint64) -> N
                 prefetch(layout.weights.rules, child + _ONE)
             # The left child's list replaces this one, and the right child's comes after it.
             right_start = end + _ROWS
-            if layout.nodes[node]["n_stop"] == EVERY_RANK:  # as at a split with rivals
+            if layout.nodes[node]["last_stop"] == EVERY_RANK:  # as at a split with rivals
                 left, right, stopped = start, right_start, (start, end)
             else:
-                if layout.nodes[node]["shift"] == CATEGORICAL:
+                if layout.nodes[node]["kind"] == CATEGORICAL:
                     any_stops = _look_up(
                         layout.category_goes_right, layout, memory, node, start, end
                     )
@@ -147,13 +147,14 @@ def _compare(layout: Layout, memory: NodeMemory, at: uint64, start: uint64, end:
     """Fill `memory.sides` for a list at a numeric split, and tell whether any row stops."""
     node, chunk, any_stops = layout.nodes[at], uint64(0), uint64(0)
     ranks, lane, n_lanes = memory.ranking.ranks, uint64(node["lane"]), uint64(len(layout.lanes))
-    shift, n_left, n_stop = uint64(node["shift"]), uint64(node["n_left"]), node["n_stop"]
-    missing_stops = node["missing_stops"]
+    n_left, missing_stops = uint64(node["n_left"]), node["missing_stops"]
+    n_stop = node["last_stop"] + _ONE - n_left
+    first_left = uint64(node["kind"] == MISSING_GOES_RIGHT)
     while start < end:
         present = _first(end - start)
         rank = gather(ranks, lane, load_chunk(memory.row, start, present), n_lanes)
-        stops = in_range(rank, shift + n_left, n_stop) | in_range(rank, 0, missing_stops)
-        goes_left, goes_on = in_range(rank, shift, n_left), present & ~stops
+        stops = in_range(rank, n_left, n_stop) | in_range(rank, 0, missing_stops)
+        goes_left, goes_on = in_range(rank, first_left, n_left - first_left), present & ~stops
         memory.sides[chunk, _LEFT] = goes_on & goes_left
         memory.sides[chunk, _RIGHT] = goes_on & ~goes_left
         memory.sides[chunk, _STOPS] = present & stops
@@ -178,7 +179,7 @@ def _look_up(
             for side in range(3 if bit == _ONE else 0):
                 memory.sides[chunk, side] = 0
             rank = memory.ranking.ranks[memory.row[start + entry] * n_lanes + node["lane"]]
-            child = next_node(at, node, rank, goes_right, stops, layout.missing_can_stop)
+            child = next_node(at, node, rank, goes_right, stops, None, layout.missing_can_stop)
             memory.sides[chunk, min(child - node["left"], _STOPS)] |= bit  # a stop wraps round
     return True
 
@@ -214,7 +215,7 @@ def _weigh(
     n_forks: uint64,
 ) -> tuple[uint64, uint64, uint64]:
     """Send the rows that stopped down each branch that has some weight. Returns the new ends."""
-    (start, end), is_categorical = stopped, layout.nodes[node]["shift"] == CATEGORICAL
+    (start, end), is_categorical = stopped, layout.nodes[node]["kind"] == CATEGORICAL
     lane = layout.nodes[node]["lane"]
     column = layout.lanes[lane]["column"]
     while start < end:

@@ -51,25 +51,28 @@ def next_node(
     rank: Any,
     category_goes_right: Array | None,
     category_stops: Array | None,
+    has_missing: bool | None,
     missing_can_stop: bool | None,
 ) -> Any:
     """Return where a row goes from the node `at`, which is that node itself if the row stops.
 
     It has no branch, since a wrong guess stalls eight rows.
     """
-    rank, n_left = uint64(rank), uint64(node["n_left"])
-    t = rank - node["shift"]
-    goes_right, stops = uint64(t >= n_left), t - n_left < node["n_stop"]
+    goes_left, goes_right = rank < node["n_left"], rank > node["last_stop"]
+    if has_missing is not None:
+        goes_right |= rank < node["kind"]
     if category_goes_right is not None:
-        is_categorical, bit = node["shift"] == CATEGORICAL, rank & uint64(7)
-        byte = pick(is_categorical, n_left + (rank >> uint64(3)), uint64(0))
-        by_category = uint64(category_goes_right[byte]) >> bit & uint64(1)
-        goes_right = pick(is_categorical, by_category, goes_right)
+        is_categorical, bit = node["kind"] == CATEGORICAL, uint64(rank) & uint64(7)
+        byte = pick(is_categorical, (uint64(rank) >> uint64(3)) + node["n_left"], uint64(0))
+        by_category = uint64(category_goes_right[byte]) >> bit & uint64(1) != 0
+        goes_right, may_go_left = pick(is_categorical, by_category, goes_right), is_categorical
         if category_stops is not None:
-            stops |= is_categorical & (uint64(category_stops[byte]) >> bit & uint64(1) != 0)
+            may_go_left = uint64(category_stops[byte]) >> bit & uint64(1) == 0
+        goes_left = pick(is_categorical, may_go_left, goes_left)
     if missing_can_stop is not None:
-        stops |= rank < node["missing_stops"]
-    return pick(stops, at, goes_right + node["left"])
+        goes_left &= rank >= node["missing_stops"]
+    left = uint64(node["left"])
+    return pick(goes_right, left + uint64(1), pick(goes_left, left, at))
 
 
 @inlined
@@ -84,17 +87,20 @@ def descend(
 ) -> None:
     """Move each (node, row) down until it stops. Both arrays need ABREAST spare entries."""
     node, row = node[start:], row[start:]
-    if rows.missing_may_stop:
-        _descend(layout, layout.missing_can_stop, rows.ranks, node, row, end - start)
+    if rows.has_missing:
+        _descend(layout, (True, layout.missing_can_stop), rows.ranks, node, row, end - start)
     else:  # complete rows take the compiled form that does not test for missing values
-        _descend(layout, None, rows.ranks, node, row, end - start)
+        _descend(layout, (None, None), rows.ranks, node, row, end - start)
 
 
 @leaf_helper
 def _descend(
-    layout: Layout, missing_can_stop: bool | None, ranks: Array, node: Array, row: Array, n: uint64
+    layout: Layout, missing: Any, ranks: Array, node: Array, row: Array, n: uint64
 ) -> None:
-    tables = layout.nodes, (layout.category_goes_right, layout.category_stops, missing_can_stop)
+    tables = (
+        layout.nodes,
+        (layout.category_goes_right, layout.category_stops, missing[0], missing[1]),
+    )
     n_lanes, start = uint64(len(layout.lanes)), uint64(0)
     for spare in range(n, n + uint64(ABREAST)):
         node[spare], row[spare] = node[n - uint64(1)], row[n - uint64(1)]
