@@ -66,7 +66,9 @@ def test_random_trees(categorical, has_rivals, seed, max_leaves, width, precisio
 
 
 @pytest.mark.parametrize("kind", ["forest", "categories", "linear"])
-def test_a_training_pass_and_an_audit(kind):
+def test_a_training_pass_and_an_audit(kind, monkeypatch):
+    # Other tests tie the walk to the faster kernels, which take long to compile.
+    monkeypatch.setattr("debias.kernel.driver.FEW_ROWS", np.inf)
     (X, y), (fresh, truth) = table(400, 0, 0.02 * (kind != "forest")), table(300, 1, 0.05)
     options = {"n_estimators": 8, "min_child_samples": 3, "verbose": -1}
     if kind == "linear":
