@@ -22,7 +22,7 @@ N_TRAINING_ROWS = 3000
 COMMON = "model.pickle new.csv --allow-pickle --train train.csv"
 COMMANDS = {
     "score": f"-m debias score {COMMON} --overwrite -o scores.csv",
-    "audit": f"-m debias audit {COMMON} --target y --overwrite -o audit.html",
+    "audit": f"-m debias audit {COMMON} --target y -o audit.html",
 }
 
 

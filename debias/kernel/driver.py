@@ -98,7 +98,7 @@ class Kernel:
             self._sweeper.scoring.load()
         if self._sweeper and self._sweeper.can_fork:
             self._sweeper.forking.load()
-        if len(self.weights.rules):  # where only ties stop rows, lists are never used
+        elif len(self.weights.rules):  # where only ties stop rows, lists are never used
             self._lister.scoring.load()
 
     def compile_visits(self) -> None:

@@ -30,7 +30,6 @@ _LISTED_PER_STOP, _LISTED_PER_TREE = 7000, 900  # the same for the lists
 _ROWS_PER_NODE, _ROWS_PER_NODE_WITH_RIVALS = 1.0, 0.15
 _SLOWDOWN_WITHOUT_AVX512 = 2.5
 _FORKS_PER_BLANK = 100  # so 1% of blank cells halves those numbers
-_MOST_BLANKS_FOR_FORKS = 0.2  # beyond this share of cells, lists are faster with AVX-512
 _FEWEST_LISTED_ROWS = 128
 
 # These have the types of every block of rows or of sums, and of every list of first stops.
@@ -151,15 +150,12 @@ class Sweeper:
         layout, sweep, lister = self._layout, self._sweep, self._lister
         seconds = _SECONDS_PER_STOP_WITH_RIVALS if layout.weights.rivals else _SECONDS_PER_STOP
         seconds *= len(X) * len(layout.outputs)
-        prefers_lists = not self.can_fork or (
-            has_list_instructions() and _blank_share(X) > _MOST_BLANKS_FOR_FORKS
-        )
-        if prefers_lists and lister.suits(X, len(X)) and lister.scoring.is_due(seconds):
-            lister.add_scores(X, sums)
-        elif self.can_fork and self.forking.is_due(seconds):
+        if self.can_fork and self.forking.is_due(seconds):
             forks = _take(self._spare_forks) or fork_memory(layout)
             self.forking.run(layout, sweep, memory.block, forks, X, sums)
             self._spare_forks.append(forks)
+        elif not self.can_fork and lister.suits(X, len(X)) and lister.scoring.is_due(seconds):
+            lister.add_scores(X, sums)
         else:
             self.scoring.run(layout, sweep, memory, X, sums, np.inf)
 
