@@ -3,6 +3,7 @@ site_description: Patch a fitted tree model so that no arbitrary side decides a 
 strict: true
 use_directory_urls: false # so that a built site also opens from disk
 hooks: [docs/hooks.py]
+extra_css: [site.css]
 exclude_docs: |
   hooks.py
   __pycache__/
@@ -45,7 +46,7 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
+  - Home: index.md
   - tutorial.md
   - glossary.md
   - Guides:

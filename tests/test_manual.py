@@ -15,8 +15,8 @@ pytestmark = since(xgboost="3.4")  # older releases fit other trees, so they pri
 
 
 def runnable(page):
-    """`.ci/run` itself runs the README's commands that install, test and serve."""
-    return [block for block in manual.code_blocks(page) if block[0] != "console"]
+    """Leave out the blocks marked `bash`, which install, test and serve. `.ci/run` runs those."""
+    return [block for block in manual.code_blocks(page) if block[0] != "bash"]
 
 
 def test_the_readme(tmp_path, monkeypatch):
