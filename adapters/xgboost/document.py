@@ -305,7 +305,7 @@ def _read_tree(tree: Any, output: int, weight: float) -> RawTree:
 
 def _inputs(learner: Any, model: Any, version: tuple[int, ...]) -> Inputs:
     stored = model.get("cats", {}).get("enc", [])
-    n_stored = sum(len(encoded["values"]) > 0 for encoded in stored)
+    n_stored = sum(len(encoded[label_key(encoded)]) > 0 for encoded in stored)
     tables = {
         feature: labels
         for feature, encoded in enumerate(stored)
@@ -324,9 +324,16 @@ def _inputs(learner: Any, model: Any, version: tuple[int, ...]) -> Inputs:
     )
 
 
+def label_key(encoded: Any) -> str:
+    """Name the entry that holds a table's labels. Since 3.5, text has an entry of its own."""
+    return "utf8_bytes" if "utf8_bytes" in encoded else "values"
+
+
 def label_values(encoded: Any) -> Array:
     """Read a table's numbers, or its text as bytes. UBJSON stores unsigned numbers as signed."""
-    return _integers(encoded["values"]).astype(_LABEL_TYPES[encoded.get("type", 9)])
+    if (key := label_key(encoded)) == "utf8_bytes":
+        return _integers(encoded[key]).astype(np.uint8)
+    return _integers(encoded[key]).astype(_LABEL_TYPES[encoded.get("type", 9)])
 
 
 def _labels(encoded: Any, version: tuple[int, ...]) -> tuple[Label, ...]:

@@ -16,7 +16,7 @@ from debias.adapters.writing import (
     tree_spans,
 )
 from debias.adapters.xgboost import ubjson
-from debias.adapters.xgboost.document import for_today, label_values, to_json
+from debias.adapters.xgboost.document import for_today, label_key, label_values, to_json
 from debias.adapters.xgboost.objects import saved_wrapper, scores_of
 from debias.nodes import Ensemble, Trees
 
@@ -105,7 +105,7 @@ def _label_tables(cats: dict[str, Any]) -> dict[str, Any]:
 
     def typed(table: dict[str, Any]) -> dict[str, Any]:
         offsets = {"offsets": np.array(table["offsets"], np.int32)} if "offsets" in table else {}
-        return table | offsets | {"values": label_values(table)}
+        return table | offsets | {label_key(table): label_values(table)}
 
     return {
         "enc": [typed(table) for table in cats["enc"]],

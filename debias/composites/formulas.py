@@ -121,7 +121,7 @@ def _scale_by_largest(table: Table, scaler: Any) -> Table:
 def _impute(table: Table, imputer: Any) -> Table:
     dtype = table.float_type if imputer.strategy in ("mean", "median") else table.dtype
     filled = [
-        _fill(values, imputer.missing_values, fill).held_as(dtype)
+        _fill(values, imputer.missing_values, fill, table).held_as(dtype)
         for values, fill in zip(table.columns, imputer.statistics_.tolist(), strict=True)
         if fill == fill or imputer.keep_empty_features  # a column that was all missing is dropped
     ]
@@ -129,13 +129,15 @@ def _impute(table: Table, imputer: Any) -> Table:
     return table._replace(columns=filled + flags)
 
 
-def _fill(values: Values, marker: Any, fill: Any) -> Values:
+def _fill(values: Values, marker: Any, fill: Any, table: Table) -> Values:
     if values.replaced is not None:
         held = ({marker: marker} if isinstance(marker, str) else {}) | values.replaced
         return replace(values, replaced={k: fill if _is(v, marker) else v for k, v in held.items()})
     if not isinstance(fill, Real):
         raise cannot_export(f"column {values.column.name!r}, whose numbers are imputed by {fill!r}")
-    return values.then("replace", (_as_number(marker), float(fill)))
+    is_flag = any(link.operation == "equals" for link in values.formula.chain)  # never missing
+    filled = values.then("replace", (_as_number(marker), float(fill)))
+    return replace(filled, has_stored_zeros=table.is_sparse and fill == 0 and not is_flag)
 
 
 def _indicate(table: Table, indicator: Any) -> Table:

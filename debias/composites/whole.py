@@ -65,6 +65,11 @@ def _member(table: Table, model: Any) -> Member:
         )
     given = table.columns
     if table.is_sparse and inputs.sparse_absent == "missing":
+        if any(values.has_stored_zeros for values in given):
+            raise cannot_export(
+                "a SimpleImputer that writes zeros into a sparse table, since the trees tell those "
+                "from absent entries"
+            )
         given = [values.then("replace", (0.0, np.nan)) for values in given]
     return trees.as_member(given, labelled=inputs.labelled_features)
 

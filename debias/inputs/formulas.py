@@ -30,6 +30,7 @@ class Values:
     dtype: np.dtype[Any]  # as scikit-learn holds them, which sets the precision of its arithmetic
     # Only for text: the value that now stands in a missing cell (under None), or for a label.
     replaced: dict[str | None, Any] | None = None
+    has_stored_zeros: bool = False  # a sparse table holds some of its zeros, which it seldom does
 
     @classmethod
     def of(cls, column: Column, position: int) -> Self:
@@ -63,19 +64,17 @@ class Values:
         """Turn labels into numbers. `result` also gets a missing value, and `UNKNOWN_LABEL`."""
         column, present = self.column, [label for label in labels if not is_missing(label)]
         is_text = self.replaced is not None
-        if column.missing == "both" or not all(
-            isinstance(label, str if is_text else Real | np.bool_) for label in present
-        ):
-            found = "two kinds of missing value" if column.missing == "both" else "such labels"
-            raise cannot_export(
-                f"column {column.name!r}, which has {found}: it takes text or numbers"
-            )
+        formula = self.formula if is_text else self.numbers
+        if column.missing == "both":
+            raise cannot_export(f"column {column.name!r}, which has both None and NaN for missing")
+        if not all(isinstance(label, str if is_text else Real | np.bool_) for label in present):
+            raise cannot_export(f"column {column.name!r}, which mixes types of labels")
         known: dict[Any, float | None]
         if self.replaced is None:
-            formula, missing = self.numbers, result(None if column.missing == "none" else np.nan)
+            missing = result(None if column.missing == "none" else np.nan)
             known = {float(label): result(label) for label in present}
         else:
-            formula, missing = self.formula, result(self.replaced[None])
+            missing = result(self.replaced[None])
             texts = [*present, *(label for label in self.replaced if label is not None)]
             known = {str(label): result(self.replaced.get(label, label)) for label in texts}
             had_missing = column.missing in ("nan", "none") or not is_missing(self.replaced[None])

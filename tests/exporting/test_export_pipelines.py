@@ -242,6 +242,16 @@ def then_a_tree(*steps):
         (then_a_tree(encoding(), P.FunctionTransformer(np.log1p)), r"FunctionTransformer\(log1p\)"),
         (then_a_tree(encoding(CatBoostEncoder())), "CatBoostEncoder of category_encoders"),
         (make_pipeline(encoding(), VotingRegressor([("a", then_a_tree())])), "a VotingRegressor"),
+        (
+            make_pipeline(
+                make_column_transformer(
+                    (P.OneHotEncoder(), ["Job"]), ("passthrough", ["Income"]), sparse_threshold=1
+                ),
+                impute.SimpleImputer(strategy="constant"),
+                zoo.FAMILIES["xgboost"].make("regression"),
+            ),
+            "SimpleImputer that writes zeros into a sparse table",
+        ),
         (TransformedTargetRegressor(then_a_tree(encoding())), "a TransformedTargetRegressor"),
         (
             then_a_tree(make_column_transformer((P.OneHotEncoder(), ["Home"]))),
