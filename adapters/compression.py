@@ -7,31 +7,52 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable
+from itertools import chain
 from typing import IO, Any
 
 # What a decompressor raises on a truncated or damaged stream.
 DAMAGE = (EOFError, OSError, lzma.LZMAError, zlib.error)
 
 
-class _ZlibReader(io.RawIOBase):
-    """Reads a zlib stream. joblib's own reader takes one that lacks its checksum for whole."""
+class _StrictReader(io.RawIOBase):
+    """Reads compressed streams that follow one another, and refuses any damage.
 
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self._inflater, self._position = stream, zlib.decompressobj(), 0
+    The standard readers of bzip2 and xz stop in silence at a damaged later stream, which loses
+    rows. joblib's reader of zlib takes a stream that lacks its checksum for whole.
+    """
+
+    def __init__(self, stream: IO[bytes], new_decoder: Callable[[], Any]) -> None:
+        self._stream, self._new_decoder = stream, new_decoder
+        self._decoder, self._position = new_decoder(), 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         data = b""
-        while not (data or self._inflater.eof):
-            packed = self._inflater.unconsumed_tail or self._stream.read(io.DEFAULT_BUFFER_SIZE)
-            data = self._inflater.decompress(packed, len(buffer))
-            if not (packed or data):
-                raise EOFError("the compressed stream ends early")
+        while not data:
+            if self._decoder.eof:
+                if not (packed := self._start_of_next_stream()):
+                    return 0
+                self._decoder = self._new_decoder()
+            elif getattr(self._decoder, "needs_input", True):  # zlib hands unused input back
+                packed = getattr(self._decoder, "unconsumed_tail", b"") or self._read()
+                if not packed and not (data := self._decoder.decompress(b"", len(buffer))):
+                    raise EOFError("the compressed stream ends early")
+            else:
+                packed = b""
+            data = data or self._decoder.decompress(packed, len(buffer))
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
+
+    def _read(self) -> bytes:
+        return self._stream.read(io.DEFAULT_BUFFER_SIZE)
+
+    def _start_of_next_stream(self) -> bytes:
+        """Pass over the zeros that may pad a stream."""
+        pieces = chain([self._decoder.unused_data], iter(self._read, b""))
+        return next(filter(None, (piece.lstrip(b"\0") for piece in pieces)), b"")
 
     def seekable(self) -> bool:
         return self._stream.seekable()
@@ -43,18 +64,22 @@ class _ZlibReader(io.RawIOBase):
         target = offset if whence == io.SEEK_SET else self._position + offset
         if target < self._position:
             self._stream.seek(0)
-            self._inflater, self._position = zlib.decompressobj(), 0
+            self._decoder, self._position = self._new_decoder(), 0
         while self._position < target and self.read(min(target - self._position, 2**20)):
             pass
         return self._position
 
 
+def _strictly(new_decoder: Callable[[], Any]) -> Callable[[Any], Any]:
+    return lambda stream: io.BufferedReader(_StrictReader(stream, new_decoder))
+
+
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
-    rb"\xfd7zXZ\0|\x5d\0\0": lzma.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": _strictly(bz2.BZ2Decompressor),
+    rb"\xfd7zXZ\0|\x5d\0\0": _strictly(lzma.LZMADecompressor),
     # "x^" could also begin a line of text, but no text has these control characters.
-    rb"\x78([\x01\x9c\xda]|\x5e.*?[\0-\x08\x0e-\x1f])": lambda s: io.BufferedReader(_ZlibReader(s)),
+    rb"\x78([\x01\x9c\xda]|\x5e.*?[\0-\x08\x0e-\x1f])": _strictly(zlib.decompressobj),
 }
 
 

@@ -115,6 +115,18 @@ def test_a_form_gives_the_values_of_the_table(form, batching, tmp_path):
     assert values(extra) == values(ROWS[["id"]])
 
 
+@pytest.mark.parametrize("module", [bz2, gzip, lzma])
+def test_every_stream_of_a_compressed_file_is_read_or_refused(module, tmp_path):
+    """Parallel compressors write one stream after another."""
+    middle = CLEAN.index("\n", len(CLEAN) // 2) + 1
+    first, second = (module.compress(part.encode()) for part in (CLEAN[:middle], CLEAN[middle:]))
+    features, _ = read(write(tmp_path / "data", first + second + bytes(8)))
+    assert values(features) == values(ROWS[FEATURES])
+    for damaged in (b"?" + second[1:], second[:-3], second[:2]):
+        with pytest.raises(DataError, match="truncated or damaged"):
+            read(write(tmp_path / "data", first + damaged))
+
+
 @pytest.mark.parametrize("form", ["semicolons and decimal commas", "UTF-16", "Parquet categories"])
 def test_a_form_gives_the_output_of_the_clean_file(form, cli, tmp_path):
     clean, other = (
