@@ -34,6 +34,7 @@ _OBJECTIVES: dict[Link, tuple[str, ...]] = {
         "reg:squarederror",
         "reg:linear",
         "reg:squaredlogerror",
+        "reg:squaredlog1perror",
         "reg:pseudohubererror",
         "reg:absoluteerror",
         "reg:quantileerror",

@@ -15,6 +15,8 @@ _SQUARED = ("reg:squarederror", "reg:linear")
 _ABSOLUTE = ("reg:absoluteerror", "reg:quantileerror")
 _LOGISTIC = ("binary:logistic", "reg:logistic", "binary:logitraw")
 _UNEVEN_ABSOLUTE_HESSIANS_SINCE = (3, 4, 0)
+# Since then, the hessians of the softmax, hinge and Poisson objectives depend on a row's target.
+_HESSIANS_FOLLOW_TARGETS_SINCE = (3, 5, 0)
 _UNESTIMATED_BASE = 0.5
 _MIN_COVERS_FOR_A_FACTOR = 8
 
@@ -36,6 +38,9 @@ def with_covers(ensemble: Ensemble, version: tuple[int, ...], n_first_trees: int
     hessians = _first_hessians(objective, base, version)
     if hessians is None or not np.isfinite([*totals, *hessians]).all() or hessians.min() <= 0:
         return ensemble
+    follows_targets = version >= _HESSIANS_FOLLOW_TARGETS_SINCE
+    if follows_targets and name.startswith("multi:"):
+        return _with_residual_covers(ensemble, totals[:n_first_trees], hessians)
     if trees.leaf_width > 1:  # a leaf with several outputs sums their hessians
         hessians = np.full(len(base), hessians.sum())
 
@@ -52,7 +57,7 @@ def with_covers(ensemble: Ensemble, version: tuple[int, ...], n_first_trees: int
         max_row_cover = trees.leaf_width * max(positive_weight, 1) / 4
     elif name.startswith("multi:"):
         max_row_cover = trees.leaf_width / 2
-    elif name == "count:poisson":
+    elif name == "count:poisson" and not follows_targets:
         # Without its base score, a cover is the sum of the exposures, which are often whole too.
         exposures = covers[: trees.tree_start[n_first_trees]] * np.exp(base[0]) / hessians[0]
         row_covers = row_covers * (not np.allclose(exposures, exposures.round(), 1e-5, 0))
@@ -67,6 +72,25 @@ def with_covers(ensemble: Ensemble, version: tuple[int, ...], n_first_trees: int
             max_row_cover=max_row_cover and float(max_row_cover),
         )
     return replace(ensemble, training=training)
+
+
+def _with_residual_covers(ensemble: Ensemble, totals: Array, mean_hessians: Array) -> Ensemble:
+    """Record the covers of a softmax whose hessian is |p - y|: 1 - p for a row's class, else p.
+
+    `totals` are the covers of the first round's trees.
+    """
+    n_classes, width = len(mean_hessians), ensemble.trees.leaf_width
+    n_trees_a_class = len(totals) * width / n_classes
+    n_rows = float(totals.sum() / n_trees_a_class / mean_hessians.sum())
+    training = replace(ensemble.training, n_rows=n_rows, max_row_cover=float(min(width, 2)))
+    if width == 1:  # a leaf for all the classes has as many amounts as there are classes
+        amounts = tuple((p, 1 - p) for p in _softmax(np.array(ensemble.outputs.base)).tolist())
+        training = replace(training, n_counted_trees=len(totals), row_covers=amounts)
+    return replace(ensemble, training=training)
+
+
+def _softmax(margins: Array) -> Array:
+    return np.asarray(np.exp(margins) / np.exp(margins).sum())
 
 
 def without_covers(ensemble: Ensemble) -> Ensemble:
@@ -89,18 +113,19 @@ def _custom_factor(covers: Array, totals: Array) -> float:
 
 
 def _first_hessians(objective: Any, base: Array, version: tuple[int, ...]) -> Array | None:
-    """Find each output's hessian for a row of weight 1 in the first round, if it is known."""
+    """Find each output's mean hessian for a row of weight 1 in the first round, if it is known."""
     name = objective["name"]
     is_even = name in _ABSOLUTE and version < _UNEVEN_ABSOLUTE_HESSIANS_SINCE
-    if is_even or name in (*_SQUARED, "binary:hinge"):
+    follows_targets = version >= _HESSIANS_FOLLOW_TARGETS_SINCE
+    if is_even or name in _SQUARED or (name == "binary:hinge" and not follows_targets):
         return np.ones(len(base))
     if name in _LOGISTIC:
         share = 1 / (1 + np.exp(-base))
         return np.asarray(share * (1 - share))
     if name.startswith("multi:"):
-        share = np.exp(base) / np.exp(base).sum()
+        share = _softmax(base)
         return np.asarray(2 * share * (1 - share))
-    if name == "count:poisson":
+    if name == "count:poisson" and not follows_targets:
         step = objective.get("poisson_regression_param", {}).get("max_delta_step", 0.7)
         return np.asarray(np.exp(base + float(step)))
     power = variance_power(objective)

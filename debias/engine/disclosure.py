@@ -99,7 +99,8 @@ def _max_count_of_one_row(part: Part) -> float:
     is_booster = ensemble.training.family == "boosted" and ensemble.outputs.combine == "sum"
     if not (is_booster and np.allclose(n_rows, n_rows.round(), 1e-5, _COVER_ERROR)):
         return np.inf
-    return _MAX_HESSIAN.get(ensemble.outputs.link, np.inf) * (1 + _COVER_ERROR)
+    largest = ensemble.training.max_row_cover or _MAX_HESSIAN.get(ensemble.outputs.link, np.inf)
+    return largest * (1 + _COVER_ERROR)
 
 
 def _shown_cells(

@@ -94,7 +94,8 @@ def least_weight(ensemble: Ensemble) -> Array:
 def reproduces_covers(ensemble: Ensemble, found: Array) -> bool:
     """Tell whether the covers confirm `found`, which is the rows or their weight at each leaf."""
     trees, n_fitted = ensemble.trees, ensemble.n_fitted_rows
-    if any(low == high for low, high in ensemble.training.row_covers or [(1, 1)]):
+    amounts = ensemble.training.row_covers
+    if not amounts or len(set(amounts[trees.tree_output[0]])) == 1:
         # Every row adds the same amount to the first tree, so its covers share out the total.
         first = np.flatnonzero(trees.is_leaf[: trees.tree_start[1]])
         if n_fitted is None or len(first) == 1:
@@ -112,5 +113,5 @@ def _may_sum_to_cover(leaves: _Leaves, n_rows: Array) -> Array:
     """Tell at each leaf whether some split of the rows between the two amounts gives its cover."""
     step = leaves.high - leaves.low
     excess = leaves.cover - n_rows * leaves.low
-    n_high = (excess / step).round().clip(0, n_rows)
+    n_high = (excess / np.where(step > 0, step, 1)).round().clip(0, n_rows)
     return np.asarray(abs(excess - n_high * step) <= ROUNDING * leaves.cover)
