@@ -26,6 +26,8 @@ FrozenEstimator = _added("sklearn.frozen", "FrozenEstimator", (1, 6))
 FRAME_LIBRARIES = [
     library for library, since in (("polars", (1, 4)), ("pyarrow", (1, 7))) if since <= _VERSION
 ]
+# From 1.10 on, a calibrator prefers probabilities to margins, and turns them into logits itself.
+CALIBRATES_LOGITS = _VERSION >= (1, 10)
 
 
 def as_matrix(X: Any) -> Any:

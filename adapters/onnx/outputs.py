@@ -104,10 +104,8 @@ def add_wrapped_outputs(scores: Sequence[Scores], model: WholeModel, classes: Ar
 
 
 def _calibrate(scores: Scores, calibration: Calibration, n_classes: int) -> Value:
-    graph, given = scores.linked.graph, scores[0 if calibration.reads_margins else 1]
+    graph, given = scores.linked.graph, _calibrated_score(scores, calibration)
     if calibration.inverse_temperature is not None:
-        if not calibration.reads_margins:
-            given = (given + _SMALLEST_PROBABILITY).apply("Log")
         return (given * calibration.inverse_temperature).apply("Softmax", axis=1)
     if n_classes == 2:
         positive = _follow(calibration.curves[1], given.columns([1]))
@@ -122,6 +120,17 @@ def _calibrate(scores: Scores, calibration: Calibration, n_classes: int) -> Valu
     table = graph.join([found.get(position, zero) for position in range(n_classes)], 1)
     total = table.apply("ReduceSum", [1])
     return total.equals(0.0).choose(1 / n_classes, table / total)
+
+
+def _calibrated_score(scores: Scores, calibration: Calibration) -> Value:
+    """Compute what a calibrator reads. A softmax needs logits only up to a constant."""
+    is_softmax, clip = calibration.inverse_temperature is not None, calibration.logit_clip
+    if calibration.reads_margins:
+        return scores.margins
+    if clip is None:
+        return (scores.linked + _SMALLEST_PROBABILITY).apply("Log") if is_softmax else scores.linked
+    clipped = scores.linked.clipped(clip, 1 - clip)
+    return (clipped if is_softmax else clipped / (1.0 - clipped)).apply("Log")
 
 
 def _follow(curve: Sigmoid | Polyline, x: Value) -> Value:

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
 
 from debias.adapters.reading import replaced_method
-from debias.compat import FixedThresholdClassifier, TunedThresholdClassifierCV
+from debias.compat import CALIBRATES_LOGITS, FixedThresholdClassifier, TunedThresholdClassifierCV
 from debias.composites.formulas import Table, through
 from debias.composites.members import members_of, split_steps
 from debias.composites.tracing import raw_columns
@@ -48,10 +48,7 @@ def _is_plain(model: Any, *kinds: type) -> bool:
 def _members(table: Table, model: Any) -> tuple[Member, ...]:
     if not _is_plain(model, CalibratedClassifierCV):
         return (_member(table, model),)
-    return tuple(
-        _member(table, fitted.estimator)._replace(calibration=_calibration(fitted))
-        for fitted in model.calibrated_classifiers_
-    )
+    return tuple(_calibrated_member(table, fitted) for fitted in model.calibrated_classifiers_)
 
 
 def _member(table: Table, model: Any) -> Member:
@@ -74,14 +71,24 @@ def _member(table: Table, model: Any) -> Member:
     return trees.as_member(given, labelled=inputs.labelled_features)
 
 
-def _calibration(fitted: Any) -> Calibration:
-    reads_margins = hasattr(fitted.estimator, "decision_function")
+def _calibrated_member(table: Table, fitted: Any) -> Member:
+    member = _member(table, fitted.estimator)
+    if CALIBRATES_LOGITS:
+        reads_margins = not hasattr(fitted.estimator, "predict_proba")
+    else:
+        reads_margins = hasattr(fitted.estimator, "decision_function")
+    calibration = Calibration(reads_margins, {})
+    if CALIBRATES_LOGITS and not reads_margins and fitted.method != "isotonic":
+        precision = member.ensemble.outputs.precision
+        calibration = calibration._replace(logit_clip=float(np.finfo(precision).eps))
     if fitted.method == "temperature":
-        return Calibration(reads_margins, {}, float(fitted.calibrators[0].beta_))
-    is_binary = len(fitted.classes) == 2
-    positions = [1] if is_binary else np.searchsorted(fitted.classes, fitted.estimator.classes_)
-    curves = zip(map(int, positions), map(_curve, fitted.calibrators), strict=True)
-    return Calibration(reads_margins, dict(curves))
+        calibration = calibration._replace(inverse_temperature=float(fitted.calibrators[0].beta_))
+    else:
+        is_binary = len(fitted.classes) == 2
+        positions = [1] if is_binary else np.searchsorted(fitted.classes, fitted.estimator.classes_)
+        curves = zip(map(int, positions), map(_curve, fitted.calibrators), strict=True)
+        calibration = calibration._replace(curves=dict(curves))
+    return member._replace(calibration=calibration)
 
 
 def _curve(calibrator: Any) -> Sigmoid | Polyline:

@@ -81,6 +81,8 @@ class Calibration(NamedTuple):
     reads_margins: bool  # otherwise it reads the trees' own probabilities
     curves: dict[int, Sigmoid | Polyline]  # by the position of their class; two classes have one
     inverse_temperature: float | None = None
+    # If given, the probabilities are kept this far from 0 and 1, and are then read as logits.
+    logit_clip: float | None = None
 
 
 class Threshold(NamedTuple):
