@@ -178,7 +178,7 @@ def test_what_rivals_need_is_said(tmp_path):
         (lambda: debias.wrap(model, X, rivals=[7]), "names 7"),
         (lambda: debias.wrap(model, X, rivals=[True] * 5), "names or positions"),
         (lambda: debias.DebiasedRegressor(model, rivals=True, gaps=False).fit(X, y), "gaps=True"),
-        (lambda: debias.export(patched, tmp_path / "m.json"), r"rivals.*\.debias file.*mlflow"),
+        (lambda: debias.export(patched, tmp_path / "m.json"), r"hold rivals.*\.onnx.*rivals=False"),
         (lambda: patched.contributions(X), r"rivals.*shap\.Explainer"),
     ]:
         with pytest.raises(debias.DebiasError, match=message):
@@ -293,7 +293,8 @@ def test_the_commands(cli, tmp_path, monkeypatch):
     assert "twin" not in run("inspect model.json --train train.csv --rival b --rival c").out
     assert run("score model.json fresh.csv --train train.csv --all-rivals -o s.csv").code == 0
     assert_close(pd.read_csv("s.csv").prediction, whole)
-    assert "has rivals" in run("patch model.json --train train.csv --all-rivals -o m.json").err
+    refused = run("patch model.json --train train.csv --all-rivals -o m.json")
+    assert "cannot hold rivals" in refused.err
 
     audit = "audit model.json fresh.csv --train train.csv -o a.json -o a.html --full"
     assert "did not look at rivals" in run(audit).out

@@ -13,6 +13,7 @@ from training_options import LIBRARIES
 
 import debias
 from debias.patched import require_patched
+from debias.training.covers import EMPTY
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -33,7 +34,7 @@ def check_fitted_rows(patched, trained):
     elif not training.count_slack:
         # The samples are not known, but each leaf must keep as many rows as it was fitted on.
         kept = np.bincount(leaves[stays], minlength=trees.n_nodes)
-        needed = trees.count if training.counts_are_rows else np.sign(trees.count)
+        needed = trees.count if training.counts_are_rows else trees.count > EMPTY
         assert (kept >= needed)[trees.is_leaf].all(), "a leaf loses fitted rows"
 
 

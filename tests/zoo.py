@@ -136,6 +136,8 @@ def fit(family, task="regression", seed=0, *, missing=0.0, labels=False, **param
     """(model, its training rows, fresh rows), with missing values and labels if it takes them."""
     missing = missing if FAMILIES[family].takes_nan else 0
     labels = labels and FAMILIES[family].categories is not None
+    if task == "multiclass" and family in ("tree", "forest"):
+        labels = False  # scikit-learn finds the best split of categories for two classes only
     X, y = make_table(seed, task=task, missing=missing, labels=labels)
     fresh, _ = make_table(seed, 200, missing=missing, labels=labels, fresh=True)
     return FAMILIES[family].make(task, labels, **parameters).fit(X, y), X, fresh

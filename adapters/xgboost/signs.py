@@ -6,7 +6,7 @@ Taking a training value for a tie would move most fitted rows, so any doubt coun
 Its proof is a split that sends missing values left although none can arrive there. `exact` does
 that on every feature that had no missing value, and the others only where missing values say so.
 `hist` did it too before 1.0, and for longer on a GPU, where it overwrote its leaves' weights.
-Since 3.5 no method overwrites them, so there they show nothing, and only the proof counts.
+Since 3.5 no method overwrites them, so there they show nothing.
 """
 
 from collections.abc import Sequence
@@ -58,7 +58,7 @@ def place_thresholds(
     # Such a feature's other splits default left too, unless another method grew them.
     may_be_exact = may_be_exact and proven.isdisjoint(features[~goes_left].tolist())
     all_left = bool(goes_left.all())
-    trusts_setting = tree_method == "exact" and version < _HIST_KEEPS_WEIGHTS_SINCE
+    weights_tell = version < _HIST_KEEPS_WEIGHTS_SINCE
 
     for tree, held in zip(trees, weights, strict=True):
         is_proven = bool(proven) and (
@@ -66,7 +66,9 @@ def place_thresholds(
         )
         # Stumps have no proof, nor have features with missing values. There the setting counts,
         # if the trees bear it out.
-        is_borne_out = trusts_setting and (all_left or held is _Weights.BEFORE_RATE)
+        is_borne_out = tree_method == "exact" and (
+            all_left or (weights_tell and held is _Weights.BEFORE_RATE)
+        )
         if may_be_exact and held is not _Weights.OVERWRITTEN and (is_proven or is_borne_out):
             is_one_sided = _parts_missing(tree) & (not all_left)
             tree.placement = np.where(is_one_sided, Placement.NONE, Placement.MIDPOINT)

@@ -142,7 +142,7 @@ class Reader:
                 return self._read_dmatrix(unpacked)
             X = np.empty((0, self.inputs.n_features)) if count_rows(X) == 0 else to_array(X)
         elif type(X) is not np.ndarray:
-            X = np.asarray(X)  # every source library reads the values under a mask too
+            X = np.asarray(X)  # the libraries that take a masked array read under its mask too
 
         self._check_shape(X.shape)
         if X.dtype.kind not in "fiub" or (self._tables and self.inputs.arrays_hold_labels):

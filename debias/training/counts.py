@@ -108,7 +108,7 @@ def _counted_rows(ensemble: Ensemble) -> Array:
     stored = np.nan_to_num(trees.count, nan=min(training.min_rows, 1))
     n_counted = training.n_counted_trees if training.counts_are_rows else 0
     is_counted = trees.tree_of < (trees.n_trees if n_counted is None else n_counted)
-    return np.where(is_counted, stored, np.sign(stored))
+    return np.where(is_counted, stored, stored > covers.EMPTY)
 
 
 def _first_count(ensemble: Ensemble) -> float:

@@ -15,6 +15,8 @@ from debias.nodes import Array, Ensemble
 ROUNDING = 1e-5  # the relative error of a float32 cover
 # Sums of two amounts lie close together, so only a tighter match tells them from other numbers.
 _TIGHT_ROUNDING = 2e-6
+# XGBoost gives a row of zero weight a hessian of 1e-16, so a smaller cover needs no row.
+EMPTY = 1e-9
 _MAX_CHANCE = 1e-3  # that the covers of a weighted fit look like sums of whole rows
 _MAX_LEAVES_TO_SOLVE = 4096
 _MIN_TELLING_LEAVES = 8
@@ -35,7 +37,7 @@ def leaf_covers(ensemble: Ensemble) -> Array:
     covers = np.where(trees.is_leaf, trees.count, 0.0)
     if len(trees.leaf_cover):
         covers[trees.is_leaf] = trees.leaf_cover
-    return np.nan_to_num(covers)
+    return np.where(covers > EMPTY, covers, 0.0)
 
 
 def _described_leaves(ensemble: Ensemble) -> _Leaves:

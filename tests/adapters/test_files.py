@@ -146,9 +146,11 @@ def test_treelite_models(family, task):
 
 
 def test_a_treelite_checkpoint_with_known_midpoints(tmp_path):
-    model, _, X = to_treelite("xgboost exact", "regression")
-    model.serialize(path := tmp_path / "model")
-    expected = debias.wrap(zoo.fit("xgboost exact", missing=0.1)[0]).predict(X)
+    model, _, X = zoo.fit("xgboost exact")
+    treelite.frontend.from_xgboost(model.get_booster()).serialize(path := tmp_path / "model")
+    X = np.asarray(X, np.float32)
+    expected = debias.wrap(model).predict(X)
+    assert abs(expected - model.predict(X)).max() > 0.1
     assert_close(debias.wrap(path, thresholds="midpoint").predict(X), expected)
 
 

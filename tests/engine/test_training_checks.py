@@ -52,6 +52,9 @@ UNCOUNTED = {
     "gamma": ({"objective": "reg:gamma"}, np.exp(SIGNAL / 3)),
     "tweedie": ({"objective": "reg:tweedie"}, CLASSES),
 }
+HESSIANS_FOLLOW_TARGETS = has(xgboost="3.5")
+if HESSIANS_FOLLOW_TARGETS:
+    UNCOUNTED |= {name: COUNTED.pop(name) for name in ("hinge", "poisson")}
 
 
 def boost(options, y, *, obj=None, start=None, rows=X, **columns):
@@ -119,12 +122,14 @@ def test_the_rows_of_a_custom_objective_are_accepted(hessians):
     ).patch.n_training_rows == len(X)
 
 
-@pytest.mark.parametrize("name", ["squared", "logistic", "softmax", "poisson"])
+@pytest.mark.parametrize("name", sorted({"squared", "logistic", "softmax", "poisson"} & {*COUNTED}))
 @pytest.mark.parametrize("kind", WEIGHTS)
 def test_train_weight_confirms_a_weighted_xgboost_fit(name, kind):
     weights = WEIGHTS[kind]
     model = boost(*COUNTED[name], weight=weights)
-    assert is_confirmed(model, train_weight=weights)
+    # Without the labels, fractional weights do not show how they add up to such a cover.
+    needs_labels = HESSIANS_FOLLOW_TARGETS and name == "softmax" and kind != "whole"
+    assert is_confirmed(model, train_weight=weights) != needs_labels
     if kind == "whole":  # the covers are those of a larger table
         assert_refused(model, X, "had weights.*train_weight")
     else:

@@ -128,6 +128,8 @@ def test_bad_rows(spoil, message):
 
 @pytest.mark.parametrize("family", ["tree", "histogram", "xgboost", "lightgbm"])
 def test_a_masked_value_is_what_the_source_takes_it_for(family):
+    if family == "xgboost" and has(xgboost="3.5"):
+        pytest.skip("It takes no masked array.")
     rows = np.repeat([[1.0], [2], [np.nan]], 30, axis=0)
     model = zoo.FAMILIES[family].make("regression").fit(rows, np.repeat([1, 2, 9], 30))
     masked = np.ma.array([[2.0]], mask=True)
