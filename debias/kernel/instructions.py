@@ -218,7 +218,15 @@ def has_lookup(_: Any) -> Any:
 
 
 def has_avx512(context: Any) -> bool:
-    return "+avx512bw" in context.codegen().magic_tuple()[2].split(",")
+    return "+avx512bw" in _features(context)
+
+
+def has_avx2(context: Any) -> bool:
+    return "+avx2" in _features(context)
+
+
+def _features(context: Any) -> list[str]:
+    return str(context.codegen().magic_tuple()[2]).split(",")
 
 
 @_instruction

@@ -7,17 +7,19 @@ With AVX-512 each operation is one or two instructions. Elsewhere it is spelt ou
 from functools import cache
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, overload
 
 from debias.kernel.compiling import untyped
-from debias.kernel.instructions import Integers, address, call, everywhere, has_avx512, shuffled
+from debias.kernel.instructions import Integers, address, call, everywhere, has_avx2, has_avx512, shuffled
 from debias.kernel.vectors import DOUBLES, ROWS, widened
 
 _CHUNK = Integers(32, ROWS)
-_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+_BIT, _INT32, _INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 _NUMBERS, _FLAGS = _CHUNK.with_bits(32), _CHUNK.with_bits(1)
 _HALVES = list(range(ROWS // 2)), list(range(ROWS // 2, ROWS))  # of a vector of doubles
 _instruction = untyped(intrinsic)
@@ -109,25 +111,44 @@ def append(_: Any, entries: Any, end: Any, items: Any, choice: Any) -> Any:
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        _, end, items, choice = arguments
-        kind, flags = items.type.element, _flags(builder, choice)
-        start, length = address(context, builder, signature, arguments, kind), _INT64(0)
-        if not has_avx512(context):
-            for place in range(ROWS):
-                builder.store(_item(builder, items, place), builder.gep(start, [length]))
-                bit = builder.and_(builder.lshr(choice, _INT64(place)), _INT64(1))
-                length = builder.add(length, bit)
-            return builder.add(end, length)
-        name = "llvm.x86.avx512.mask.compress." + ("v16i32" if kind == _INT32 else "v8f64")
-        for part, own in zip(*(_parts(builder, kind, v) for v in (items, flags)), strict=True):
-            packed = call(builder, name, part.type, part, part, own)
-            target = builder.bitcast(builder.gep(start, [length]), part.type.as_pointer())
-            builder.store(packed, target, align=4)
-            bits = builder.zext(builder.bitcast(own, ir.IntType(own.type.count)), _INT64)
-            length = builder.add(length, builder.ctpop(bits))
-        return builder.add(end, length)
+        _, length, items, choice = arguments
+        kind = items.type.element
+        start = address(context, builder, signature, arguments, kind)
+        register_bits = 512 if has_avx512(context) else 256 if has_avx2(context) else 0
+        size = max(register_bits // (32 if kind == _INT32 else 64), 1)
+        for first in range(0, ROWS, size):
+            part = shuffled(builder, items, items, [*range(first, first + size)])
+            bits = builder.and_(builder.lshr(choice, _INT64(first)), _INT64(2**size - 1))
+            if register_bits == 512:
+                part = _compressed(builder, part, bits)
+            elif register_bits == 256:
+                part = _permuted(context, builder, part, bits)
+            builder.store(part, builder.bitcast(start, part.type.as_pointer()), align=4)
+            n_chosen = builder.ctpop(bits)
+            start, length = builder.gep(start, [n_chosen]), builder.add(length, n_chosen)
+        return length
 
     return types.uint64(entries, types.uint64, items, types.uint64), emit
+
+
+def _compressed(builder: Any, part: Any, bits: Any) -> Any:
+    """Move a register's chosen items to its front, with AVX-512."""
+    size = part.type.count
+    flags = builder.bitcast(builder.trunc(bits, ir.IntType(size)), ir.VectorType(_BIT, size))
+    name = "llvm.x86.avx512.mask.compress." + ("v16i32" if size == ROWS else "v8f64")
+    return call(builder, name, part.type, part, part, flags)
+
+
+def _permuted(context: Any, builder: Any, part: Any, bits: Any) -> Any:
+    """Do the same with AVX2, which needs the order of the 8 words from a table."""
+    size, words = part.type.count, ir.VectorType(_INT32, 8)
+    is_left_out = ~np.arange(2**size)[:, None] >> (np.arange(8) * size // 8) & 1
+    orders = np.argsort(is_left_out, kind="stable").astype(np.uint8)
+    table = cgutils.make_bytearray(orders.tobytes())
+    table = context.insert_unique_const(builder.module, f"orders_of_{size}", table)
+    lines = builder.bitcast(table, ir.VectorType(ir.IntType(8), 8).as_pointer())
+    order = builder.zext(builder.load(builder.gep(lines, [bits]), align=1), words)
+    return call(builder, "llvm.x86.avx2.permd", words, builder.bitcast(part, words), order)
 
 
 @_instruction
