@@ -1,7 +1,8 @@
 """Machine operations on lists of rows, 16 entries at a time.
 
 A *chunk* holds 16 whole numbers in a register, and a *choice* is a number with one bit for each.
-With AVX-512 each operation is one or two instructions. Elsewhere it is spelt out without branches.
+With AVX-512 each operation is one or two instructions, and with AVX2 a few. Elsewhere it is spelt
+out without branches. AVX2's own gather measured no faster than that.
 """
 
 from functools import cache
@@ -15,19 +16,26 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic, overload
 
 from debias.kernel.compiling import untyped
-from debias.kernel.instructions import Integers, address, call, everywhere, has_avx2, has_avx512, shuffled
+from debias.kernel.instructions import (
+    Integers,
+    address,
+    call,
+    everywhere,
+    has_avx2,
+    has_avx512,
+    shuffled,
+)
 from debias.kernel.vectors import DOUBLES, ROWS, widened
 
 _CHUNK = Integers(32, ROWS)
 _BIT, _INT32, _INT64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 _NUMBERS, _FLAGS = _CHUNK.with_bits(32), _CHUNK.with_bits(1)
-_HALVES = list(range(ROWS // 2)), list(range(ROWS // 2, ROWS))  # of a vector of doubles
 _instruction = untyped(intrinsic)
 
 
 @cache
 def has_list_instructions() -> bool:
-    return has_avx512(cpu_target.target_context)
+    return has_avx2(cpu_target.target_context)
 
 
 def _flags(builder: Any, choice: Any) -> Any:
@@ -38,13 +46,8 @@ def _choice(builder: Any, flags: Any) -> Any:
     return builder.zext(builder.bitcast(flags, ir.IntType(ROWS)), _INT64)
 
 
-def _parts(builder: Any, like: Any, vector: Any) -> list[Any]:
-    """Cut a vector into as many parts as a vector of `like` has registers."""
-    return [vector] if like == _INT32 else [shuffled(builder, vector, vector, h) for h in _HALVES]
-
-
-def _item(builder: Any, vector: Any, place: int) -> Any:
-    return builder.extract_element(vector, _INT32(place))
+def _part(builder: Any, vector: Any, first: int, size: int) -> Any:
+    return shuffled(builder, vector, vector, [*range(first, first + size)])
 
 
 @_instruction
@@ -117,7 +120,7 @@ def append(_: Any, entries: Any, end: Any, items: Any, choice: Any) -> Any:
         register_bits = 512 if has_avx512(context) else 256 if has_avx2(context) else 0
         size = max(register_bits // (32 if kind == _INT32 else 64), 1)
         for first in range(0, ROWS, size):
-            part = shuffled(builder, items, items, [*range(first, first + size)])
+            part = _part(builder, items, first, size)
             bits = builder.and_(builder.lshr(choice, _INT64(first)), _INT64(2**size - 1))
             if register_bits == 512:
                 part = _compressed(builder, part, bits)
@@ -162,13 +165,15 @@ def gather(_: Any, table: Any, start: Any, rows: Any, stride: Any) -> Any:
         places = builder.mul(arguments[2], everywhere(builder, _NUMBERS, arguments[3]))
         if not has_avx512(context):
             for place in range(ROWS):
-                item = builder.gep(start, [builder.zext(_item(builder, places, place), _INT64)])
+                index = builder.zext(builder.extract_element(places, _INT32(place)), _INT64)
+                item = builder.gep(start, [index])
                 found = builder.insert_element(found, builder.load(item), _INT32(place))
             return found
         name, size = ("dpi", 4) if kind == _INT32 else ("dpd", 8)
         start, parts = builder.bitcast(start, ir.IntType(8).as_pointer()), []
-        for own in _parts(builder, kind, places):
-            part, every = (ir.VectorType(item, own.type.count) for item in (kind, ir.IntType(1)))
+        n_items = 64 // size  # in a register
+        for own in (_part(builder, places, first, n_items) for first in range(0, ROWS, n_items)):
+            part, every = (ir.VectorType(item, n_items) for item in (kind, _BIT))
             given = part(None), start, own, every([1] * every.count), _INT32(size)
             parts.append(call(builder, f"llvm.x86.avx512.mask.gather.{name}.512", part, *given))
         return parts[0] if kind == _INT32 else shuffled(builder, parts[0], parts[1], [*range(ROWS)])

@@ -26,9 +26,9 @@ _SECONDS_PER_STOP, _SECONDS_PER_STOP_WITH_RIVALS = 100e-9, 1000e-9  # in the swe
 # One stop in the sweep costs as much as one row's ends at so many nodes, and a tree adds some.
 _ENDS_PER_STOP, _ENDS_PER_TREE = 1800, 50
 _LISTED_PER_STOP, _LISTED_PER_TREE = 7000, 900  # the same for the lists
-# Lists beat the walk from so many rows for each node of a tree on, with AVX-512. Ties never do.
-_ROWS_PER_NODE, _ROWS_PER_NODE_WITH_RIVALS = 1.0, 0.15
-_SLOWDOWN_WITHOUT_AVX512 = 2.5
+# Lists beat the walk from so many rows for each node of a tree on, with AVX2. Ties never do.
+_ROWS_PER_NODE, _ROWS_PER_NODE_WITH_RIVALS = 1.2, 0.17
+_SLOWDOWN_WITHOUT_AVX2 = 2.5
 _FORKS_PER_BLANK = 100  # so 1% of blank cells halves those numbers
 _FEWEST_LISTED_ROWS = 128
 
@@ -78,7 +78,7 @@ class NodeLister:
         self.rows_per_node = _ROWS_PER_NODE if len(layout.weights.rules) else np.inf
         if layout.weights.rivals:
             self.rows_per_node = _ROWS_PER_NODE_WITH_RIVALS
-        self.rows_per_node *= 1 if has_list_instructions() else _SLOWDOWN_WITHOUT_AVX512
+        self.rows_per_node *= 1 if has_list_instructions() else _SLOWDOWN_WITHOUT_AVX2
         self._fewest_rows = self.rows_per_node * len(layout.nodes) / len(layout.outputs)
 
     def suits(self, X: Array, n_rows: int) -> bool:
