@@ -53,12 +53,11 @@ def average_leaves(layout: Layout, rows: RankedRows, stops: Stops, n_stops: uint
             continue
         for k in range(width):
             for i in range(length):
-                values[i] = 0.0
+                values[i] = layout.values[paths.node[i], k]  # a split's is zero
             last = length
             while last > n_first:
                 last -= uint64(1)
-                value = values[last] + layout.values[paths.node[last], k]  # one of them is zero
-                values[np.uint32(paths.parent[last])] += paths.share[last] * value
+                values[np.uint32(paths.parent[last])] += paths.share[last] * values[last]
             for i in range(n_first):
                 stops.averages[done + i, k] = values[i]
         done += n_first
