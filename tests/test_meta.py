@@ -29,7 +29,10 @@ from debias import DebiasedClassifier, DebiasedRegressor
         ),
     ]
 )
-def test_scikit_learns_checks(estimator, check):
+def test_scikit_learns_checks(estimator, check, monkeypatch):
+    # An old OpenBLAS takes a new processor for a Prescott. On seeing that name, scikit-learn 1.3's
+    # helper refuses to memory-map any estimator, and its pickle check fails before it starts.
+    monkeypatch.setattr("sklearn.utils._testing.threadpool_info", list, raising=False)
     check(estimator)
 
 
