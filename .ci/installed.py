@@ -43,7 +43,7 @@ def check():
         "inspect m.json",
         "patch m.json --train train.csv -o out.debias",
         "score out.debias new.csv --keep id -o out.csv",
-        "audit m.json new.csv --train train.csv -o out.html",
+        "audit m.json new.csv --train train.csv --show-row -o out.html",
     ):
         command = [Path(sys.executable).with_name("debias"), *arguments.split()]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
