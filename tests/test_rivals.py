@@ -79,6 +79,20 @@ def test_gaps_alone_do_not_mend_the_order():
     assert_close(*(debias.wrap(*fit, rivals=True).predict(fresh) for fit in fits), 1e-5)
 
 
+@pytest.mark.parametrize("name", ["forest", "xgboost"])
+def test_a_float32_models_ends_take_half_the_memory_and_give_the_same_bits(name):
+    X, y = related_columns(0, 90)
+    narrow = debias.wrap(clone(SMALL[name]).fit(X, y), X, rivals=True)
+    model = require_patched(narrow)
+    rivals = model.patch.rivals
+    assert rivals.low.dtype == rivals.high.dtype == np.float32
+    ends = {"low": rivals.low.astype(float), "high": rivals.high.astype(float)}
+    wide = TreeModel(replace(model.patch, rivals=replace(rivals, **ends)), model.source, None)
+    fresh = np.random.default_rng(0).uniform(X.min(axis=0), X.max(axis=0), (2000, X.shape[1]))
+    np.testing.assert_array_equal(narrow.predict(fresh), trees_for_users(wide).predict(fresh))
+    assert model.sha256 == wide.sha256
+
+
 @pytest.mark.parametrize("name", SMALL)
 def test_the_rivals_are_the_twins_whatever_the_batches(name):
     X, y = related_columns(0, 90)

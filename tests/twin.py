@@ -67,7 +67,8 @@ def right_share(trees, zones, node, x, inside, weights=None):
 
 def rival_vote(trees, rivals, index, row):
     """Its weight for the right branch; None if it abstains."""
-    candidate, low, high = rivals.candidate[index], rivals.low[index], rivals.high[index]
+    candidate = rivals.candidate[index]
+    low, high = np.float64(rivals.low[index]), np.float64(rivals.high[index])
     x = row[rivals.candidates[candidate]]
     has_zero_rule = MissingRule.NAN_AND_ZERO in trees.missing_rule[trees.is_numeric]
     if math.isnan(x) or (has_zero_rule and abs(x) <= ZERO_BAND):

@@ -98,7 +98,7 @@ def _rival_votes(rivals: RivalVoters, cells: Cells, row: Value, rival: Value) ->
 
 def _rival_zones(rivals: RivalVoters) -> tuple[Array, Array, Array, Array]:
     """Give each rival the four bounds that a split's own feature has."""
-    low, high, rounding = rivals.low, rivals.high, rivals.rounding[rivals.candidate]
+    (low, high), rounding = rivals.ends(), rivals.rounding[rivals.candidate]
     with np.errstate(all="ignore"):
         # A value within rounding of an end of the gap counts as that end.
         width, middle = high - low, low / 2 + high / 2

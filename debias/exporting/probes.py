@@ -93,11 +93,8 @@ class Probes:
         if not (rivals := patch.voting_rivals):
             return {}
         some = self._rng.integers(len(rivals.candidate), size=_MAX_RIVALS)
-        features, low, high = (
-            rivals.candidates[rivals.candidate[some]],
-            rivals.low[some],
-            rivals.high[some],
-        )
+        features = rivals.candidates[rivals.candidate[some]]
+        low, high = rivals.as_voters(self._trees).ends(some)
         values = np.column_stack([low, high, low / 2 + high / 2]).astype(self._inputs.precision)
         unused = np.intersect1d(features, rivals.brought_in(self._trees)).tolist()
         return {feature: values[features == feature].ravel() for feature in unused}

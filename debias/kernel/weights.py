@@ -209,7 +209,8 @@ def _own_vote(rivals: RivalVoters, node: Any, rule: Any, x: Any, own: Any) -> An
 @shared
 def _rival_vote(rivals: RivalVoters, X: Array, rival: Any, row: Any) -> Any:
     candidate = np.uint32(rivals.candidate[rival])
-    x, low, high = cell(X, row, rivals.feature[candidate]), rivals.low[rival], rivals.high[rival]
+    x = cell(X, row, rivals.feature[candidate])
+    low, high = np.float64(rivals.low[rival]), np.float64(rivals.high[rival])
     # A value within rounding of an end of the gap counts as that end, as in `zones.gaps`.
     # These bounds are not kept, because a forest has millions of rivals.
     width, rounding = high - low, rivals.rounding[candidate]

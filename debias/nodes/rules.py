@@ -29,6 +29,10 @@ class RivalVoters(NamedTuple):
     missing_vote: Array
     zero_band: float  # a value is missing unless it is further than this from zero
 
+    def ends(self, chosen: Array | slice = slice(None)) -> tuple[Array, Array]:
+        """Return `low` and `high` of some rivals, as float64."""
+        return self.low[chosen].astype(np.float64), self.high[chosen].astype(np.float64)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SplitRules:

@@ -39,9 +39,10 @@ class MissingRule(IntEnum):
     NAN_AS_ZERO = 2  # NaN follows it too, but training saw NaN as the number 0
 
 
-def column(dtype: type, ndim: int = 1) -> Any:
+def column(dtype: type, ndim: int = 1, *, may_be_float32: bool = False) -> Any:
     """Declare one array of a frozen dataclass, for `freeze`."""
-    return field(metadata={"dtype": np.dtype(dtype), "ndim": ndim})
+    allowed = [dtype, np.float32] if may_be_float32 else [dtype]
+    return field(metadata={"dtype": np.dtype(dtype), "allowed": allowed, "ndim": ndim})
 
 
 def freeze(arrays: Any) -> None:
@@ -49,7 +50,7 @@ def freeze(arrays: Any) -> None:
     for declared in fields(arrays):
         array, expected = getattr(arrays, declared.name), declared.metadata
         require(
-            array.dtype == expected["dtype"] and array.ndim == expected["ndim"],
+            array.dtype in expected["allowed"] and array.ndim == expected["ndim"],
             f"'{declared.name}' is not a {expected['ndim']}-dimensional {expected['dtype']} array",
         )
         array = np.ascontiguousarray(array)

@@ -41,7 +41,8 @@ def hash_patch(patch: Patch) -> str:
     ]
     digest = hashlib.sha256(json.dumps(facts, default=str).encode())
     for array in arrays:
-        digest.update(array.astype(array.dtype.newbyteorder("<"), copy=False).data)
+        dtype = np.dtype(np.float64) if array.dtype == np.float32 else array.dtype
+        digest.update(array.astype(dtype.newbyteorder("<"), copy=False).data)
     return digest.hexdigest()
 
 

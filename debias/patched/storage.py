@@ -189,6 +189,8 @@ def save(patch: Patch, sha256: str | None, path: Path) -> None:
     header, arrays = to_payload(patch)
     header["model_sha256"] = sha256
     header["shapes"] = {name: array.shape for name, array in arrays.items()}
+    if narrow := [name for name, array in arrays.items() if array.dtype == np.float32]:
+        header["float32"] = narrow
     try:
         text = json.dumps(header, indent=1)
     except TypeError as error:
@@ -245,6 +247,8 @@ def read(path: Path, content: bytes | None = None) -> Patch | bytes:
                     name, dtype = f"{part}/{declared.name}", declared.metadata["dtype"]
                     if name == _COVERS and header["version"] == 1:
                         continue
+                    if name in header.get("float32", ()):
+                        dtype = np.dtype(np.float32)
                     values = np.frombuffer(archive.read(name), dtype.newbyteorder("<"))
                     shape = header["shapes"][name]
                     require(

@@ -15,8 +15,6 @@ from debias.zones.gaps import rounding_of
 from debias.zones.rivals import zero_is_missing
 
 MAX_BYTES = 16 * 2**30
-_RIVAL_TYPES = (np.int32, np.float64, np.float64, np.bool_, np.int8)  # as in `Rivals`
-_BYTES_PER_RIVAL = sum(np.dtype(kind).itemsize for kind in _RIVAL_TYPES)
 _CELLS = 2**18  # nodes times features, that are searched at once
 _LEAVES_FOR_ROUNDING = 2000
 
@@ -32,13 +30,19 @@ def check_memory(parts: Iterable[Part], wanted: dict[Patch, Array]) -> None:
         n_columns = len(_features(ensemble, candidates))
         n_leaves = int(ensemble.trees.is_leaf.sum())
         n_bytes += n_leaves * n_columns * cell * n_copies
-        n_bytes += n_leaves * len(candidates) * _BYTES_PER_RIVAL
+        n_bytes += n_leaves * len(candidates) * sum(t.itemsize for t in _rival_types(ensemble))
     if n_bytes > MAX_BYTES:
         raise DebiasError(
             f"Finding rivals may take {n_bytes / 2**30:,.0f} GiB for these leaves and features, "
             f"and the limit is {MAX_BYTES // 2**30} GiB. Name fewer features that may stand in, as "
             "rivals=[...] (--rival COL), or use fewer trees, with n_iterations."
         )
+
+
+def _rival_types(ensemble: Ensemble) -> list[np.dtype]:
+    """List the types of the arrays of `Rivals` that have one entry a rival."""
+    end = ensemble.inputs.precision
+    return [np.dtype(name) for name in ("int32", end, end, "bool", "int8")]
 
 
 def _features(ensemble: Ensemble, candidates: Array) -> Array:
@@ -79,7 +83,7 @@ class RivalFinder:
         )
         # There is room for the most that can be found. Memory that is never written costs nothing.
         room, n_found = int(trees.is_numeric.sum()) * n_candidates, 0
-        listed = [np.empty(room, kind) for kind in _RIVAL_TYPES]
+        listed = [np.empty(room, kind) for kind in _rival_types(self._ensemble)]
         by_feature = np.argsort(self._features)
         for start, stop in self._tree_groups() if trees.is_numeric.any() else ():
             of_leaves = ranges.of_trees(start, stop, 1 if only_sampled else ranges.n_groups)

@@ -23,8 +23,10 @@ class Rivals:
 
     # One entry a rival.
     candidate: Array = column(np.int32)  # a position in `candidates`
-    low: Array = column(np.float64)  # the ends of its gap; NaN if one side held only missing rows
-    high: Array = column(np.float64)
+    # The ends of its gap, or NaN if one side held only missing rows. They are most of a forest's
+    # memory, so a float32 model keeps them in that type. All arithmetic on them is in float64.
+    low: Array = column(np.float64, may_be_float32=True)
+    high: Array = column(np.float64, may_be_float32=True)
     high_goes_left: Array = column(np.bool_)  # without ends, every present value counts as high
     missing_vote: Array = column(np.int8)  # 0 for left, 1 for right, or ABSTAINS
 
@@ -39,11 +41,15 @@ class Rivals:
             and (np.diff(self.first) >= 0).all(),
             "its rival arrays differ in length",
         )
+        # Both ends of these must be NaN. Counts need less memory than several masks at once.
+        n_unordered = n_rivals - np.count_nonzero(self.low < self.high)
         require(
             (not n_rivals or 0 <= self.candidate.min() <= self.candidate.max() < n_candidates)
             and ((self.rounding >= 0) & (self.rounding < 1)).all()
             and (not n_rivals or -1 <= self.missing_vote.min() <= self.missing_vote.max() <= 1)
-            and ((self.low < self.high) | (np.isnan(self.low) & np.isnan(self.high))).all(),
+            and all(
+                np.count_nonzero(np.isnan(end)) == n_unordered for end in (self.low, self.high)
+            ),
             "a rival is inconsistent",
         )
 

@@ -59,7 +59,8 @@ def list_comparisons(rules: SplitRules, column_of: ColumnOf, chosen_rivals: Arra
     if not (rivals and len(chosen_rivals)):
         return of_nodes
     # Outside the ends of its gap, a rival's weight is exactly 0 or 1.
-    ends = rivals.low[chosen_rivals], np.nextafter(rivals.high[chosen_rivals], -np.inf)
+    low, high = rivals.ends(chosen_rivals)
+    ends = low, np.nextafter(high, -np.inf)
     column = column_of(rivals.feature)[rivals.candidate[chosen_rivals]]
     true = np.ones(len(chosen_rivals), np.bool_)
     of_rivals = Comparisons(column, true & (rivals.zero_band > 0), true, ~true, *ends)
