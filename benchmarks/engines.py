@@ -16,20 +16,18 @@ from peer import N_CHECKED_ROWS, seconds_a_call
 import debias
 
 HERE = Path(__file__).parent
-# Peers live in environments of their own, because some need older libraries than debias gets.
+# Peers live in environments of their own, because lleaves needs an older llvmlite than Numba does.
 ENVIRONMENTS = {
     "lleaves": ["lleaves", "llvmlite==0.43.*"],
-    "onnx": ["onnxruntime", "onnxmltools", "skl2onnx", "scikit-learn<1.10"],
-    "others": ["treelite", "scikit-learn-intelex"],
+    "others": ["treelite", "onnxruntime", "onnxmltools", "skl2onnx", "scikit-learn-intelex"],
 }
-PEERS = {"treelite": "others", "onnxruntime": "onnx", "daal4py": "others", "lleaves": "lleaves"}
+PEERS = {"treelite": "others", "onnxruntime": "others", "daal4py": "others", "lleaves": "lleaves"}
 
 
 def install(environment):
     """The environment's Python, with this one's versions of the libraries that fit the models."""
     folder = HERE / ".peers" / environment
-    modules = ["xgboost", "lightgbm"] + ["sklearn"] * (environment != "onnx")
-    names = [packages_distributions()[module][0] for module in modules]
+    names = [packages_distributions()[module][0] for module in ("sklearn", "xgboost", "lightgbm")]
     pins = [f"{name}=={version(name)}" for name in names]
     # That llvmlite has no wheel for Python 3.13, and lleaves reads only the model's text.
     python, pins = ("3.11", []) if environment == "lleaves" else (sys.executable, pins)

@@ -41,6 +41,11 @@ def treelite_peer(folder, facts):
 
 
 def onnxruntime_peer(folder, facts):
+    from sklearn import linear_model
+
+    # skl2onnx 1.20 imports two classes that scikit-learn 1.10 removed. No tree needs them.
+    for name in ("PassiveAggressiveClassifier", "PassiveAggressiveRegressor"):
+        vars(linear_model).setdefault(name, type(name, (), {}))
     import onnxmltools
     import onnxruntime
     import skl2onnx
